@@ -1,0 +1,1 @@
+"""The passes that every native backend shares: types, extents, dependences."""

@@ -1,0 +1,44 @@
+"""What can go wrong in a build, and where in the user's code."""
+
+from dataclasses import dataclass
+
+
+class CompilationError(Exception):
+    """A stencil could not be built. The message shows the user's file, line and source text."""
+
+
+class StencilWarning(UserWarning):
+    """A stencil is valid, but probably does not say what its author meant."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A statement, named so that moving its file or editing a comment does not change the name.
+
+    `Definition.locate` turns it into a file and a line.
+    """
+
+    text: str = ""
+    """The statement as the user wrote it, normalised and on one line."""
+    chain: tuple[tuple[int, int], ...] = ()
+    """(function, line of its normalised source): the calls that led here, then the statement."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning about a statement. It is stored with the cache entry."""
+
+    message: str
+    site: Site = Site()
+
+
+class SourceError(Exception):
+    """A mistake in a definition, found by a pass. It reaches the user as a `CompilationError`."""
+
+    def __init__(self, message: str, site: Site) -> None:
+        super().__init__(message, site)
+        self.message = message
+        self.site = site
+
+    def __str__(self) -> str:
+        return self.message

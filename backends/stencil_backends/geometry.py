@@ -1,0 +1,39 @@
+"""Where a statement runs, in terms of the box that a call gives it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+Triple: TypeAlias = tuple[int, int, int]
+Span: TypeAlias = tuple[int, int]
+"""From the first point to one past the last."""
+
+
+class Bound(NamedTuple):
+    """A position along an axis, `offset` points from the box's start or from one past its end."""
+
+    from_end: bool
+    offset: int
+
+    def within(self, span: Span) -> int:
+        return span[self.from_end] + self.offset
+
+
+class Region(NamedTuple):
+    """A horizontal region. `None` leaves a side open."""
+
+    i_start: Bound | None
+    i_stop: Bound | None
+    j_start: Bound | None
+    j_stop: Bound | None
+
+
+@dataclass(frozen=True)
+class Box:
+    """One box of points to compute."""
+
+    domain: Triple
+    origins: tuple[tuple[str, Triple], ...]
+    """Per field that is used, the array index of the box's first point; 0 on an axis it lacks."""
+    frame: tuple[Span, Span] | None = None
+    """The I and J spans that regions refer to, counted from this box's first point, if they are
+    not the box's own: a rank computes only its share of a subdomain."""

@@ -1,0 +1,19 @@
+"""Every test run builds into a cache of its own, unless the environment names one."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    if "STENCIL_DSL_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="stencil-dsl-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["STENCIL_DSL_CACHE_DIR"] = folder.name
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cxx") and not shutil.which(os.environ.get("CXX", "c++")):
+        pytest.skip("gt4py's C++ backends need a C++ compiler")
