@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
+from stencil_backends.build import Build
 from stencil_backends.geometry import Box
 from stencil_backends.interface import Interface
 from stencil_backends.layers import Layers
@@ -77,4 +78,13 @@ class Kernel(Protocol):
         `shared` says that other ranks compute other boxes of the same subdomain.
 
         Raises `ValueError`, with both names, for arrays that overlap in a way that has no meaning.
+        """
+
+    def static(
+        self, likely: Mapping[str, Array], boxes: Sequence[Box], layers: Mapping[str, Layers]
+    ) -> "Build[Kernel]":
+        """Start to build a kernel that has these boxes, strides and layers compiled in.
+
+        Only the shapes and strides of the `likely` arrays are looked at. The new kernel's `bind`
+        builds a further variant for whatever differs from them.
         """

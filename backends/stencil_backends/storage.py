@@ -1,0 +1,76 @@
+"""Arrays laid out as each backend likes them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_CACHE_LINE = 64
+_PAGE = 4096
+
+# Axes from the largest stride to the smallest. gt4py's are those of its `layout_map`s, repeated
+# here so that making a field does not import it.
+_AXIS_ORDERS = {
+    "native:cpu": "JKI",
+    "native:gpu": "KJI",
+    "gt:cpu_ifirst": "JKI",
+    "gt:gpu": "KJI",
+    "dace:cpu": "KIJ",
+    "dace:gpu": "KJI",
+}
+
+
+def on_gpu(backend: str) -> bool:
+    return backend.endswith(":gpu")
+
+
+def axis_order(backend: str) -> str:
+    return _AXIS_ORDERS.get(backend, "IJK")
+
+
+def prototype(backend: str, shape: Sequence[int], dtype: DTypeLike, axes: str) -> Any:
+    """An array with the shape and strides that `zeros` gives, but no memory to read or write."""
+    strides, _ = _layout(backend, shape, np.dtype(dtype).itemsize, axes)
+    return np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, strides, writeable=False)
+
+
+def zeros(
+    backend: str, shape: Sequence[int], dtype: DTypeLike, axes: str, aligned_index: Sequence[int]
+) -> Any:
+    """A new array on the backend's device, in which `aligned_index` starts a cache line.
+
+    `shape` has an entry for each of `axes`, then the data dimensions; `aligned_index` only the
+    former.
+    """
+    strides, size = _layout(backend, shape, np.dtype(dtype).itemsize, axes)
+    before = sum(at * stride for at, stride in zip(aligned_index, strides, strict=False))
+    if on_gpu(backend):
+        import cupy
+
+        memory = cupy.zeros(size + _CACHE_LINE, np.uint8).data
+        start = -(memory.ptr + before) % _CACHE_LINE
+        return cupy.ndarray(tuple(shape), dtype, memory + start, strides)
+    # The system hands out large zeroed blocks untouched, so the thread that first writes a page
+    # decides on which memory node it lies.
+    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -(buffer.ctypes.data + before) % _CACHE_LINE
+    return np.ndarray(tuple(shape), dtype, buffer, start, strides)
+
+
+def _layout(
+    backend: str, shape: Sequence[int], itemsize: int, axes: str
+) -> tuple[tuple[int, ...], int]:
+    """Strides and size in bytes. Data dimensions are outermost, so that rows stay contiguous."""
+    spatial = [axes.index(axis) for axis in axis_order(backend) if axis in axes]
+    strides = [0] * len(shape)
+    size = itemsize
+    for dimension in reversed([*range(len(axes), len(shape)), *spatial]):
+        if size >= 4 * _CACHE_LINE:
+            size = math.ceil(size / _CACHE_LINE) * _CACHE_LINE
+            if size % (_PAGE // 4) == 0:  # neighbouring rows would compete for the same cache sets
+                size += _CACHE_LINE
+        strides[dimension] = size
+        size *= shape[dimension]
+    return tuple(strides), size
