@@ -1,0 +1,80 @@
+"""What `Field[...]` and `GlobalTable[...]` mean in a stencil's signature."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+DTYPES = ("bool", "int8", "int16", "int32", "int64", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class FieldType:
+    dtype: str
+    """One of `DTYPES`; "float" or "int" for the configured type; or a key of a stencil's dtypes."""
+    axes: str = "IJK"
+    """Empty for a table."""
+    data_dims: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        element = f"({self.dtype}, {self.data_dims})" if self.data_dims else self.dtype
+        return f"Field[{self.axes}, {element}]" if self.axes else f"GlobalTable[{element}]"
+
+    def __or__(self, other: None) -> "FieldType":
+        """`Field[float] | None` annotates a field that may be left out."""
+        return self if other is None else NotImplemented
+
+    __ror__ = __or__
+
+
+def field_type(spec: object) -> FieldType:
+    """The meaning of `Field[spec]`: `dtype`, `axes, dtype` or `axes, (dtype, data_dims)`."""
+    if isinstance(spec, tuple) and len(spec) == 2 and (axes := axis_names(spec[0])) is not None:
+        return _with_element(spec[1], axes)
+    return _with_element(spec, "IJK")
+
+
+def table_type(spec: object) -> FieldType:
+    """The meaning of `GlobalTable[spec]`, where `spec` is `(dtype, shape)`."""
+    table = _with_element(spec, "")
+    if not table.data_dims:
+        raise TypeError("A table needs a type and a shape, as in GlobalTable[(float, (4, 2))].")
+    return table
+
+
+def axis_names(spec: object) -> str | None:
+    """ "IJ" for `(I, J)`, ours or gt4py's. `None` if `spec` is not made of axes."""
+    axes = spec if isinstance(spec, tuple | list) else (spec,)
+    names = [getattr(axis, "__gt_axis_name__", None) for axis in axes]
+    return None if None in names else "".join(map(str, names))
+
+
+def dtype_name(spec: Any) -> str:
+    """The name of an element type. `float` and `int` stay open, and so does a string."""
+    if isinstance(spec, str):
+        return spec
+    if spec is float or spec is int:
+        return str(spec.__name__)
+    name = np.dtype(spec).name if isinstance(spec, type | np.dtype) else None
+    if name not in DTYPES:
+        raise TypeError(
+            f"{spec!r} is not a type that stencils compute with. "
+            f"Use float, int, or one of NumPy's {', '.join(DTYPES)}."
+        )
+    return str(name)
+
+
+def _with_element(element: Any, axes: str) -> FieldType:
+    if axes not in ("IJK", "IJ", "IK", "JK", "I", "J", "K", ""):
+        raise TypeError(f"A field has each axis at most once, in the order I, J, K; got {axes}.")
+    shape: Any = ()
+    if isinstance(element, np.dtype):
+        element, shape = element.base, element.shape
+    elif isinstance(element, tuple | list) and len(element) == 2:
+        element, shape = element
+    dtype = dtype_name(element)
+    data_dims = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    if any(size < 1 for size in data_dims):
+        raise TypeError(f"Data dimensions must have at least one element; got {data_dims}.")
+    return FieldType(dtype, axes, data_dims)
