@@ -1,0 +1,240 @@
+"""The cache on disk. An entry is built aside, sealed with checksums, and published by a rename.
+
+    <cache_dir>/entries/<content>/<target>-<compiler>/            the files, and entry.json
+                                  <target>-<compiler>.lock        held while they are built
+                                  <target>-<compiler>.<random>/   where they are built
+
+Only the checksums and the rename keep results right. The lock merely saves double work.
+"""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stencil_backends.build.future import STATE, log
+from stencil_backends.build.job import Key, digest
+from stencil_backends.errors import CompilationError
+
+MANIFEST = "entry.json"
+ENTRIES = "entries"
+CONTENT_NAME = re.compile(r"[0-9a-f]{32}")
+SLOT_NAME = re.compile(r"(?P<slot>[0-9a-f]{12}-[0-9a-f]{12})(?P<suffix>\.lock|\.[0-9a-f]{16})?")
+
+_DAY = 24 * 3600
+
+_held: set[Path] = set()
+"""The locks of this process. The system does not keep its threads from each other's."""
+os.register_at_fork(after_in_child=_held.clear)
+
+
+class BusyError(Exception):
+    """Someone else holds an entry's lock."""
+
+
+def default_directory() -> Path:
+    return _default_directory(os.environ.get("XDG_CACHE_HOME"), os.environ.get("HOME"))
+
+
+@functools.lru_cache(maxsize=1)
+def _default_directory(*environment: str | None) -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("stencil-dsl")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of one key's entry in one cache."""
+
+    root: Path
+    key: Key
+    private: bool
+    """Whether this is the default cache, in which only its owner may write."""
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        name = f"{digest(self.key.target)[:12]}-{digest(self.key.compiler)[:12]}"
+        return self.root / ENTRIES / self.key.content / name
+
+    def find(self, any_compiler: bool) -> Iterator[Path]:
+        """The folders that hold a whole, undamaged entry for the key, the best first."""
+        if self.private:
+            _keep_private(self.root)
+        if self._is_sound(self.folder):
+            yield self.folder
+        if any_compiler:
+            target = self.folder.name.partition("-")[0]
+            for folder in self._siblings():
+                if folder != self.folder and folder.name.startswith(target):
+                    yield from filter(self._is_sound, [folder])
+
+    def targets(self) -> list[str]:
+        """The targets for which the cache has this content."""
+        manifests = map(read_manifest, self._siblings())
+        return sorted({manifest["target"] for manifest in manifests if manifest})
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the entry's lock, or raise `BusyError`."""
+        self._make_parents()
+        with lock(self.folder, 0o600 if self.private else 0o664):
+            # Whoever built in these has died, or it would still hold the lock.
+            for leftover in self.folder.parent.glob(f"{self.folder.name}.{'?' * 16}"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            yield
+
+    def show_life(self) -> None:
+        """Tell those who wait for the lock that its holder is still running."""
+        with contextlib.suppress(OSError):
+            os.utime(self.folder.with_suffix(".lock"))
+
+    def last_sign_of_life(self) -> float | None:
+        with contextlib.suppress(OSError):
+            return self.folder.with_suffix(".lock").stat().st_mtime
+        return None
+
+    def stage(self) -> Path:
+        """A new, empty folder to build in."""
+        self._make_parents()
+        staging = _aside(self.folder)
+        staging.mkdir(self._mode)
+        return staging
+
+    def publish(self, staging: Path) -> bool:
+        """Make `staging` the entry, in place of any other. Returns whether that worked."""
+        try:
+            if os.path.lexists(self.folder):
+                remove(self.folder)
+            staging.rename(self.folder)
+        except OSError as error:
+            log.debug("Could not publish %s: %s", self.folder, error)
+            return False
+        return True
+
+    @property
+    def _mode(self) -> int:
+        return 0o700 if self.private else 0o775
+
+    def _make_parents(self) -> None:
+        for folder in (self.root, self.root / ENTRIES, self.folder.parent):
+            folder.mkdir(self._mode, parents=True, exist_ok=True)
+
+    def _siblings(self) -> list[Path]:
+        return sorted(self.folder.parent.glob(f"{'?' * 12}-{'?' * 12}"))
+
+    def _is_sound(self, folder: Path) -> bool:
+        manifest = read_manifest(folder)
+        if manifest is None:
+            return False
+        try:
+            sound = (
+                (manifest["content"], manifest["target"]) == (self.key.content, self.key.target)
+                and all(_checksum(folder / name) == want for name, want in manifest["files"].items())
+            )  # fmt: skip
+        except OSError:
+            sound = False
+        if sound:
+            _mark_used(folder)
+        else:
+            log.info("The cache entry %s is damaged, and will not be used.", folder)
+        return sound
+
+
+def seal(folder: Path, name: str, key: Key) -> None:
+    """Record what `folder` holds, with a checksum of each file."""
+    files = {
+        str(path.relative_to(folder)): _checksum(path)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }
+    manifest = {"name": name, "content": key.content, "target": key.target}
+    described = {**manifest, "compiler": key.compiler, "files": files}
+    (folder / MANIFEST).write_text(json.dumps([described, digest(described)], indent=1))
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """What `seal` recorded, or `None` if that is missing or damaged."""
+    try:
+        manifest, checksum = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, TypeError):
+        return None
+    return manifest if digest(manifest) == checksum else None
+
+
+def remove(folder: Path) -> None:
+    """Remove an entry in one step, as far as any reader can tell."""
+    doomed = folder.rename(_aside(folder))
+    if doomed.is_dir() and not doomed.is_symlink():
+        shutil.rmtree(doomed, ignore_errors=True)
+    else:
+        doomed.unlink()
+
+
+@contextlib.contextmanager
+def lock(folder: Path, mode: int) -> Iterator[None]:
+    """Hold the lock of the entry in `folder`, or raise `BusyError`.
+
+    This is a POSIX record lock: it ends with its process, and unlike the `flock` that locking
+    libraries use, a forked child does not keep it alive.
+    """
+    path = folder.with_suffix(".lock")
+    with STATE:
+        if path in _held:
+            raise BusyError
+        _held.add(path)
+    with contextlib.ExitStack() as stack:
+        stack.callback(_held.discard, path)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            # Some cluster file systems have no locks. There the work is done twice.
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                raise BusyError from None
+        yield
+
+
+def _aside(folder: Path) -> Path:
+    return folder.with_suffix(f".{os.urandom(8).hex()}")
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _mark_used(folder: Path) -> None:
+    """Pruning goes by this date. A day's precision spares a warm start nearly all writes."""
+    with contextlib.suppress(OSError):
+        if folder.stat().st_mtime < time.time() - _DAY:
+            os.utime(folder)
+
+
+def _keep_private(root: Path) -> None:
+    try:
+        status = root.stat()
+    except OSError:
+        return
+    if status.st_uid not in (os.geteuid(), 0):
+        raise CompilationError(
+            f"The cache {root} belongs to another user, and its contents would be executed. "
+            "Choose a folder of your own with STENCIL_DSL_CACHE_DIR."
+        )
+    if status.st_mode & 0o022:
+        root.chmod(0o700)
+        log.warning(
+            "Other users could write to the cache %s, whose contents are executed. It is now "
+            "private. Run `stencil-dsl cache clear` unless you trust them.",
+            root,
+        )

@@ -1,0 +1,185 @@
+"""Worker processes. gt4py is slow, holds the GIL and is not thread-safe, so it runs only here."""
+
+import contextlib
+import os
+import pickle
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any
+
+from stencil_backends.build import cache
+from stencil_backends.build.job import Job, generator_digest, read_generator_digest
+from stencil_backends.build.toolchain import KilledError
+from stencil_backends.errors import CompilationError, SourceError
+
+# A worker is no rank: DaCe would start MPI on seeing a launcher's variables. Its settings come
+# with each job.
+_HIDDEN = ("OMPI_COMM", "PMI_", "PMIX_", "MV2_", "PALS_", "SLURM_PROCID", "STENCIL_DSL_")
+_OUTPUT_KEPT = 1 << 14
+
+# `multiprocessing` would import the user's script again, or fork a process that has threads.
+_MAIN = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from stencil_backends.build.worker import serve; serve(int(sys.argv[1]))"
+)
+
+
+class WorkerError(Exception):
+    """The traceback of an exception in a worker, as text."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    job: Job[Any]
+    folder: Path
+    private: bool
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Reply:
+    generator: str = ""
+    """The digest of our own source after the build."""
+    error: Exception | None = None
+    traceback: str = ""
+
+
+class Worker:
+    """The program's end of a worker process."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        self._output, output = Pipe(duplex=False)
+        with theirs, output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), *_search_path()],
+                stdin=subprocess.DEVNULL,
+                stdout=output.fileno(),
+                stderr=output.fileno(),
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env={**_environment(), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # one signal then ends it with its compilers
+            )
+
+    def build(self, job: Job[Any], folder: Path, private: bool, tick: Callable[[], None]) -> bool:
+        """Build and seal `job` in `folder`, and call `tick` about once a second meanwhile.
+
+        Returns whether our own source is still what the job's key says.
+        """
+        request = pickle.dumps(_Request(job, folder, private, _environment()))
+        output = b""
+        try:
+            self._connection.send_bytes(request)
+            while (ready := wait([self._connection, self._output], 1)) != [self._connection]:
+                tick()
+                if self._output in ready:
+                    if not (text := os.read(self._output.fileno(), _OUTPUT_KEPT)):
+                        break
+                    output = (output + text)[-_OUTPUT_KEPT:]
+            reply: _Reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._death(output.decode(errors="replace")) from None
+        if reply.error is not None:
+            raise reply.error from WorkerError(f"\n{reply.traceback}")
+        return reply.generator == generator_digest(job.key.generator)
+
+    @property
+    def alive(self) -> bool:
+        """Whether an idle worker is still there. It has nothing to say unless it died."""
+        return not self._connection.closed and not self._connection.poll()
+
+    def kill(self) -> None:
+        """End the process and its compilers."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self._connection.close()
+        self._output.close()
+
+    def disown(self) -> None:
+        """In a forked child: let go, so that the worker still notices when the parent ends."""
+        self._process.returncode = 0
+        self.close()
+
+    def _death(self, output: str) -> CompilationError:
+        self.close()
+        status = self._process.returncode
+        how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
+        return KilledError(f"The worker process ended {how}{hint}.\n{output}".rstrip())
+
+
+def _search_path() -> list[str]:
+    """`sys.path`, with the user's own folders last, so that their modules shadow nothing."""
+    folders = [os.path.realpath(folder) for folder in sys.path if folder]
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or "script"
+    users = {os.path.realpath(os.curdir), os.path.dirname(os.path.realpath(script))}
+    return [*sorted(folders, key=users.__contains__), str(Path(__file__).parents[2])]
+
+
+def _environment() -> dict[str, str]:
+    return {name: text for name, text in os.environ.copy().items() if not name.startswith(_HIDDEN)}
+
+
+def serve(descriptor: int) -> None:
+    """The worker's own end: build what arrives until the program goes away."""
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
+    umask = os.umask(0o077)
+    while True:
+        message = requests.get()
+        try:
+            request: _Request = pickle.loads(message)
+            os.umask(umask | (0o077 if request.private else 0o002))
+            reply = _build(request)
+        except (Exception, SystemExit) as error:
+            reply = _Reply(error=_portable(error), traceback=traceback.format_exc())
+        connection.send(reply)
+
+
+def _listen(connection: Connection, requests: "queue.SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            requests.put(connection.recv_bytes())
+    finally:  # the program has ended, perhaps by `kill -9`, and possibly in mid-build
+        os.killpg(0, signal.SIGKILL)
+
+
+def _build(request: _Request) -> _Reply:
+    job, folder = request.job, request.folder
+    # Whatever a tool drops in its working or temporary folder goes away with the build's.
+    scratch = folder / "scratch"
+    scratch.mkdir()
+    os.chdir(scratch)
+    os.environ.clear()
+    os.environ.update(request.environment, TMPDIR=str(scratch))
+    job.build(folder)
+    os.chdir("/")
+    shutil.rmtree(scratch)
+    cache.seal(folder, job.name, job.key)
+    return _Reply(read_generator_digest(job.key.generator))
+
+
+def _portable(error: BaseException) -> Exception:
+    """`error` in a form that the program can unpickle without importing gt4py."""
+    if isinstance(error, SourceError | CompilationError):
+        return error
+    if isinstance(error, OSError) and error.errno:
+        return OSError(error.errno, error.strerror, error.filename)
+    return CompilationError(f"{type(error).__name__}: {error}")

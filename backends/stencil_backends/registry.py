@@ -1,0 +1,47 @@
+"""From a definition to the backend that builds it, and from its failures to the user's lines."""
+
+import contextlib
+import importlib
+from typing import TYPE_CHECKING, NoReturn
+
+from stencil_backends.build import Build, CacheMissError, Settings, UnrunnableError
+from stencil_backends.errors import CompilationError, SourceError
+
+if TYPE_CHECKING:
+    from stencil_backends.definition import Definition
+    from stencil_backends.kernel import Kernel
+
+_PACKAGES = {"native:cpu": "cpu", "native:gpu": "gpu"}
+
+
+def start_build(definition: "Definition", settings: Settings) -> "Build[Kernel]":
+    """Start to build a stencil. Without `parallel_compilation`, also finish it, or raise."""
+    package = _PACKAGES.get(settings.backend, "gt4py_backends")
+    backend = importlib.import_module(f"stencil_backends.{package}")
+
+    # Equal definitions share a build, so the lines that it speaks of are looked up only here.
+    def announce(kernel: "Kernel") -> "Build[Kernel]":
+        notices = [
+            f"Stencil '{definition.name}': {notice.message}\n{definition.locate(notice.site)}"
+            for notice in kernel.interface.notices
+        ]
+        return Build.done(kernel, notices)
+
+    def explain(error: Exception) -> NoReturn:
+        if isinstance(error, SourceError):
+            raise definition.error(error.message, error.site) from error
+        kinds = (UnrunnableError, CacheMissError)
+        kind = type(error) if isinstance(error, kinds) else CompilationError
+        verb = "cannot run" if kind is UnrunnableError else "could not be built"
+        raise kind(f"Stencil '{definition.name}' {verb}. {error}") from error
+
+    build: Build[Kernel] = backend.start_build(definition, settings).then(announce, explain)
+    return finish_if_serial(build, settings)
+
+
+def finish_if_serial(build: "Build[Kernel]", settings: Settings) -> "Build[Kernel]":
+    """`build`, which is over, or has raised, if `parallel_compilation` is off."""
+    if not settings.parallel_compilation:
+        with contextlib.suppress(UnrunnableError):
+            build.result()
+    return build
