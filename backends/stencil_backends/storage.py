@@ -15,15 +15,16 @@ _PAGE = 4096
 _AXIS_ORDERS = {
     "native:cpu": "JKI",
     "native:gpu": "KJI",
-    "gt:cpu_ifirst": "JKI",
+    "gt:cpu_ifirst": "KJI",
     "gt:gpu": "KJI",
     "dace:cpu": "KIJ",
+    "dace:cpu_KJI": "KJI",
     "dace:gpu": "KJI",
 }
 
 
 def on_gpu(backend: str) -> bool:
-    return backend.endswith(":gpu")
+    return ":gpu" in backend
 
 
 def axis_order(backend: str) -> str:

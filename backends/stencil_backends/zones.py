@@ -5,6 +5,7 @@ It is kept as a short formula, which a call evaluates for its checks and a kerne
 """
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from stencil_backends.geometry import Bound, Region, Span
@@ -96,3 +97,16 @@ def _clip(span: Span, start: Bound | None, stop: Bound | None, frame: Span) -> S
         span[0] if start is None else max(span[0], start.within(frame)),
         span[1] if stop is None else min(span[1], stop.within(frame)),
     )
+
+
+def outer_extents(clips: Sequence[Clip]) -> list[Extent]:
+    """For each area, a margin around the box that holds it whatever the box's size."""
+    outer = [Extent()]
+    for clip in clips:
+        outer.append(outer_extent(clip.zone, outer))
+    return outer
+
+
+def outer_extent(zone: Zone, outer: Sequence[Extent]) -> Extent:
+    """A margin around the box that holds `zone`, which must not be `NOWHERE`."""
+    return reduce(Extent.union, (outer[area].plus(extent) for area, extent in zone))

@@ -58,6 +58,7 @@ class Call:
 
     `op` is one of `+ - * / % ** < <= > >= == != and or not neg`, `select` (condition, then,
     otherwise), `cast` (to `dtype`), or a math function by its name in GTScript (`asin`, `min`).
+    Typing turns `**` into `pow`, `square` or `cube`.
     """
 
     op: str
@@ -116,6 +117,8 @@ class Block:
     stop: Bound | Expr
     body: tuple[Statement, ...]
     site: Site
+    clipped: bool = True
+    """Whether the interval is cut to the box. Only a temporary's zeros are written beyond it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +131,13 @@ class Variable:
     data_dims: tuple[int, ...] = ()
     label: str = ""
     """The user's name for it, where inlining or a pass gave it another."""
+    optional: bool = False
+    """Whether a field is unused on purpose: it defaults to `None`, or only a branch that
+    `__INLINED` removed names it."""
+
+    @property
+    def shown(self) -> str:
+        return self.label or self.name
 
 
 @dataclass(frozen=True)
@@ -185,3 +195,55 @@ def map_refs(expr: Expr, change: Callable[[Ref], Expr]) -> Expr:
         return change(node) if isinstance(node, Ref) else node
 
     return visit(expr)
+
+
+def statements(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    """Every statement of `body`, nested ones too, in the order of the source."""
+    for statement in body:
+        yield statement
+        if not isinstance(statement, Assign):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions of the statement itself, without those of statements nested in it."""
+    if isinstance(statement, Assign):
+        return statement.target, statement.value
+    return () if isinstance(statement, Horizontal) else (statement.condition,)
+
+
+def map_body(body: tuple[Statement, ...], change: Callable[[Ref], Ref]) -> tuple[Statement, ...]:
+    """`body` with each reference replaced, targets too."""
+
+    def visit(statement: Statement) -> Statement:
+        match statement:
+            case Assign(target, value, site):
+                target = change(map_indices(target, lambda index: map_refs(index, change)))
+                return Assign(target, map_refs(value, change), site)
+            case If(condition, then, otherwise, site):
+                branches = map_body(then, change), map_body(otherwise, change)
+                return If(map_refs(condition, change), *branches, site)
+            case While(condition, repeated, site):
+                return While(map_refs(condition, change), map_body(repeated, change), site)
+            case Horizontal(region, inside):
+                return Horizontal(region, map_body(inside, change))
+
+    return tuple(map(visit, body))
+
+
+def is_uniform(expr: Expr) -> bool:
+    """Whether `expr` has one value over a whole horizontal plane because it reads no field."""
+    return next(refs(expr), None) is None
+
+
+def constant_index(ref: Ref) -> tuple[int, ...] | None:
+    """The data index of `ref`, or `None` if it is computed."""
+    values = tuple(int(index.value) for index in ref.index if isinstance(index, Literal))
+    return values if len(values) == len(ref.index) else None
+
+
+def is_computed(ref: Ref) -> bool:
+    """Whether some index of `ref` is known only at run time."""
+    return ref.level is not None or (bool(ref.index) and constant_index(ref) is None)

@@ -1,0 +1,146 @@
+"""Work out where each step must run: as far beyond the box as later reads need.
+
+    lap = ...                    lap on the box grown by (0, 1) in I
+    out = lap[1, 0, 0] - lap     out on the box
+
+Steps that nothing needs are dropped.
+"""
+
+from collections import ChainMap
+from collections.abc import MutableMapping
+from dataclasses import replace
+
+from stencil_backends import zones
+from stencil_backends.compiler import flat, ir
+from stencil_backends.errors import SourceError
+from stencil_backends.geometry import Region
+from stencil_backends.zones import BOX, NOWHERE, Clip, Extent, Zone
+
+Needs = MutableMapping[str, Zone]
+
+
+def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
+    """With `whole_box` every step covers at least the box, as in gt4py: calls are checked so."""
+    finder = _Finder(stencil, BOX if whole_box else NOWHERE)
+    needs: dict[str, Zone] = {}
+    sections = [finder.section(section, needs) for section in reversed(stencil.sections)]
+    return replace(
+        stencil,
+        sections=tuple(section for section in reversed(sections) if section.steps),
+        clips=tuple(finder.clips),
+    )
+
+
+class _Finder:
+    def __init__(self, stencil: flat.Flat, least: Zone) -> None:
+        self.stencil = stencil
+        self.least = least
+        self.clips: list[Clip] = []
+        self.numbers: dict[Clip, int] = {}
+        self.outer = [Extent()]
+
+    def section(self, section: flat.Section, needs: Needs) -> flat.Section:
+        """A sweep also needs what its later levels read, so it is repeated until that settles."""
+        targets = [op.target for op in flat.ops(section.steps)]
+        carried: dict[str, Zone] = {}
+        for _ in range(len({target.name for target in targets}) + 2):
+            own = {name: self.join(needs.get(name, NOWHERE), z) for name, z in carried.items()}
+            local = ChainMap(own, needs)
+            placed = [self.step(step, local) for step in reversed(section.steps)]
+            steps = tuple(step for step in reversed(placed) if step.zone)
+            grown = self.carry(section.order, steps, targets, needs, carried)
+            if grown is None:
+                needs.update(own)
+                return replace(section, steps=steps)
+            op, name = grown
+        raise SourceError(
+            f"'{self.stencil.variables[name].shown}' depends on its own horizontal neighbours on "
+            "the level before, so each level would need a wider halo than the next. Make it a "
+            "field, and call the stencil once per level.",
+            op.site,
+        )
+
+    def carry(
+        self,
+        order: ir.Order,
+        steps: tuple[flat.Step, ...],
+        targets: list[ir.Ref],
+        needs: Needs,
+        carried: Needs,
+    ) -> tuple[flat.Op, str] | None:
+        """Add what `steps` read from earlier levels to `carried`. Returns a read that added."""
+        if order is ir.Order.PARALLEL:
+            return None
+        temporaries = {target.name for target in targets} - self.stencil.field_names
+        scattered = {target.name for target in targets if flat.leaves_level(target)}
+        replaced: set[str] = set()
+        grown = None
+        for step in steps:
+            for op in flat.ops([step]):
+                for ref in ir.refs(*flat.inputs(op)):
+                    name = ref.name
+                    if name not in temporaries:
+                        continue
+                    if "K" not in self.stencil.variables[name].axes:
+                        earlier = name not in replaced
+                    else:
+                        computed = name in scattered or ref.level is not None
+                        earlier = computed or ref.offset[2] * order < 0
+                    if earlier:
+                        known = carried.get(name) or needs.get(name, NOWHERE)
+                        carried[name] = self.join(known, zones.shift(op.zone, *ref.offset[:2]))
+                        grown = grown if carried[name] == known else (op, name)
+            if isinstance(step, flat.Op) and step.fresh:
+                replaced.add(step.target.name)
+        return grown
+
+    def step(self, step: flat.Step, needs: Needs) -> flat.Step:
+        zone = self.least
+        for op in flat.ops([step]):
+            name = op.target.name
+            # Whether a computed write is dropped is a result, even if nothing reads the target.
+            if name in self.stencil.field_names or ir.is_computed(op.target):
+                zone = self.join(zone, BOX)
+            if name not in self.stencil.field_names:
+                zone = self.join(zone, needs.get(name, NOWHERE))
+        return self.place(step, zone, needs) if zone else replace(step, zone=NOWHERE)
+
+    def place(self, step: flat.Step, zone: Zone, needs: Needs) -> flat.Step:
+        own = self.clip(zone, step.regions)
+        for ref in ir.refs(*flat.inputs(step)):
+            if ref.name not in self.stencil.field_names:
+                read = zones.shift(own, *ref.offset[:2])
+                needs[ref.name] = self.join(needs.get(ref.name, NOWHERE), read)
+        if isinstance(step, flat.Op):
+            return replace(step, zone=own)
+        return replace(step, zone=own, body=tuple(self.place(s, zone, needs) for s in step.body))
+
+    def clip(self, zone: Zone, regions: tuple[Region, ...]) -> Zone:
+        (area, extent), *others = zone
+        is_clipped = area and not others and extent == Extent()
+        if not regions or (is_clipped and self.clips[area - 1].regions == regions):
+            return zone
+        clip = Clip(zone, regions)
+        if clip not in self.numbers:
+            self.clips.append(clip)
+            self.numbers[clip] = len(self.clips)
+            self.outer.append(zones.outer_extent(zone, self.outer))
+        return ((self.numbers[clip], Extent()),)
+
+    def join(self, known: Zone, more: Zone) -> Zone:
+        """Leaves out areas that are known to lie inside the rest, which keeps formulas short."""
+        if not known or known == more:
+            return more
+        terms = dict(known)
+
+        def has(area: int, extent: Extent) -> bool:
+            if area in terms and terms[area].union(extent) == terms[area]:
+                return True
+            return 0 in terms and terms[0].union(self.outer[area].plus(extent)) == terms[0]
+
+        def covered(area: int, extent: Extent) -> bool:
+            if has(area, extent):
+                return True
+            return area > 0 and all(has(a, e.plus(extent)) for a, e in self.clips[area - 1].zone)
+
+        return zones.join(known, tuple(term for term in more if not covered(*term)))

@@ -1,0 +1,66 @@
+"""The way from the frontend's IR to flat ops with zones, as a list of named stages."""
+
+from collections.abc import Iterable
+
+from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler.desugar import fix_intervals, split_components
+from stencil_backends.compiler.extents import find_zones
+from stencil_backends.compiler.flatten import flatten
+from stencil_backends.compiler.hazards import merge_aliases, relax_sweeps, split_self_reads
+from stencil_backends.compiler.inline import recompute
+from stencil_backends.compiler.summary import summarise
+from stencil_backends.compiler.types import infer_types
+from stencil_backends.compiler.unwritten import fill_unwritten
+from stencil_backends.compiler.versions import rename_versions
+from stencil_backends.errors import Notice, Site
+from stencil_backends.interface import Interface
+from stencil_backends.overlap import Alias
+
+
+def analyse(stencil: ir.Stencil) -> Interface:
+    """What `stencil` touches. Raises `SourceError` if it has no meaning."""
+    return summarise(*_simplify(stencil, ()))
+
+
+def lower(
+    stencil: ir.Stencil, aliases: tuple[Alias, ...], recompute_budget: int
+) -> tuple[Interface, flat.Flat]:
+    """The interface, and ops for a schedule to arrange. See `recompute` for the budget."""
+    simple, notices = _simplify(stencil, ())
+    interface = summarise(simple, notices)
+    if aliases:
+        simple, _ = _simplify(stencil, aliases)
+    return interface, find_zones(recompute(simple, recompute_budget))
+
+
+def _simplify(stencil: ir.Stencil, aliases: tuple[Alias, ...]) -> tuple[flat.Flat, list[Notice]]:
+    stencil = split_components(fix_intervals(infer_types(stencil)))
+    unused = list(_unused_fields(stencil))
+    if aliases:
+        stencil = merge_aliases(stencil, aliases)
+    stencil, unwritten = fill_unwritten(stencil)
+    simple = relax_sweeps(split_self_reads(rename_versions(*flatten(stencil))))
+    return simple, unused + unwritten
+
+
+def _unused_fields(stencil: ir.Stencil) -> Iterable[Notice]:
+    """A misspelt output is a new temporary, and leaves its field unused."""
+    written: dict[str, Site] = {}
+    read: set[str] = set()
+    for block in stencil.blocks:
+        for statement in ir.statements(block.body):
+            exprs = ir.expressions(statement)
+            if isinstance(statement, ir.Assign):
+                written.setdefault(statement.target.name, statement.site)
+                exprs = (statement.value, *ir.operands(statement.target))
+            read.update(ref.name for ref in ir.refs(*exprs))
+    idle = next((t for t in stencil.temporaries if t.name in written and t.name not in read), None)
+    for field in stencil.fields:
+        if field.name in read or field.name in written or field.optional:
+            continue
+        message = f"The field '{field.name}' is never used."
+        if idle is None:
+            yield Notice(message)
+        else:
+            hint = f"'{idle.shown}' is assigned but never read: is it a misspelling?"
+            yield Notice(f"{message} {hint}", written[idle.name])

@@ -1,0 +1,186 @@
+"""Give every expression a type, and make every conversion explicit.
+
+    acc = 0                 acc: float32
+    acc = acc + a**2   ->   acc = 0.0f
+                            acc = acc + square(a)
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from stencil_backends.compiler import ir
+from stencil_backends.errors import Site, SourceError
+from stencil_backends.geometry import Bound
+
+_WIDENING = ("bool", "int8", "int16", "int32", "int64", "float32", "float64")
+_RANK = {dtype: rank for rank, dtype in enumerate(_WIDENING)}
+_COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+_KEEP_INTEGERS = frozenset({"+", "-", "*", "%", "**", "neg", "abs", "min", "max"})
+_PREDICATES = frozenset({"isfinite", "isinf", "isnan"})
+
+
+def is_float(dtype: str) -> bool:
+    return dtype.startswith("float")
+
+
+def infer_types(stencil: ir.Stencil) -> ir.Stencil:
+    typer = _Typer(stencil)
+    typer.infer_temporaries(stencil)
+    return replace(
+        stencil,
+        temporaries=tuple(replace(t, dtype=typer.types[t.name]) for t in stencil.temporaries),
+        blocks=tuple(map(typer.block, stencil.blocks)),
+    )
+
+
+def cast(expr: ir.Expr, dtype: str) -> ir.Expr:
+    if expr.dtype == dtype:
+        return expr
+    if isinstance(expr, ir.Literal) and (is_float(dtype) or dtype == "bool"):
+        with np.errstate(over="ignore"):
+            return ir.Literal(np.array(expr.value, expr.dtype).astype(dtype).item(), dtype)
+    return ir.Call("cast", (expr,), dtype)
+
+
+def _widest(*dtypes: str) -> str:
+    return max(dtypes, key=_RANK.__getitem__)
+
+
+class _Typer:
+    def __init__(self, stencil: ir.Stencil) -> None:
+        self.float_type, self.int_type = stencil.float_type, stencil.int_type
+        self.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
+        self.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+
+    def infer_temporaries(self, stencil: ir.Stencil) -> None:
+        """Widen each unannotated temporary until it holds all that is assigned to it."""
+        unknown = {t.name for t in stencil.temporaries if t.dtype == ir.UNTYPED}
+        assignments = [
+            statement
+            for block in stencil.blocks
+            for statement in ir.statements(block.body)
+            if isinstance(statement, ir.Assign) and statement.target.name in unknown
+        ]
+        readers = defaultdict(list)
+        for assignment in assignments:
+            for name in {ref.name for ref in ir.refs(assignment.value)} & unknown:
+                readers[name].append(assignment)
+
+        def widen() -> None:
+            pending = assignments[::-1]
+            while pending:
+                assignment = pending.pop()
+                name = assignment.target.name
+                dtype = _widest(self.types[name], self.expr(assignment.value).dtype)
+                if dtype != self.types[name]:
+                    self.types[name] = dtype
+                    pending.extend(readers[name])
+
+        # `n / 2` is wider for an integer `n` than for a float32 one. So the first round only finds
+        # out which temporaries are integers and floats, and the second how wide they are.
+        self.types |= dict.fromkeys(unknown, "bool")
+        widen()
+        for name in unknown:
+            if self.types[name] != "bool":
+                self.types[name] = "float32" if is_float(self.types[name]) else "int8"
+        widen()
+
+    def block(self, block: ir.Block) -> ir.Block:
+        start, stop = (
+            bound if isinstance(bound, Bound) else cast(self.expr(bound), "int64")
+            for bound in (block.start, block.stop)
+        )
+        return replace(block, start=start, stop=stop, body=self.body(block.body))
+
+    def body(self, body: tuple[ir.Statement, ...]) -> tuple[ir.Statement, ...]:
+        return tuple(map(self.statement, body))
+
+    def statement(self, statement: ir.Statement) -> ir.Statement:
+        match statement:
+            case ir.Assign(target, value, site):
+                typed = self.checked(target, site)
+                assert isinstance(typed, ir.Ref)
+                return ir.Assign(typed, cast(self.checked(value, site), typed.dtype), site)
+            case ir.If(condition, body, otherwise, site):
+                condition = cast(self.checked(condition, site), "bool")
+                return ir.If(condition, self.body(body), self.body(otherwise), site)
+            case ir.While(condition, body, site):
+                return ir.While(cast(self.checked(condition, site), "bool"), self.body(body), site)
+            case ir.Horizontal(region, body):
+                return ir.Horizontal(region, self.body(body))
+
+    def checked(self, expr: ir.Expr, site: Site) -> ir.Expr:
+        expr = self.expr(expr)
+        for node in ir.walk(expr):
+            if isinstance(node, ir.Ref) and any(is_float(i.dtype) for i in ir.operands(node)):
+                raise SourceError(
+                    f"An index of '{node.name}' is a floating-point number. "
+                    "Convert it with int(...).",
+                    site,
+                )
+            if isinstance(node, ir.Literal) and node.dtype.startswith("int"):
+                limits = np.iinfo(node.dtype)
+                if not limits.min <= node.value <= limits.max:
+                    raise SourceError(f"{node.value} does not fit in {node.dtype}.", site)
+        return expr
+
+    def expr(self, expr: ir.Expr) -> ir.Expr:
+        match expr:
+            case ir.Scalar(name):
+                return ir.Scalar(name, self.types[name])
+            case ir.Ref():
+                ref = ir.map_indices(expr, self.expr)
+                dtype = self.types[ref.name]
+                return ir.Ref(ref.name, ref.offset, ref.level, ref.absolute, ref.index, dtype)
+            case ir.Call("cast", (arg,), dtype):
+                return cast(self.expr(arg), dtype)
+            case ir.Call(op, args):
+                return self.call(op, [self.expr(arg) for arg in args])
+        return expr
+
+    def call(self, op: str, args: list[ir.Expr]) -> ir.Expr:
+        if op == "not":
+            return ir.Call(op, (cast(args[0], "bool"),), "bool")
+        if op == "select":
+            dtype = _widest(args[1].dtype, args[2].dtype)
+            branches = (cast(arg, dtype) for arg in args[1:])
+            return ir.Call(op, (cast(args[0], "bool"), *branches), dtype)
+        op = "%" if op == "mod" else op
+        dtype = self.operand_type(op, args)
+        operands = tuple(cast(arg, dtype) for arg in args)
+        if op == "neg" and isinstance(operands[0], ir.Literal):
+            return ir.Literal(-operands[0].value, dtype)
+        if op == "**":
+            return _power(*operands)
+        return ir.Call(op, operands, "bool" if op in _COMPARISONS | _PREDICATES else dtype)
+
+    def operand_type(self, op: str, args: list[ir.Expr]) -> str:
+        dtype = _widest(*(arg.dtype for arg in args))
+        if is_float(dtype) or op in _COMPARISONS or op in ("and", "or"):
+            return dtype
+        negative_power = op == "**" and isinstance(args[1], ir.Literal) and args[1].value < 0
+        if op not in _KEEP_INTEGERS or negative_power:
+            return self.float_type
+        return self.int_type if dtype == "bool" else dtype
+
+
+def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """Small constant powers need no logarithm."""
+    dtype = base.dtype
+    match exponent.value if isinstance(exponent, ir.Literal) else math.nan:
+        case 1:
+            return base
+        case 2:
+            return ir.Call("square", (base,), dtype)
+        case 3:
+            return ir.Call("cube", (base,), dtype)
+        case 4:
+            return ir.Call("square", (ir.Call("square", (base,), dtype),), dtype)
+        case -1:
+            return ir.Call("/", (ir.Literal(1.0, dtype), base), dtype)
+        case 0.5:
+            return ir.Call("sqrt", (base,), dtype)
+    return ir.Call("pow", (base, exponent), dtype)

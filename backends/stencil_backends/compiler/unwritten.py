@@ -1,0 +1,231 @@
+"""Find temporaries that may be read before they are written, and write zeros to them first.
+
+    if a > 0:              excess = 0
+        excess = a   ->    if a > 0:
+    out = excess               excess = a
+                           out = excess
+
+After this pass every read of a temporary finds a value, so storage needs no clearing.
+"""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from stencil_backends.compiler import ir
+from stencil_backends.compiler.desugar import BOTTOM, TOP
+from stencil_backends.errors import Notice, Site
+from stencil_backends.geometry import Bound, Region
+
+Component = tuple[str, tuple[int, ...]]
+"""A temporary's name and a data index."""
+
+
+class _Use(NamedTuple):
+    """What one block does with a component."""
+
+    order: ir.Order
+    start: Bound
+    stop: Bound
+    reads: tuple[int | None, ...]
+    """The K offsets of reads that may come before the block's own write; `None` if computed."""
+    writes: tuple[int, ...]
+    """The K offsets that it is sure to write."""
+
+
+class _Gaps(NamedTuple):
+    """Where reads may find nothing written, for some count of levels."""
+
+    inside: bool
+    below: int
+    above: int
+    culprit: tuple[int, int | None] | None
+    """The use and offset of a read that finds nothing even in a box of many levels."""
+
+
+def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
+    temporaries = {t.name: t for t in stencil.temporaries}
+    scans = [_Scan(block, temporaries) for block in stencil.blocks]
+    users: dict[Component, list[int]] = defaultdict(list)
+    touching: dict[str, list[int]] = defaultdict(list)
+    for number, scan in enumerate(scans):
+        for component in scan.exposed | scan.certain:
+            users[component].append(number)
+        for name in scan.names:
+            touching[name].append(number)
+
+    before: dict[int, list[ir.Block]] = defaultdict(list)
+    first: dict[int, list[ir.Statement]] = defaultdict(list)
+    notices: dict[str, Notice] = {}
+    for component, numbers in users.items():
+        temporary = temporaries[component[0]]
+        uses = tuple(scans[number].use(component) for number in numbers)
+        gaps = _find_gaps(uses, "K" in temporary.axes)
+        if gaps.culprit is not None:
+            use, offset = gaps.culprit
+            site = scans[numbers[use]].exposed[component][offset]
+            message = f"'{temporary.shown}' may be read where it was not written. It is 0 there."
+            notices.setdefault(temporary.shown, Notice(message, site))
+        home, *others = touching[temporary.name]
+        if gaps.inside and not others and temporary.name not in scans[home].across_levels:
+            first[home].append(_zero(temporary, component))
+        elif gaps.inside or gaps.below or gaps.above:
+            before[home] += _zero_blocks(temporary, component, gaps)
+
+    blocks: list[ir.Block] = []
+    for number, block in enumerate(stencil.blocks):
+        blocks += [*before[number], replace(block, body=(*first[number], *block.body))]
+    return replace(stencil, blocks=tuple(blocks)), list(notices.values())
+
+
+def _zero(temporary: ir.Variable, component: Component) -> ir.Assign:
+    index = tuple(ir.Literal(at, "int64") for at in component[1])
+    target = ir.Ref(temporary.name, index=index, dtype=temporary.dtype)
+    return ir.Assign(target, ir.Literal(0, temporary.dtype), Site(f"{temporary.shown} = 0"))
+
+
+def _zero_blocks(temporary: ir.Variable, component: Component, gaps: _Gaps) -> list[ir.Block]:
+    body = (_zero(temporary, component),)
+    if "K" not in temporary.axes:
+        return [ir.Block(ir.Order.FORWARD, BOTTOM, Bound(False, 1), body, Site())]
+    low, high = Bound(False, -gaps.below), Bound(True, gaps.above)
+    intervals = [(low, high)] if gaps.inside else [(low, BOTTOM), (TOP, high)]
+    return [
+        ir.Block(ir.Order.PARALLEL, start, stop, body, Site(), clipped=False)
+        for start, stop in intervals
+        if start != stop
+    ]
+
+
+@dataclass
+class _Written:
+    """Bit sets of what is certain to be written."""
+
+    here: int = 0
+    """At the point that is being computed."""
+    everywhere: int = 0
+    """At its horizontal neighbours too."""
+    in_region: dict[Region, int] = field(default_factory=dict)
+
+
+class _Scan:
+    """Follows one block at one level."""
+
+    def __init__(self, block: ir.Block, temporaries: dict[str, ir.Variable]) -> None:
+        self.block = block
+        self.temporaries = temporaries
+        self.bits: dict[tuple[Component, int], int] = {}
+        self.names: dict[str, None] = {}
+        self.across_levels: set[str] = set()
+        self.exposed: dict[Component, dict[int | None, Site]] = {}
+        written = self.body(block.body, _Written(), uniform=True)
+        self.certain: dict[Component, dict[int | None, Site]] = {}
+        for (component, k), bit in self.bits.items():
+            if written.here >> bit & 1:
+                self.certain.setdefault(component, {})[k] = block.site
+
+    def use(self, component: Component) -> _Use:
+        block = self.block
+        assert isinstance(block.start, Bound) and isinstance(block.stop, Bound)
+        writes = tuple(k for k in self.certain.get(component, ()) if k is not None)
+        reads = tuple(self.exposed.get(component, ()))
+        return _Use(block.order, block.start, block.stop, reads, writes)
+
+    def body(self, body: tuple[ir.Statement, ...], start: _Written, *, uniform: bool) -> _Written:
+        """`uniform` says that all points of a plane take the same way to `body`."""
+        now = replace(start, in_region=dict(start.in_region))
+        for statement in body:
+            match statement:
+                case ir.Assign(target, value, site):
+                    self.read((value, *ir.operands(target)), now, site)
+                    bit = self.write(target)
+                    now.here |= bit
+                    now.everywhere |= bit if uniform else 0
+                case ir.If(condition, then, otherwise, site):
+                    self.read((condition,), now, site)
+                    alike = uniform and ir.is_uniform(condition)
+                    one, other = (self.body(b, now, uniform=alike) for b in (then, otherwise))
+                    now.here = one.here & other.here
+                    now.everywhere = now.here if uniform else now.everywhere
+                case ir.While(condition, repeated, site):
+                    self.read((condition,), now, site)
+                    self.body(repeated, now, uniform=False)
+                case ir.Horizontal(region, inside):
+                    entry = replace(now, here=now.here | now.in_region.get(region, 0))
+                    now.in_region[region] = self.body(inside, entry, uniform=False).here
+        return now
+
+    def note(self, ref: ir.Ref) -> None:
+        self.names[ref.name] = None
+        if ref.offset[2] or ref.level is not None or "K" not in self.temporaries[ref.name].axes:
+            self.across_levels.add(ref.name)
+
+    def write(self, target: ir.Ref) -> int:
+        if target.name not in self.temporaries:
+            return 0
+        self.note(target)
+        if target.level is not None or (index := ir.constant_index(target)) is None:
+            return 0
+        return 1 << self.bits.setdefault(((target.name, index), target.offset[2]), len(self.bits))
+
+    def read(self, exprs: tuple[ir.Expr, ...], now: _Written, site: Site) -> None:
+        for ref in ir.refs(*exprs):
+            if (temporary := self.temporaries.get(ref.name)) is None:
+                continue
+            self.note(ref)
+            written = now.everywhere if ref.offset[0] or ref.offset[1] else now.here
+            k = ref.offset[2] if ref.level is None else None
+            index = ir.constant_index(ref)
+            every = itertools.product(*map(range, temporary.data_dims))
+            for at in every if index is None else [index]:
+                bit = None if k is None else self.bits.get(((ref.name, at), k))
+                if bit is None or not written >> bit & 1:
+                    self.exposed.setdefault((ref.name, at), {}).setdefault(k, site)
+
+
+@lru_cache(maxsize=1024)
+def _find_gaps(uses: tuple[_Use, ...], has_levels: bool) -> _Gaps:
+    """Try each count of levels at which bounds from the bottom and from the top change places."""
+    if not any(use.reads for use in uses):
+        return _Gaps(False, 0, 0, None)
+    offsets = {0} | {k for use in uses for k in (*use.reads, *use.writes) if k is not None}
+    bounds = {BOTTOM, TOP} | {bound for use in uses for bound in (use.start, use.stop)}
+    from_bottom = {b.offset + k for b in bounds if not b.from_end for k in offsets}
+    from_top = {b.offset + k for b in bounds if b.from_end for k in offsets}
+    counts = {max(1, s - e + near) for s in from_bottom for e in from_top for near in (-1, 0, 1)}
+    margin = max(map(abs, offsets))
+    inside, below, above, culprit = False, 0, 0, None
+    for count in sorted(counts):
+        missing, culprit = _missing_levels(uses, has_levels, count, margin)
+        if missing:
+            inside = inside or bool(missing >> margin & (1 << count) - 1)
+            below = max(below, margin - (missing & -missing).bit_length() + 1)
+            above = max(above, missing.bit_length() - margin - count)
+    return _Gaps(inside, below, above, culprit)
+
+
+def _missing_levels(
+    uses: tuple[_Use, ...], has_levels: bool, count: int, margin: int
+) -> tuple[int, tuple[int, int | None] | None]:
+    """Levels that are read but not written, as bits from level `-margin`; and the first reader."""
+    box = ((1 << count) - 1) << margin
+    written, missing, culprit = 0, 0, None
+    for number, use in enumerate(uses):
+        start, stop = max(use.start.within((0, count)), 0), min(use.stop.within((0, count)), count)
+        if start >= stop:
+            continue
+        levels = ((1 << stop - start) - 1) << start if has_levels else 1
+        for read in use.reads:
+            found = written
+            for write in use.writes:
+                if read is not None and (write - read) * use.order > 0:  # on an earlier level
+                    found |= levels << margin + write
+            gap = (box if read is None else levels << margin + read) & ~found
+            if gap:
+                missing |= gap
+                culprit = culprit or (number, read)
+        for write in use.writes:
+            written |= levels << margin + write
+    return missing, culprit

@@ -1,0 +1,158 @@
+"""Arguments that share memory with a written one."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stencil_backends.geometry import Box, Triple
+from stencil_backends.interface import FieldUse, Interface
+from stencil_backends.zones import outer_extent, outer_extents
+
+_MOST_WORK = 100_000
+"""Steps of NumPy's exact overlap test, after which two views are taken to overlap."""
+
+
+class Alias(NamedTuple):
+    """`name[offset]` is `same_as[offset + shift]`."""
+
+    name: str
+    same_as: str
+    shift: Triple
+
+
+def address(array: Any) -> int:
+    """Where the first element of a NumPy or CuPy array lies."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def find_aliases(
+    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box]
+) -> tuple[Alias, ...]:
+    """The parameters that are given the same array as a written one. Refuses other overlap."""
+    aliases: dict[str, Alias] = {}
+    for written, other in _overlaps(interface, arrays):
+        shifts = _shifts(written, other, arrays, boxes)
+        if shifts is None or len(shifts) > 1 or (other.written and shifts - {(0, 0, 0)}):
+            raise refusal(interface, written.name, other.name, "they are different views of it")
+        if shifts and written.name not in aliases and other.name not in aliases:
+            aliases[other.name] = Alias(other.name, written.name, shifts.pop())
+    return tuple(aliases.values())
+
+
+def refuse_unless_pointwise(
+    interface: Interface,
+    arrays: Mapping[str, Any],
+    boxes: Sequence[Box],
+    reason: str = "on this backend both may then touch only the point that is being computed",
+    axes: str = "IJK",
+) -> None:
+    """Refuse overlap with a written array, unless it is at the same point along `axes`."""
+    for written, other in _overlaps(interface, arrays):
+        shifts = _shifts(written, other, arrays, boxes)
+        if (
+            shifts is None
+            or any(shift["IJK".index(axis)] for shift in shifts for axis in axes)
+            or not all(_is_pointwise(interface, field, axes) for field in (written, other))
+        ):
+            raise refusal(interface, written.name, other.name, reason)
+
+
+def refuse_if_split_matters(
+    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box], *, shared: bool
+) -> None:
+    """Refuse an aliased call in which one box or rank would read what another writes."""
+    if len(boxes) > 1 or shared:
+        levels = {(box.domain[2], *(origin[2] for _, origin in box.origins)) for box in boxes}
+        axes = "IJK" if len(levels) > 1 else "IJ"
+        reason = "the result would depend on how the points are split into boxes or ranks"
+        refuse_unless_pointwise(interface, arrays, boxes, reason, axes)
+
+
+def refusal(interface: Interface, written: str, other: str, reason: str) -> ValueError:
+    return ValueError(
+        f"Stencil '{interface.name}' writes '{written}', which shares memory with '{other}', and "
+        f"{reason}. Pass a copy for one of them."
+    )
+
+
+def _overlaps(
+    interface: Interface, arrays: Mapping[str, Any]
+) -> Iterator[tuple[FieldUse, FieldUse]]:
+    """Pairs of a written field and one that shares memory with it, first parameters first."""
+    fields = sorted(interface.used_fields, key=lambda field: not field.written)
+    if len(fields) < 2:
+        return
+    bounds = {field.name: _byte_bounds(arrays[field.name]) for field in fields}
+    for one, other in itertools.combinations(fields, 2):
+        if not one.written:
+            return
+        (start, stop), (other_start, other_stop) = bounds[one.name], bounds[other.name]
+        if start < other_stop and other_start < stop:
+            try:
+                views = _on_host(arrays[one.name]), _on_host(arrays[other.name])
+                shares = np.shares_memory(*views, max_work=_MOST_WORK)
+            except np.exceptions.TooHardError:
+                shares = True
+            if shares:
+                yield one, other
+
+
+def _byte_bounds(array: Any) -> tuple[int, int]:
+    start = address(array)
+    stop = start + array.itemsize
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            start += (length - 1) * stride
+        else:
+            stop += (length - 1) * stride
+    return start, stop
+
+
+class _Addresses:
+    """Shows NumPy the addresses of an array on any device. They are compared, never read."""
+
+    def __init__(self, array: Any) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address(array), True),
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": array.dtype.str,
+        }
+
+
+def _on_host(array: Any) -> Any:
+    return np.asarray(_Addresses(array))
+
+
+def _shifts(
+    written: FieldUse, other: FieldUse, arrays: Mapping[str, Any], boxes: Sequence[Box]
+) -> set[Triple] | None:
+    """How far `other`'s origin lies from `written`'s, or `None` if they are not one array."""
+    one, two = (
+        (field.axes, array.dtype, array.shape, _strides(array), address(array))
+        for field in (written, other)
+        for array in [arrays[field.name]]
+    )
+    if one != two:
+        return None
+    shifts = set()
+    for box in boxes:
+        origins = dict(box.origins)
+        i, j, k = (b - a for a, b in zip(origins[written.name], origins[other.name], strict=True))
+        shifts.add((i, j, k))
+    return shifts
+
+
+def _strides(array: Any) -> list[int]:
+    return [stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
+
+
+def _is_pointwise(interface: Interface, field: FieldUse, axes: str) -> bool:
+    outer = outer_extents(interface.clips)
+    return all(
+        not any(outer_extent(reach.zone, outer)) and ("K" not in axes or reach.k_offset == 0)
+        for reach in field.reaches
+    )
