@@ -1,0 +1,1 @@
+"""The kernels, cases and peers that the kernel benchmarks share."""

@@ -1,0 +1,25 @@
+"""gt4py's compiled backends, called directly and built for this processor."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+
+def build(definition, backend: str, dtype: np.dtype, cache: Path, *, rebuild=False):
+    """The `StencilObject`, from `cache` if it is there."""
+    from gt4py.cartesian import gtscript
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with contextlib.chdir(cache):  # DaCe leaves files in the working directory
+        return gtscript.stencil(
+            backend=backend,
+            definition=definition,
+            name=f"{definition.__name__}_{dtype.name}",  # gt4py's fingerprint misses `dtypes`
+            dtypes={"real": dtype.type},
+            literal_float_precision=8 * dtype.itemsize,
+            extra_opt_flags="" if backend.endswith(":gpu") else "-march=native",
+            cache_settings={"root_path": os.fspath(cache)},
+            rebuild=rebuild,
+        )

@@ -1,0 +1,38 @@
+"""Interleaved timing, so that whatever disturbs the machine disturbs everyone."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+_SAMPLE = 2e-3  # seconds; shorter calls are timed in batches
+_FEWEST_ROUNDS = 3
+_HOPELESS = 4.0  # times the best; such a contestant leaves the remaining time to the others
+
+
+def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+    """The median time of each call, which has run before, over about `seconds` in all."""
+    batches = dict.fromkeys(calls, 1)
+    samples = {name: [] for name in calls}
+    running, order = list(calls), random.Random(0)
+    end, rounds = time.perf_counter() + seconds, 0
+    while rounds < _FEWEST_ROUNDS or time.perf_counter() < end:
+        order.shuffle(running)
+        for name in running:
+            samples[name].append(_time(calls[name], batches[name]))
+            batches[name] = math.ceil(_SAMPLE / min(samples[name]))
+        rounds += 1
+        if rounds >= _FEWEST_ROUNDS:
+            best = min(statistics.median(samples[name]) for name in running)
+            running = [name for name in running if min(samples[name]) < _HOPELESS * best]
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _time(call: Callable[[], object], batch: int) -> float:
+    if batch > 1:
+        call()  # brings its arrays back into the cache
+    start = time.perf_counter()
+    for _ in range(batch):
+        call()
+    return (time.perf_counter() - start) / batch
