@@ -114,7 +114,7 @@ def _parse_record(text: str) -> Any:
 
 
 def _default_backend() -> str:
-    if build_config.cache_only or (toolchain := Toolchain.find()).identity:
+    if _ahead_of_time or build_config.cache_only or (toolchain := Toolchain.find()).identity:
         return "native:cpu"
     _warn_once(f"{toolchain.absence} Until then, stencils run on the much slower 'numpy' backend.")
     return "numpy"
@@ -262,6 +262,7 @@ def build_ahead_of_time() -> None:
     """From now on, build for a later run that may have no compiler."""
     global _ahead_of_time
     _ahead_of_time = True
+    build_config.cache_only = False  # it may be set for that run already
 
 
 build_config = BuildConfig()

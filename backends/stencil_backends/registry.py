@@ -32,7 +32,7 @@ def start_build(definition: "Definition", settings: Settings) -> "Build[Kernel]"
             raise definition.error(error.message, error.site) from error
         kinds = (UnrunnableError, CacheMissError)
         kind = type(error) if isinstance(error, kinds) else CompilationError
-        verb = "cannot run" if kind is UnrunnableError else "could not be built"
+        verb = "cannot run" if kind is UnrunnableError else "cannot be built"
         raise kind(f"Stencil '{definition.name}' {verb}. {error}") from error
 
     build: Build[Kernel] = backend.start_build(definition, settings).then(announce, explain)

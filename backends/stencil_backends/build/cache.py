@@ -14,7 +14,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -28,10 +27,7 @@ from stencil_backends.errors import CompilationError
 
 MANIFEST = "entry.json"
 ENTRIES = "entries"
-CONTENT_NAME = re.compile(r"[0-9a-f]{32}")
-SLOT_NAME = re.compile(r"(?P<slot>[0-9a-f]{12}-[0-9a-f]{12})(?P<suffix>\.lock|\.[0-9a-f]{16})?")
-
-_DAY = 24 * 3600
+DAY = 24 * 3600
 
 _held: set[Path] = set()
 """The locks of this process. The system does not keep its threads from each other's."""
@@ -90,7 +86,7 @@ class Slot:
         self._make_parents()
         with lock(self.folder, 0o600 if self.private else 0o664):
             # Whoever built in these has died, or it would still hold the lock.
-            for leftover in self.folder.parent.glob(f"{self.folder.name}.{'?' * 16}"):
+            for leftover in leftovers(self.folder):
                 shutil.rmtree(leftover, ignore_errors=True)
             yield
 
@@ -137,11 +133,10 @@ class Slot:
         manifest = read_manifest(folder)
         if manifest is None:
             return False
+        sound = (manifest["content"], manifest["target"]) == (self.key.content, self.key.target)
         try:
-            sound = (
-                (manifest["content"], manifest["target"]) == (self.key.content, self.key.target)
-                and all(_checksum(folder / name) == want for name, want in manifest["files"].items())
-            )  # fmt: skip
+            for name, checksum in manifest["files"].items():
+                sound = sound and _checksum(folder / name) == checksum
         except OSError:
             sound = False
         if sound:
@@ -206,6 +201,11 @@ def lock(folder: Path, mode: int) -> Iterator[None]:
         yield
 
 
+def leftovers(folder: Path) -> list[Path]:
+    """The folders in which the entry in `folder` is, or was, being built."""
+    return list(folder.parent.glob(f"{folder.name}.{'[0-9a-f]' * 16}"))
+
+
 def _aside(folder: Path) -> Path:
     return folder.with_suffix(f".{os.urandom(8).hex()}")
 
@@ -217,7 +217,7 @@ def _checksum(path: Path) -> str:
 def _mark_used(folder: Path) -> None:
     """Pruning goes by this date. A day's precision spares a warm start nearly all writes."""
     with contextlib.suppress(OSError):
-        if folder.stat().st_mtime < time.time() - _DAY:
+        if folder.stat().st_mtime < time.time() - DAY:
             os.utime(folder)
 
 

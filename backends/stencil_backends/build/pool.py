@@ -55,6 +55,7 @@ class _Pool:
         self._unfinished: dict[Task, Hashable] = {}
         self._urgent: set[Task] = set()
         self._closed = False
+        self.submitted = 0
         self._reset()
 
     def _reset(self) -> None:
@@ -72,6 +73,7 @@ class _Pool:
         slot = cache.Slot(settings.cache_dir, job.key, private)
         identity = (slot, settings.cache_only, settings.keep, settings.ahead_of_time)
         with STATE:
+            self.submitted += 1
             if settings.rebuild or identity not in self._builds:
                 build: Build[T] = Build(lambda urgent: self._nudge(task, urgent), job.name)
                 task = Task(job, settings, slot, build)
@@ -202,3 +204,8 @@ os.register_at_fork(after_in_child=_pool.after_fork)
 def submit(job: Job[T], settings: Settings) -> Build[T]:
     """Start to load `job` from the cache, or to build it. Equal jobs share one build."""
     return _pool.submit(job, settings)
+
+
+def jobs_submitted() -> int:
+    """How many jobs this process has asked for so far."""
+    return _pool.submitted

@@ -26,7 +26,7 @@ GT4PY_BACKENDS = {
     "dace:cpu_kfirst": _CXX,
     "dace:cpu_KJI": _CXX,
     "dace:gpu": (*_CXX, "device_sync"),
-    "dace:gpu_IKJ": (*_CXX, "device_sync"),
+    "dace:gpu_IJK": (*_CXX, "device_sync"),
 }
 """gt4py's backends with their options, repeated here so that decorating does not import it."""
 
@@ -65,6 +65,15 @@ class Settings:
     keep: bool = False
     block_size: tuple[int, ...] | None = None
     gt4py_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def gpu_target(self) -> str | None:
+        """`target` if it names a GPU. A program may have stencils of both kinds."""
+        return self.target if self.target and self.target.startswith(("sm_", "gfx")) else None
+
+    @property
+    def cpu_target(self) -> str | None:
+        return None if self.gpu_target else self.target
 
     def with_options(self, options: Mapping[str, Any]) -> "Settings":
         """These settings, changed by a stencil's options.

@@ -57,7 +57,8 @@ class Toolchain:
         identity = _identity(command, files) if files else ""
         if settings is None:
             return Toolchain(variable, command, identity)
-        return Toolchain(variable, command, identity, settings.target, settings.compiler_options)
+        target, options = settings.cpu_target, settings.compiler_options
+        return Toolchain(variable, command, identity, target, options)
 
     @property
     def absence(self) -> str:

@@ -16,9 +16,9 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
-from stencil_backends.build import cache
+from stencil_backends.build import cache, imports
 from stencil_backends.build.job import Job, generator_digest, read_generator_digest
-from stencil_backends.build.toolchain import KilledError
+from stencil_backends.build.toolchain import KilledError, failure
 from stencil_backends.errors import CompilationError, SourceError
 
 # A worker is no rank: DaCe would start MPI on seeing a launcher's variables. Its settings come
@@ -49,7 +49,7 @@ class _Request:
 class _Reply:
     generator: str = ""
     """The digest of our own source after the build."""
-    error: Exception | None = None
+    error: BaseException | None = None
     traceback: str = ""
 
 
@@ -61,7 +61,7 @@ class Worker:
         self._output, output = Pipe(duplex=False)
         with theirs, output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), *_search_path()],
+                [sys.executable, "-Pu", "-c", _MAIN, str(theirs.fileno()), *_search_path()],
                 stdin=subprocess.DEVNULL,
                 stdout=output.fileno(),
                 stderr=output.fileno(),
@@ -85,10 +85,12 @@ class Worker:
                 if self._output in ready:
                     if not (text := os.read(self._output.fileno(), _OUTPUT_KEPT)):
                         break
-                    output = (output + text)[-_OUTPUT_KEPT:]
+                    output = _abridged(output + text)
             reply: _Reply = self._connection.recv()
         except (EOFError, OSError):
             raise self._death(output.decode(errors="replace")) from None
+        if isinstance(reply.error, SystemExit):  # how gt4py's C++ builds fail
+            raise failure(f"{output.decode(errors='replace')}{reply.error}")
         if reply.error is not None:
             raise reply.error from WorkerError(f"\n{reply.traceback}")
         return reply.generator == generator_digest(job.key.generator)
@@ -123,6 +125,11 @@ class Worker:
         return KilledError(f"The worker process ended {how}{hint}.\n{output}".rstrip())
 
 
+def _abridged(output: bytes) -> bytes:
+    half = _OUTPUT_KEPT // 2
+    return output[:half] + b"\n...\n" + output[-half:] if len(output) > _OUTPUT_KEPT else output
+
+
 def _search_path() -> list[str]:
     """`sys.path`, with the user's own folders last, so that their modules shadow nothing."""
     folders = [os.path.realpath(folder) for folder in sys.path if folder]
@@ -141,6 +148,7 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
+    imports.trim()
     umask = os.umask(0o077)
     while True:
         message = requests.get()
@@ -176,10 +184,12 @@ def _build(request: _Request) -> _Reply:
     return _Reply(read_generator_digest(job.key.generator))
 
 
-def _portable(error: BaseException) -> Exception:
+def _portable(error: BaseException) -> BaseException:
     """`error` in a form that the program can unpickle without importing gt4py."""
     if isinstance(error, SourceError | CompilationError):
         return error
+    if isinstance(error, SystemExit):
+        return SystemExit(str(error))
     if isinstance(error, OSError) and error.errno:
         return OSError(error.errno, error.strerror, error.filename)
     return CompilationError(f"{type(error).__name__}: {error}")
