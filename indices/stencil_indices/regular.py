@@ -24,6 +24,7 @@ from stencil_indices.topology import (
     end_layers,
     extent_of,
     point_count,
+    spacing_of,
 )
 
 Key: TypeAlias = tuple[Axis, ...]
@@ -77,6 +78,12 @@ class Line:
         return self.position == 0, self.position == self.parts - 1
 
     @property
+    def has_neighbours(self) -> tuple[bool, bool]:
+        """Whether the layers below and above belong to other ranks."""
+        below, above = (self.parts > 1 and not (self.walled and end) for end in self.at_ends)
+        return below, above
+
+    @property
     def owned(self) -> Span:
         start, stop = cells_of(self.topology.n, self.parts, self.position)
         return start, self.count if self.at_ends[1] else stop
@@ -92,6 +99,10 @@ class Line:
     @property
     def stored(self) -> Span:
         return self.owned[0] - self.layers[0], self.owned[1] + self.layers[1]
+
+    @property
+    def spacing(self) -> float:
+        return spacing_of(self.topology)
 
     def widened(self, by: int) -> Span:
         """The points of all ranks, and `by` more at each end."""
@@ -237,10 +248,7 @@ class RegularIndices(Indices):
 
     @cached_property
     def spacing(self) -> tuple[float, ...]:
-        extents = map(extent_of, self.topology)
-        return tuple(
-            (stop - start) / n for (start, stop), n in zip(extents, self.shape, strict=True)
-        )
+        return tuple(map(spacing_of, self.topology))
 
     def positions(self, key: Any, dimension: int, numbers: NDArray[Any]) -> NDArray[Any]:
         line = self.index_spaces[key].lines[dimension]
@@ -248,8 +256,7 @@ class RegularIndices(Indices):
             return np.zeros(len(numbers))
         start, stop = extent_of(line.topology)
         cells = numbers + (0.0 if line.axis.on_faces else 0.5)
-        step = self.spacing["IJK".index(line.axis.name)]
-        return np.where(cells == line.topology.n, stop, start + cells * step)
+        return np.where(cells == line.topology.n, stop, start + cells * line.spacing)
 
     def axes(self, key: Any) -> str:
         self.space(key)

@@ -78,6 +78,11 @@ def extent_of(line: Topology) -> tuple[float, float]:
     return line.extent or (0.0, float(line.n))
 
 
+def spacing_of(line: Topology) -> float:
+    start, stop = extent_of(line)
+    return (stop - start) / line.n
+
+
 def _normalise(line: Periodic | Bounded, **least: int) -> None:
     """Check the values, and give each one spelling, so that equal axes compare equal."""
     kind = type(line).__name__

@@ -1,0 +1,37 @@
+"""Sums and extremes of arrays, with the same bits however the work is divided.
+
+Floats on the host go to a small C library. Everything else, and everything where that cannot be
+built, goes through array operations. Both are exact, so they agree.
+"""
+
+import ctypes
+
+import numpy as np
+
+from stencil_backends.kernel import Array
+from stencil_backends.reductions import native, portable
+from stencil_backends.reductions.native import start_builds
+from stencil_backends.reductions.partials import Extremes, FloatTotal, IntegerTotal
+
+__all__ = ["extremes", "start_builds", "total"]
+
+
+def total(a: Array, b: Array | None = None) -> FloatTotal | IntegerTotal:
+    """The sum of `a`, or of `a * b`. Products of floats are rounded to double precision."""
+    arrays = (a,) if b is None else (a, b)
+    if code := _library_for(*arrays):
+        return native.total(code, a, b)
+    if any(array.dtype.kind == "f" for array in arrays):
+        return portable.float_total(a, b)
+    return portable.integer_total(a, b)
+
+
+def extremes(array: Array) -> Extremes:
+    """The least and the greatest value of an array that is not empty."""
+    code = _library_for(array)
+    return native.extremes(code, array) if code else portable.extremes(array)
+
+
+def _library_for(*arrays: Array) -> ctypes.CDLL | None:
+    suited = all(isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size for a in arrays)
+    return native.library() if suited else None

@@ -1,0 +1,119 @@
+"""What the ranks of a split grid do together, apart from exchanging halos."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencil_backends.errors import CompilationError
+from stencil_dsl._values import slices
+from stencil_indices import Indices, ProductSet
+from stencil_indices.decomposition import position_of
+
+# Launchers state a process's rank on its node in these: Open MPI; MPICH and Intel MPI; MVAPICH;
+# Cray's PALS; PMI; and Slurm.
+_LOCAL_RANK = (
+    *("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"),
+    *("PALS_LOCAL_RANKID", "PMI_LOCAL_RANK", "SLURM_LOCALID"),
+)
+_SHARED_ERRORS = (CompilationError, TypeError, ValueError, IndexError, RuntimeError)
+
+
+def private_comm(indices: Indices) -> Any:
+    """A copy of the grid's communicator, on which the model's own messages cannot be mistaken for
+    ours. It is made once, by all ranks together, and is freed with the original."""
+    comm = indices.comm.Get_attr(_attribute_key())
+    if comm is None:
+        comm = indices.comm.Dup()
+        indices.comm.Set_attr(_attribute_key(), comm)
+    return comm
+
+
+@functools.cache
+def _attribute_key() -> int:
+    from mpi4py import MPI
+
+    return int(MPI.Comm.Create_keyval(delete_fn=lambda original, key, comm: comm.Free()))
+
+
+@contextlib.contextmanager
+def failing_together(indices: Indices) -> Iterator[None]:
+    """If the block raises on any rank, raise on all, so that none waits for one that gave up."""
+    try:
+        yield
+    except Exception as error:
+        agree(indices, error)
+        raise
+    agree(indices, None)
+
+
+def agree(indices: Indices, error: Exception | None) -> None:
+    """Tell all ranks whether this one has failed. If it has not and another has, raise that."""
+    if indices.comm is None:
+        return
+    from mpi4py import MPI
+
+    comm = private_comm(indices)
+    first = np.array(comm.size if error is None else comm.rank)
+    comm.Allreduce(MPI.IN_PLACE, first, MPI.MIN)
+    if first == comm.size:
+        return
+    kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
+    text = str(error) if isinstance(error, kind) else repr(error)
+    kind, text = comm.bcast((kind, text), root=int(first))
+    if error is None:
+        raise kind(f"{text} (This was found on rank {first}.)")
+
+
+def holds_first_copy(indices: Indices, axes: str, rank: int) -> bool:
+    """A field is repeated on the ranks along an axis that it lacks. Only one of them counts."""
+    places = zip("IJK", position_of(rank, indices.ranks), strict=True)
+    return all(axis in axes or place == 0 for axis, place in places)
+
+
+def gather(indices: Indices, key: Any, own: NDArray[Any], root: int | None) -> NDArray[Any] | None:
+    """Join each rank's part of a definition, on `root` or on all."""
+    comm, axes = private_comm(indices), indices.axes(key)
+    data_dims = own.shape[len(axes) :]
+    parts: dict[int, ProductSet] = {
+        rank: indices.on_rank(rank).space(key).owned.bounds
+        for rank in range(comm.size)
+        if holds_first_copy(indices, axes, rank)
+    }
+    each = int(np.prod(data_dims))
+    counts = [parts[rank].size * each if rank in parts else 0 for rank in range(comm.size)]
+    mine = own.ravel()[: counts[comm.rank]]
+    if root not in (None, comm.rank):
+        comm.Gatherv(mine, None, root)
+        return None
+    joined = np.empty(sum(counts), own.dtype)
+    if root is None:
+        comm.Allgatherv(mine, (joined, counts))
+    else:
+        comm.Gatherv(mine, (joined, counts), root)
+    whole = np.empty(indices.points(key, "definition").bounds.shape + data_dims, own.dtype)
+    pieces = np.split(joined, np.cumsum(counts))
+    for rank, part in parts.items():
+        whole[slices(part)] = pieces[rank].reshape(part.shape + data_dims)
+    return whole
+
+
+def use_own_gpu(indices: Indices) -> None:
+    """Before the first allocation, deal a node's GPUs out to its ranks."""
+    if indices.comm is not None:
+        _select_gpu()
+
+
+@functools.cache
+def _select_gpu() -> None:
+    import cupy
+    from mpi4py import MPI
+
+    if cupy.cuda.Device().id == 0:  # otherwise the model has chosen for itself
+        named = (os.environ[name] for name in _LOCAL_RANK if name in os.environ)
+        rank = int(next(named, MPI.COMM_WORLD.rank))
+        cupy.cuda.Device(rank % cupy.cuda.runtime.getDeviceCount()).use()

@@ -1,0 +1,27 @@
+"""Reductions over a field's definition, on all ranks."""
+
+from typing import Any
+
+from stencil_backends import reductions
+from stencil_backends.kernel import Array
+from stencil_backends.reductions import start_builds
+from stencil_dsl._layout import Layout
+from stencil_dsl._mpi import holds_first_copy, private_comm
+
+__all__ = ["reduce", "start_builds"]
+
+
+def reduce(name: str, layout: Layout, *arrays: Array) -> Any:
+    """The "sum", "min" or "max" of one array, or the "sum" of the products of two."""
+    comm = layout.indices.comm
+    partial = reductions.total if name == "sum" else reductions.extremes
+    first, *others = (
+        partial(*(array[index] for array in arrays)) for index in layout.owned_indices
+    )
+    result = sum(others, first)
+    if comm is not None:
+        if name == "sum" and not holds_first_copy(layout.indices, layout.axes, comm.rank):
+            result = partial(*(array[:0] for array in arrays))
+        # Partial results are exact, so the order in which MPI adds them cannot show.
+        result = private_comm(layout.indices).allreduce(result)
+    return getattr(result, name)

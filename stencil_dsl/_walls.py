@@ -1,0 +1,121 @@
+"""Boundary conditions: as users give them, and as they apply to one field on one rank."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencil_dsl._values import as_array, on_device, own_part
+from stencil_dsl._xarray import dimension_names
+from stencil_indices import Flat, IndexSpace, Indices, ProductSet
+from stencil_indices.regular import Line, RegularSpace
+from stencil_indices.topology import SIDES, end_layers
+
+
+@dataclass(frozen=True)
+class Dirichlet:
+    """The field has this value on the wall: a scalar, or an array over the wall.
+
+    A ghost is `2 * value - inside`. A field on the wall's own faces is also set on the wall.
+    """
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Neumann:
+    """The field has this derivative along the increasing axis: a scalar, or an array over the wall.
+
+    A ghost is `inside + gradient * (the ghost's coordinate - the inside's)`.
+    """
+
+    gradient: Any
+
+
+@dataclass(frozen=True)
+class Wall:
+    """A condition on one side. Equal by value, so that fields with equal walls share plans."""
+
+    side: str
+    kind: type[Dirichlet | Neumann]
+    shape: tuple[int, ...]
+    raw: bytes
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """Over this rank's part of the definition, with length 1 along axes that do not matter."""
+        return np.frombuffer(self.raw).reshape(self.shape)
+
+
+def walls_of(indices: Indices, key: Any, boundary: Any, field: str) -> tuple[Wall, ...]:
+    """Check and copy the `boundary` of a field on the space `key`. `field` names it in errors."""
+    if boundary is None:
+        return ()
+    if not isinstance(boundary, Mapping):
+        raise TypeError(
+            f"The 'boundary' of {field} must map sides to conditions, as in "
+            f"{{'top': Neumann(0)}}, not be {boundary!r}."
+        )
+    for side in boundary:
+        if side not in SIDES:
+            raise ValueError(f"{field} has a condition on {side!r}. The sides are {list(SIDES)}.")
+    return tuple(
+        _wall(indices, key, side, boundary[side], f"The {side!r} condition of {field}")
+        for side in SIDES
+        if side in boundary
+    )
+
+
+def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> Wall:
+    if not isinstance(condition, Dirichlet | Neumann):
+        raise TypeError(f"{what} must be Dirichlet(value) or Neumann(gradient), not {condition!r}.")
+    space = indices.space(key)
+    lines = space.lines if isinstance(space, RegularSpace) else ()
+    normal = _normal(lines, side, what)
+    given = condition.value if isinstance(condition, Dirichlet) else condition.gradient
+    dims = list(dimension_names(indices, key))
+    if getattr(given, "ndim", 0) != len(lines):
+        del dims[normal]
+    values = on_device(as_array(given, what, dims), None).astype(np.float64)
+    values = _over_wall(values, space, lines, normal, what)
+    kind = Dirichlet if isinstance(condition, Dirichlet) else Neumann
+    return Wall(side, kind, values.shape, values.tobytes())
+
+
+def _normal(lines: tuple[Line, ...], side: str, what: str) -> int:
+    """Which of the field's dimensions crosses the wall."""
+    axis = SIDES[side][0]
+    for dimension, line in enumerate(lines):
+        if line.axis.name == axis and line.walled:
+            if end_layers(line.topology) > line.topology.n:
+                raise ValueError(
+                    f"{what} cannot fill {end_layers(line.topology)} ghost layers by mirroring "
+                    f"{line.topology.n} cell(s). Use fewer ghosts, or more cells."
+                )
+            return dimension
+    raise ValueError(
+        f"{what} has no wall to apply to: it needs a field that has the axis {axis}, on a regular "
+        f"grid in which {axis} is Bounded."
+    )
+
+
+def _over_wall(
+    values: NDArray[Any], space: IndexSpace, lines: tuple[Line, ...], normal: int, what: str
+) -> NDArray[Any]:
+    """`values` with one axis for each of the field's, on this rank's part of the wall."""
+    along = [n for n in range(len(lines)) if n != normal]
+    varying = [n for n in along if not isinstance(lines[n].topology, Flat)]
+    if values.ndim == len(lines) and values.shape[normal] == 1:
+        values = values.squeeze(normal)
+    if values.ndim == len(varying):
+        values = np.expand_dims(values, [at for at, n in enumerate(along) if n not in varying])
+    whole, part = (
+        ProductSet.from_spans(points.bounds.spans[n] for n in along)
+        for points in (space.subset["definition"], space.owned)
+    )
+    if values.ndim > len(along):
+        raise ValueError(f"{what} has shape {values.shape}, but the wall has {whole.shape}.")
+    values = np.array(values, ndmin=len(along))
+    return np.expand_dims(own_part(values, whole, part, what), normal)

@@ -1,0 +1,85 @@
+"""Fields as xarray's `DataArray`s, and back. Axes are matched by name, never by position."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencil_indices import Axis, Flat, Indices
+
+
+def dimension_names(indices: Indices, key: Any, data_dims: tuple[int, ...] = ()) -> tuple[str, ...]:
+    """Such as ("x_face", "y", "z"), then a name for each data dimension."""
+    parts = key if isinstance(key, tuple) else (key,)
+    on_faces = {part.name for part in parts if isinstance(part, Axis) and part.on_faces}
+    spatial = [
+        "xyz"["IJK".index(axis)] + "_face" * (axis in on_faces) for axis in indices.axes(key)
+    ]
+    # The length is part of the name, so that fields of different lengths fit in one Dataset.
+    return (*spatial, *(f"data{n}_{size}" for n, size in enumerate(data_dims)))
+
+
+def to_data_array(indices: Indices, key: Any, whole: NDArray[Any], name: str | None) -> Any:
+    try:
+        import xarray
+    except ImportError as error:
+        raise ImportError("to_xarray needs xarray. Install stencil-dsl[xarray].") from error
+    coordinates = _coordinates(indices, key)
+    dims = dimension_names(indices, key, whole.shape[len(coordinates) :])
+    return xarray.DataArray(whole, coordinates, dims, name)
+
+
+def from_data_array(
+    indices: Indices, key: Any, data_dims: tuple[int, ...], given: Any, what: str
+) -> Any:
+    """This rank's part of a `DataArray` over the whole definition. Only that part is read."""
+    dims = dimension_names(indices, key, data_dims)
+    coordinates = _coordinates(indices, key)
+    flat = {
+        name
+        for name, axis in zip(coordinates, indices.axes(key), strict=True)
+        if indices.topology and isinstance(indices.topology["IJK".index(axis)], Flat)
+    }
+    others = [name for name in given.dims if name not in coordinates]
+    if len(others) == len(data_dims) == 1:
+        given = given.rename({others[0]: dims[-1]})  # there is nothing to confuse it with
+    shape = (*map(len, coordinates.values()), *data_dims)
+    sizes = dict(zip(dims, shape, strict=True))
+    if dict.fromkeys(flat, 1) | dict(given.sizes) != sizes:
+        raise ValueError(
+            f"{what} has the dimensions {dict(given.sizes)}, but the field has {sizes}. Rename or "
+            "interpolate them, or use the index space that they describe."
+        )
+    for name, wanted in coordinates.items():
+        if name in given.coords and name not in flat:
+            _check_coordinate(name, given[name].values, wanted, what)
+    space = indices.space(key)
+    first = space.subset["definition"].bounds.start
+    own = {
+        name: slice(start - at, stop - at)
+        for name, at, (start, stop) in zip(
+            coordinates, first, space.owned.bounds.spans, strict=True
+        )
+    }
+    part = given.isel(own, missing_dims="ignore").compute()
+    return part.expand_dims(sorted(flat - set(part.dims))).transpose(*dims).data
+
+
+def _coordinates(indices: Indices, key: Any) -> dict[str, NDArray[np.float64]]:
+    spans = indices.points(key, "definition").bounds.spans
+    return {
+        name: indices.positions(key, n, np.arange(*spans[n]))
+        for n, name in enumerate(dimension_names(indices, key))
+    }
+
+
+def _check_coordinate(name: str, found: NDArray[Any], wanted: NDArray[Any], what: str) -> None:
+    """Coordinates may have been rounded, or stored in single precision, but no more than that."""
+    step = wanted[1] - wanted[0] if len(wanted) > 1 else abs(wanted[0])
+    tolerance = min(step / 1000 + 2e-7 * np.abs(wanted).max(), step / 4)
+    if found.dtype.kind not in "iuf" or not (np.abs(found - wanted) <= tolerance).all():
+        raise ValueError(
+            f"{what} has the coordinate {name!r} from {found[0]} to {found[-1]}, which differs "
+            f"from the grid's, evenly spaced from {wanted[0]} to {wanted[-1]}. Sort or interpolate "
+            f"it or, to take the values as they are, use drop_vars({name!r})."
+        )
