@@ -1,6 +1,6 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 from stencil_backends.build import Build
@@ -81,10 +81,15 @@ class Kernel(Protocol):
         """
 
     def static(
-        self, likely: Mapping[str, Array], boxes: Sequence[Box], layers: Mapping[str, Layers]
+        self,
+        likely: Mapping[str, Array],
+        boxes: Sequence[Box],
+        layers: Mapping[str, Layers],
+        constants: Collection[str] = (),
     ) -> "Build[Kernel]":
         """Start to build a kernel that has these boxes, strides and layers compiled in.
 
         Only the shapes and strides of the `likely` arrays are looked at. The new kernel's `bind`
-        builds a further variant for whatever differs from them.
+        builds a further variant for whatever differs from them. `constants` names the fields that
+        are bound for good, which a GPU may keep in its constant memory.
         """

@@ -2,11 +2,12 @@
 
 from stencil_backends.compiler import ir
 
-_CHEAP = frozenset(
-    "+ - * < <= > >= == != and or not neg select cast abs min max square cube floor ceil trunc "
-    "round round_away_from_zero isfinite isinf isnan".split()
-)
-_COSTS = {"/": 8, "sqrt": 12, "exp": 25, "log": 30, "pow": 70}
+_CHEAP = {
+    *("+", "-", "*", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "neg", "select", "cast"),
+    *("abs", "min", "max", "square", "cube", "floor", "ceil", "trunc", "round"),
+    *("round_away_from_zero", "isfinite", "isinf", "isnan"),
+}
+_COSTS = {"/": 8, "sqrt": 12, "exp": 25, "log": 30, "pow": 70, "log10": 35, "tanh": 50}
 _LIBRARY_CALL = 100
 
 

@@ -91,7 +91,7 @@ class Coupling(NamedTuple):
 
 
 def coupling(stencil: flat.Flat) -> Coupling:
-    """Needs zones. Temporaries couple nothing in I and J: each tile computes those that it needs."""
+    """Needs zones. Temporaries couple nothing in I and J: each tile computes those it needs."""
     outer = outer_extents(stencil.clips)
     i = j = k = False
     for section in stencil.sections:

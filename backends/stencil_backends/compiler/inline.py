@@ -1,8 +1,8 @@
 """Compute a cheap temporary again at each offset where it is read, in place of storing it.
 
-    flux = u * a                         flux#1 = u[1, 0, 0] * a[1, 0, 0]
-    out = flux[1, 0, 0] - flux     ->    flux = u * a
-                                         out = flux#1 - flux
+flux = u * a                         flux#1 = u[1, 0, 0] * a[1, 0, 0]
+out = flux[1, 0, 0] - flux     ->    flux = u * a
+                                     out = flux#1 - flux
 """
 
 from collections import Counter, defaultdict

@@ -1,8 +1,8 @@
 """Give every expression a type, and make every conversion explicit.
 
-    acc = 0                 acc: float32
-    acc = acc + a**2   ->   acc = 0.0f
-                            acc = acc + square(a)
+acc = 0                 acc: float32
+acc = acc + a**2   ->   acc = 0.0f
+                        acc = acc + square(a)
 """
 
 import math

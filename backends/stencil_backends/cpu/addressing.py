@@ -1,0 +1,154 @@
+"""C text for where an element lies: in a field, or in a temporary's buffer."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler.printer import C_TYPES, Names
+from stencil_backends.cpu.buffers import Buffer, Window
+from stencil_backends.cpu.manifest import pitch
+from stencil_backends.cpu.variant import Variant
+from stencil_backends.geometry import Bound
+
+
+def plus(text: str, number: int) -> str:
+    return f"{text} {'+' if number > 0 else '-'} {abs(number)}" if number else text
+
+
+def times(position: str, stride: str) -> str:
+    return position if stride == "1" else f"{_grouped(position)} * {stride}"
+
+
+def _grouped(text: str) -> str:
+    return f"({text})" if " " in text else text
+
+
+class Dimension(NamedTuple):
+    """How a position along one axis adds to an address."""
+
+    stride: str
+    origin: str = ""
+    """The position of the first element, if it is not 0."""
+    ring: int | None = None
+
+    def term(self, position: str) -> str:
+        if self.ring == 1:
+            return ""
+        position = f"{position} - {_grouped(self.origin)}" if self.origin else position
+        if self.ring:
+            position = f"(uint32_t)({position}) % {self.ring}"
+        return times(position, self.stride)
+
+
+class Place(NamedTuple):
+    """A variable in memory."""
+
+    c_type: str
+    base: str
+    axes: dict[str, Dimension]
+    data: tuple[Dimension, ...]
+    levels: tuple[str, str]
+    """The first level to which a computed index may go, and one past the last."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where every variable of a kernel lies. Its text refers to the kernel's context, `c`."""
+
+    stencil: flat.Flat
+    order: str
+    variant: Variant
+    buffers: dict[str, Buffer]
+    widest: int | None
+    names: Names
+
+    def name(self, variable: str) -> str:
+        return self.names(variable, self.stencil.variables[variable].shown)
+
+    @cached_property
+    def row_start(self) -> int:
+        """Where a tile's first point lies in a buffer's row."""
+        below = max((buffer.windows[2].below for buffer in self.buffers.values()), default=0)
+        return pitch(below)
+
+    @cached_property
+    def row_margin(self) -> int:
+        above = max((buffer.windows[2].above for buffer in self.buffers.values()), default=0)
+        return self.row_start + above
+
+    @cached_property
+    def row_origin(self) -> str:
+        """The position along the row of a buffer's first element."""
+        return _grouped(plus(f"c->tile.along[{self.order[2]}].start", -self.row_start))
+
+    @cached_property
+    def slot_pitch(self) -> str:
+        """A constant where it can be: all row slots are then reached through one register."""
+        return str(pitch(self.widest + self.row_margin)) if self.widest else "c->pitch"
+
+    def slot(self, number: int, c_type: str) -> str:
+        """A pointer to a row slot, which takes a position along the row as its index."""
+        return f"({c_type} *)(c->rows + {number * 8} * {self.slot_pitch}) - {self.row_origin}"
+
+    def size(self, axis: str) -> str:
+        fixed = self.variant.fixed
+        if fixed and fixed.domain:
+            return str(fixed.domain["IJK".index(axis)])
+        return f"c->arg->size[{axis}]"
+
+    def level(self, bound: Bound) -> str:
+        return plus(self.size("K"), bound.offset) if bound.from_end else str(bound.offset)
+
+    def span(self, axis: str, start: Bound | None, stop: Bound | None) -> str:
+        """One side of a region."""
+        ends = [
+            far
+            if bound is None
+            else plus(f"c->arg->frame[{axis}].{('start', 'stop')[bound.from_end]}", bound.offset)
+            for bound, far in ((start, "-SD_FAR"), (stop, "SD_FAR"))
+        ]
+        return f"(sd_span){{{ends[0]}, {ends[1]}}}"
+
+    def count(self, axis: str, window: Window) -> str:
+        """How many positions a buffer holds along an outer axis."""
+        length = plus(f"c->length[{axis}]", window.below + window.above)
+        return str(window.ring) if window.ring else _grouped(length)
+
+    def place(self, name: str) -> Place:
+        variable = self.stencil.variables[name]
+        return self._buffer(variable) if name in self.buffers else self._field(variable)
+
+    def _field(self, field: ir.Variable) -> Place:
+        member = f"c->arg->{self.name(field.name)}"
+        strides = [f"{member}.stride[{n}]" for n in (*"IJK", *range(3, 3 + len(field.data_dims)))]
+        if self.variant.fixed:
+            strides = list(map(str, dict(self.variant.fixed.strides)[field.name]))
+        if self.variant.contiguous_axis(field.name, field.axes) == self.order[2]:
+            strides["IJK".index(self.order[2])] = "1"
+        return Place(
+            "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype],
+            f"{member}.at",
+            {axis: Dimension(strides["IJK".index(axis)]) for axis in field.axes},
+            tuple(map(Dimension, strides[3:])),
+            (f"{member}.levels.start", f"{member}.levels.stop"),
+        )
+
+    def _buffer(self, temporary: ir.Variable) -> Place:
+        buffer = self.buffers[temporary.name]
+        c_type, levels = C_TYPES[buffer.dtype], ("0", self.size("K"))
+        if buffer.slot is not None:
+            return Place(
+                c_type, self.slot(buffer.slot, c_type), {self.order[2]: Dimension("1")}, (), levels
+            )
+        axes, stride = {self.order[2]: Dimension("1")}, "c->pitch"
+        for axis, window in zip(self.order[1::-1], buffer.windows[1::-1], strict=True):
+            origin = plus(f"c->tile.along[{axis}].start", -window.below)
+            axes[axis] = Dimension(stride, origin, window.ring)
+            stride = stride if window.ring == 1 else f"{stride} * {self.count(axis, window)}"
+        data = tuple(
+            Dimension(f"{math.prod(temporary.data_dims[n + 1 :])} * {stride}")
+            for n in range(len(temporary.data_dims))
+        )
+        return Place(c_type, f"c->{self.name(temporary.name)}", axes, data, levels)

@@ -1,0 +1,306 @@
+"""A stencil as a C file: a function that computes one tile, and one function per stage."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from stencil_backends import compiler, zones
+from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler.cost import cost
+from stencil_backends.compiler.hazards import coupling
+from stencil_backends.compiler.printer import C_TYPES, Names, comment, ops_header
+from stencil_backends.compiler.types import is_float
+from stencil_backends.cpu.addressing import Memory, plus
+from stencil_backends.cpu.buffers import Buffer, Window, itemsize, plan_buffers
+from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest, Slab
+from stencil_backends.cpu.schedule import Pass, Schedule, along, schedule
+from stencil_backends.cpu.stages import StagePrinter, block, loads, math_header
+from stencil_backends.cpu.variant import Copy, Variant
+from stencil_backends.interface import Interface
+
+_RECOMPUTE_BUDGET = 16
+_ROW_BYTES = 24 << 10
+"""How much of the first-level cache the row buffers may fill."""
+_SMALL = 4096
+"""The most points of a static stencil's box that is compiled as a single tile."""
+_INLINED_STAGES = 6
+
+
+def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str, str]]:
+    """The manifest, and the files by name. `kernel.c` includes the others."""
+    interface, ops = compiler.lower(stencil, variant.aliases, _RECOMPUTE_BUDGET)
+    writer = _Writer(interface, ops, schedule(ops, variant.order), variant)
+    files = {
+        "kernel.c": "\n".join(writer.file()) + "\n",
+        "kernel.h": Path(__file__).with_name("kernel.h").read_text(encoding="utf-8"),
+        "ops.h": ops_header(),
+    }
+    if writer.uses_math:
+        files["math.h"] = math_header()
+    return writer.manifest(), files
+
+
+class _Writer:
+    def __init__(
+        self, interface: Interface, stencil: flat.Flat, plan: Schedule, variant: Variant
+    ) -> None:
+        self.interface, self.stencil, self.plan, self.variant = interface, stencil, plan, variant
+        self.order = plan.order
+        self.stages = [stage for one in plan.passes for stage in one.stages]
+        self.coupled = "".join(
+            a for a, is_so in zip("IJK", coupling(stencil), strict=True) if is_so
+        )
+        self.buffers = plan_buffers(stencil, plan)
+        first_free = 1 + max(
+            (b.slot for b in self.buffers.values() if b.slot is not None), default=-1
+        )
+        self.streamed = {name: first_free + n for n, name in enumerate(self.streamable())}
+        self.row_slots = first_free + len(self.streamed)
+        domain = variant.fixed.domain if variant.fixed else None
+        self.whole = domain if domain and domain[0] * domain[1] * domain[2] <= _SMALL else None
+        self.memory = Memory(stencil, self.order, variant, self.buffers, self.widest(), Names())
+        self.faults: list[str] = []
+        self.uses_math = False
+
+    def streamable(self) -> list[str]:
+        """The fields that are only ever written, in whole contiguous rows."""
+        loaded = {name for stage in self.stages for name in loads(stage)}
+        for stage in self.stages:
+            if not stage.placement.vectorised:
+                loaded |= {op.target.name for op in flat.ops(stage.steps)}
+        return [
+            field.name
+            for field in self.stencil.fields
+            if field.name in self.stencil.written - loaded
+            and field.axes == "IJK"
+            and not field.data_dims
+            and field.name not in self.scattered()
+            and self.variant.contiguous_axis(field.name, field.axes) == self.order[2]
+        ]
+
+    def scattered(self) -> set[str]:
+        every = (op for stage in self.stages for op in flat.ops(stage.steps))
+        return {op.target.name for op in every if op.target.offset[2] or op.regions}
+
+    def widest(self) -> int | None:
+        if self.whole:
+            return self.whole["IJK".index(self.order[2])]
+        if self.order[2] in self.coupled or not self.row_slots:
+            return None
+        return min(max(_ROW_BYTES // (8 * self.row_slots) // 32 * 32, 64), 1024)
+
+    # ---- The file ----
+
+    def file(self) -> list[str]:
+        functions = []
+        inline = "OP" if len(self.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
+        outer, middle = self.order[:2].lower()
+        for number, stage in enumerate(self.stages):
+            printer = StagePrinter(stage, self.memory, self.streamed, self.faults)
+            parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
+            functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
+            self.uses_math |= printer.uses_math
+        headers = ["kernel.h", "ops.h", *(["math.h"] if self.uses_math else [])]
+        lines = [
+            comment(f"The stencil {self.stencil.name}, with loops over {', '.join(self.order)}")
+        ]
+        lines += ["", *(f'#include "{header}"' for header in headers), ""]
+        lines += [*self.structures(), *functions, *self.kernel()]
+        if self.whole and self.variant.fixed:
+            lines += ["", *_refresh(self.variant.fixed.refresh)]
+        return lines
+
+    def structures(self) -> list[str]:
+        """`launch.py` packs the first two."""
+        arguments = ["int64_t size[3];", "sd_span frame[2];", "int64_t stream;"]
+        for field in self.interface.used_fields:
+            c_type = "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype]
+            members = f"{c_type} *at; sd_span levels; int64_t stride[{3 + len(field.data_dims)}];"
+            arguments.append(f"struct {{ {members} }} {self.memory.name(field.name)};")
+        scalars = ["char none[0];"]
+        for scalar in self.interface.used_scalars:
+            c_type = "double" if is_float(scalar.dtype) else "int64_t"
+            c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
+            scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
+        context = ["const arguments *arg;", "const scalars *scalar;", "sd_box tile;"]
+        context += ["int64_t length[3], pitch, fault;", "char *rows;"]
+        context += [f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.slabs()]
+        structures = {"arguments": arguments, "scalars": scalars[1:] or scalars, "context": context}
+        return [
+            line
+            for name, members in structures.items()
+            for line in (*block("typedef struct", members)[:-1], f"}} {name};", "")
+        ]
+
+    def slabs(self) -> list[tuple[str, Buffer]]:
+        """Wider types first, which keeps all of them aligned."""
+        slabs = [(name, buffer) for name, buffer in self.buffers.items() if buffer.slot is None]
+        return sorted(slabs, key=lambda slab: -itemsize(slab[1].dtype))
+
+    def kernel(self) -> list[str]:
+        tile = "*tile"
+        if self.whole:
+            tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.whole) + "}}"
+        lines = [f"context own = {{arg, scalar, {tile}}}, *const c = &own;"]
+        lines += [
+            f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
+            for axis in "IJK"
+        ]
+        lines += self.scratch()
+        boxes: dict[tuple[flat.Interval, zones.Zone], str] = {}
+        for stage in self.stages:
+            boxes.setdefault(stage.placement[:2], f"box{len(boxes)}")
+        lines += self.areas()
+        for (interval, zone), name in boxes.items():
+            levels = f"(sd_span){{{', '.join(map(self.memory.level, interval[:2]))}}}"
+            if interval.clipped or "K" not in self.coupled:
+                levels = f"sd_meet({levels}, c->tile.along[K])"
+            lines.append(f"const sd_box {name} = sd_clip({_zone(zone)}, all, all, {levels});")
+        first = 0
+        for one in self.plan.passes:
+            lines += ["", *self.loops(one, first, boxes)]
+            first += len(one.stages)
+        if self.streamed:
+            lines.append("if (arg->stream) sd_end_streams();")
+        parameters = (
+            "const arguments *arg, const scalars *scalar, const sd_box *tile, char *scratch"
+        )
+        return block(f"int64_t kernel({parameters})", [*lines, "return c->fault;"])
+
+    def scratch(self) -> list[str]:
+        """Mirrors `Manifest.scratch_bytes`."""
+        memory, inner = self.memory, self.order[2]
+        padded = plus(f"c->length[{inner}]", memory.row_margin + PITCH_GRAIN - 1)
+        lines = [f"c->pitch = ({padded}) / {PITCH_GRAIN} * {PITCH_GRAIN};", "c->rows = scratch;"]
+        lines.append(f"scratch += {self.row_slots * 8} * {memory.slot_pitch};")
+        for name, buffer in self.slabs():
+            c_type = C_TYPES[buffer.dtype]
+            counts = " * ".join(map(memory.count, self.order[:2], buffer.windows))
+            lines += [
+                f"c->{memory.name(name)} = ({c_type} *)scratch - {memory.row_origin};",
+                f"scratch += {buffer.components} * {counts} * c->pitch * sizeof({c_type});",
+            ]
+        return lines
+
+    def areas(self) -> list[str]:
+        """The zones' areas, for this tile."""
+        lines = ["const sd_span all = SD_ALL;", "const sd_box area0 = c->tile;"]
+        for number, clip in enumerate(self.stencil.clips, 1):
+            area = _zone(clip.zone)
+            for region in clip.regions:
+                i, j = self.memory.span("I", *region[:2]), self.memory.span("J", *region[2:])
+                area = f"sd_clip({area}, {i}, {j}, all)"
+            lines.append(f"const sd_box area{number} = {area};")
+        return lines
+
+    def loops(
+        self, one: Pass, first: int, boxes: dict[tuple[flat.Interval, zones.Zone], str]
+    ) -> list[str]:
+        outer, middle, inner = self.order
+        # Stages that follow each other in the same rows share one test.
+        runs: list[tuple[tuple[str, int, int], list[int]]] = []
+        for number, (where, _) in enumerate(one.stages, first):
+            rows = boxes[where[:2]], one.direction * where.lead[0], where.lead[1]
+            if not runs or runs[-1][0] != rows:
+                runs.append((rows, []))
+            runs[-1][1].append(number)
+        lines = []
+        for (box, ahead, beside), numbers in runs:
+            at = plus(outer.lower(), ahead), plus(middle.lower(), beside)
+            calls = [f"stage{n}(c, {at[0]}, {at[1]}, {box}.along[{inner}]);" for n in numbers]
+            test = (
+                f"sd_has({box}.along[{outer}], {at[0]}) && sd_has({box}.along[{middle}], {at[1]})"
+            )
+            lines += calls if len(runs) == 1 else block(f"if ({test})", calls)
+        spans = []
+        for n, axis in ((1, outer), (2, middle)):
+            spans.append(f"sd_span {axis.lower()}s = SD_NONE;")
+            for box, lead in dict.fromkeys((rows[0], rows[n]) for rows, _ in runs):
+                own = f"sd_grow({box}.along[{axis}], {-lead}, {-lead})"
+                spans.append(f"{axis.lower()}s = sd_hull({axis.lower()}s, {own});")
+        lines = block(_for(outer, one.direction), block(_for(middle, 1), lines))
+        return ["{", *block("", [*spans, *lines])[1:]]
+
+    # ---- The manifest ----
+
+    def manifest(self) -> Manifest:
+        outer = zones.outer_extents(self.stencil.clips)
+        extent = zones.Extent()
+        for stage in self.stages:
+            extent = extent.union(zones.outer_extent(stage.placement.zone, outer))
+        overlap = {"I": extent.i_high - extent.i_low, "J": extent.j_high - extent.j_low, "K": 0}
+        inner = self.order[2]
+        return Manifest(
+            interface=self.interface,
+            order=self.order,
+            coupled=self.coupled,
+            overlap=(overlap[self.order[0]], overlap[self.order[1]], overlap[inner]),
+            widest=self.memory.widest,
+            row_margin=self.memory.row_margin,
+            row_slots=self.row_slots,
+            slabs=_summed(
+                Slab(itemsize(b.dtype) * b.components, _count(b.windows[0]), _count(b.windows[1]))
+                for _, b in self.slabs()
+            ),
+            reused=_summed(self.reused()),
+            strided=self.variant.order[2] != inner,
+            cost=sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps)),
+            streams=bool(self.streamed),
+            whole=self.whole is not None,
+            faults=tuple(self.faults),
+        )
+
+    def reused(self) -> list[Slab]:
+        """A field that is reached in several planes or passes is needed again after a while."""
+        positions: dict[str, set[tuple[int, int]]] = defaultdict(set)
+        for number, one in enumerate(self.plan.passes):
+            for where, steps in one.stages:
+                for ref, _ in (access for step in steps for access in flat.accesses(step)):
+                    if ref.name in self.stencil.field_names:
+                        ahead = where.lead[0] + one.direction * along(ref, self.order[0])
+                        positions[ref.name].add((number, ahead))
+        slabs = []
+        for name, seen in positions.items():
+            field = self.stencil.variables[name]
+            planes = max(ahead for _, ahead in seen) - min(ahead for _, ahead in seen) + 1
+            if field.axes == "IJK" and len({number for number, _ in seen}) > 1:
+                slabs.append(Slab(itemsize(field.dtype), (1, 0), (1, 0)))
+            elif set(self.order[1:]) <= set(field.axes) and (planes > 1 or field.axes != "IJK"):
+                slabs.append(Slab(itemsize(field.dtype), (0, planes), (1, 0)))
+        return slabs
+
+
+def _zone(zone: zones.Zone) -> str:
+    first, *others = (f"sd_widen(area{n}, {', '.join(map(str, extent))})" for n, extent in zone)
+    for other in others:
+        first = f"sd_join({first}, {other})"
+    return first
+
+
+def _for(axis: str, direction: int) -> str:
+    at = axis.lower()
+    if direction > 0:
+        return f"for (int64_t {at} = {at}s.start; {at} < {at}s.stop; {at}++)"
+    return f"for (int64_t {at} = {at}s.stop - 1; {at} >= {at}s.start; {at}--)"
+
+
+def _count(window: Window) -> tuple[int, int]:
+    return (0, window.ring) if window.ring else (1, window.below + window.above)
+
+
+def _summed(slabs: Iterable[Slab]) -> tuple[Slab, ...]:
+    sizes: dict[tuple[tuple[int, int], tuple[int, int]], int] = defaultdict(int)
+    for size, outer, middle in slabs:
+        sizes[outer, middle] += size
+    return tuple(Slab(size, *shape) for shape, size in sizes.items())
+
+
+def _refresh(copies: tuple[Copy | None, ...]) -> list[str]:
+    lines = []
+    for number, copy in enumerate(copies):
+        if copy is None:
+            lines.append(f"general(&moves[{number}]);")
+        else:
+            constants = ", ".join(map(str, (*copy.size, *copy.strides, copy.itemsize)))
+            lines.append(f"sd_copy(moves[{number}].target, moves[{number}].source, {constants});")
+    return block("void refresh(const sd_move *moves, void (*general)(const sd_move *))", lines)

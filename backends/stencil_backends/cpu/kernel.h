@@ -1,0 +1,148 @@
+/* What generated kernels and the runtime share. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define OP static inline __attribute__((always_inline))
+#define OP_INF __builtin_inf()
+#define OP_NAN __builtin_nan("")
+#define OP_LIBM(name) __builtin_##name
+
+enum { I, J, K };
+
+typedef struct { int64_t start, stop; } sd_span;
+typedef struct { sd_span along[3]; } sd_box;
+
+/* Computes one tile, and returns 0 or the number of a variable to which a write was dropped. */
+typedef int64_t sd_kernel(const void *arguments, const void *scalars, const sd_box *tile, char *scratch);
+
+/* ---- Boxes ---- */
+
+#define SD_FAR ((int64_t)1 << 60)
+#define SD_ALL {-SD_FAR, SD_FAR}
+#define SD_NONE {SD_FAR, -SD_FAR}
+
+OP bool sd_has(sd_span s, int64_t at) { return s.start <= at && at < s.stop; }
+
+OP sd_span sd_grow(sd_span s, int64_t low, int64_t high) {
+  return (sd_span){s.start + low, s.stop + high};
+}
+
+OP sd_span sd_meet(sd_span a, sd_span b) {
+  return (sd_span){a.start > b.start ? a.start : b.start, a.stop < b.stop ? a.stop : b.stop};
+}
+
+OP sd_span sd_hull(sd_span a, sd_span b) {
+  return (sd_span){a.start < b.start ? a.start : b.start, a.stop > b.stop ? a.stop : b.stop};
+}
+
+/* The part of `box` inside these spans. An empty box stays empty when grown, and adds nothing to
+   a hull. */
+OP sd_box sd_clip(sd_box box, sd_span i, sd_span j, sd_span k) {
+  const sd_box cut = {{sd_meet(box.along[I], i), sd_meet(box.along[J], j), sd_meet(box.along[K], k)}};
+  for (int axis = 0; axis < 3; axis++)
+    if (cut.along[axis].start >= cut.along[axis].stop) return (sd_box){{SD_NONE, SD_NONE, SD_NONE}};
+  return cut;
+}
+
+OP sd_box sd_widen(sd_box box, int64_t i_low, int64_t i_high, int64_t j_low, int64_t j_high) {
+  return (sd_box){{sd_grow(box.along[I], i_low, i_high), sd_grow(box.along[J], j_low, j_high), SD_ALL}};
+}
+
+OP sd_box sd_join(sd_box a, sd_box b) {
+  return (sd_box){{sd_hull(a.along[I], b.along[I]), sd_hull(a.along[J], b.along[J]), SD_ALL}};
+}
+
+/* ---- Layers ---- */
+
+/* Axes are sorted from the largest stride to the smallest. Strides count elements. */
+typedef struct {
+  char *target;
+  const char *source, *addend;
+  int64_t size[3], stride[3], addend_stride[3];
+  int64_t itemsize, is_float, sign;
+  /* For a move that follows each tile: the kernel's axis for each of its own, and where along
+     it the source starts. */
+  int64_t axis[3], start[3];
+} sd_move;
+
+/* Does all moves of a static stencil, and those at walls through `general`. */
+typedef void sd_refresh(const sd_move *moves, void (*general)(const sd_move *));
+
+/* Periodic layers are often three points wide, and a loop over so few costs more than they do. */
+OP void sd_copy_row(char *target, const char *source, int64_t bytes) {
+#define SD_ENDS(n) (__builtin_memcpy(target, source, n), \
+                    __builtin_memcpy(target + bytes - n, source + bytes - n, n))
+  if (bytes > 128) __builtin_memcpy(target, source, bytes);
+  else if (bytes >= 64) SD_ENDS(64);
+  else if (bytes >= 32) SD_ENDS(32);
+  else if (bytes >= 16) SD_ENDS(16);
+  else if (bytes >= 8) SD_ENDS(8);
+  else if (bytes >= 4) SD_ENDS(4);
+  else if (bytes >= 2) SD_ENDS(2);
+  else *target = *source;
+#undef SD_ENDS
+}
+
+OP void sd_copy(char *target, const char *source, int64_t planes, int64_t rows, int64_t length,
+                int64_t plane_stride, int64_t row_stride, int64_t stride, int64_t itemsize) {
+  for (int64_t plane = 0; plane < planes; plane++)
+    for (int64_t row = 0; row < rows; row++) {
+      const int64_t at = (plane * plane_stride + row * row_stride) * itemsize;
+      if (stride == 1) {
+        sd_copy_row(target + at, source + at, length * itemsize);
+      } else {
+        for (int64_t n = 0, to = at; n < length; n++, to += stride * itemsize)
+          sd_copy_row(target + to, source + to, itemsize);
+      }
+    }
+}
+
+/* ---- Vectors ---- */
+
+/* AVX2 cannot convert 64-bit integers. Each half goes through a mantissa, and one rounding is
+   left, in the sum. */
+OP double sd_to_f64(int64_t n) {
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+  const union { uint64_t bits; double real; }
+    low = {((uint64_t)n & 0xffffffff) | 0x4330000000000000},
+    high = {((uint64_t)n >> 32) ^ 0x4530000080000000};
+  return (high.real - (0x1p84 + 0x1p63 + 0x1p52)) + low.real;
+#else
+  return (double)n;
+#endif
+}
+
+/* Copies to memory past the caches, which saves reading what is about to be overwritten. */
+OP void sd_stream(void *to, const void *from, int64_t bytes) {
+  char *target = to;
+  const char *source = from;
+#ifdef __x86_64__
+#ifdef __AVX__
+  typedef float vector __attribute__((vector_size(32)));
+#define SD_STORE "vmovntps %1, %0"
+#else
+  typedef float vector __attribute__((vector_size(16)));
+#define SD_STORE "movntps %1, %0"
+#endif
+  const int64_t head = -(intptr_t)target & 63;
+  if (bytes >= head + 64) {
+    if (head) sd_copy_row(target, source, head);
+    for (target += head, source += head, bytes -= head; bytes >= 64; bytes -= 64)
+      for (int64_t part = 0; part < 64; part += sizeof(vector)) {
+        vector value;
+        __builtin_memcpy(&value, source, sizeof value);
+        __asm__(SD_STORE : "=m"(*(vector *)target) : "x"(value));
+        target += sizeof value, source += sizeof value;
+      }
+  }
+#endif
+  if (bytes) sd_copy_row(target, source, bytes);
+}
+
+/* Streamed stores are not ordered with others until this. */
+OP void sd_end_streams(void) {
+#ifdef __x86_64__
+  __asm__ volatile("sfence" ::: "memory");
+#endif
+}

@@ -1,0 +1,62 @@
+"""What the caller must know to run one variant of a kernel. Stored with the cache entry."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stencil_backends.geometry import Triple
+from stencil_backends.interface import Interface
+
+PITCH_GRAIN = 16
+"""A buffer's rows are padded to a multiple of this many elements, which keeps them aligned."""
+
+
+def pitch(length: int) -> int:
+    return -(-length // PITCH_GRAIN) * PITCH_GRAIN
+
+
+class Slab(NamedTuple):
+    """Memory that grows with the tile: rows of it along the outer axis times along the middle."""
+
+    bytes_per_point: int
+    outer: tuple[int, int]
+    middle: tuple[int, int]
+    """The count of rows is `[0]` times the tile's length, plus `[1]`."""
+
+    def rows(self, outer: int, middle: int) -> int:
+        return (self.outer[0] * outer + self.outer[1]) * (self.middle[0] * middle + self.middle[1])
+
+
+@dataclass(frozen=True)
+class Manifest:
+    interface: Interface
+    order: str
+    """The outer, the middle and the inner axis of its loops."""
+    coupled: str
+    """The axes along which a box cannot be cut into tiles."""
+    overlap: Triple
+    """Per axis of `order`, how many points of temporaries neighbouring tiles both compute."""
+    widest: int | None
+    """The longest row that a tile may have, if its row buffers have a constant size."""
+    row_margin: int
+    """How many elements a buffer's row has beyond the tile's."""
+    row_slots: int
+    slabs: tuple[Slab, ...]
+    """The buffers of temporaries that are more than a row."""
+    reused: tuple[Slab, ...]
+    """The parts of fields that are read again later, and so should stay in the cache."""
+    strided: bool
+    """Whether the loops run across the arrays' rows instead of along them."""
+    cost: int
+    """Of one point, in additions."""
+    streams: bool
+    """Whether some field can be written past the caches."""
+    whole: bool
+    """Whether the code was compiled for one tile that is the whole box, and its refresh."""
+    faults: tuple[str, ...]
+    """For each of the kernel's non-zero results, the variable to which a write was dropped."""
+
+    def scratch_bytes(self, outer: int, middle: int, width: int) -> int:
+        rows = self.row_slots * 8 * pitch((self.widest or width) + self.row_margin)
+        return rows + pitch(width + self.row_margin) * sum(
+            slab.bytes_per_point * slab.rows(outer, middle) for slab in self.slabs
+        )

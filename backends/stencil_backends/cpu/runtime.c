@@ -1,0 +1,245 @@
+/* Runs kernels: cuts boxes into tiles, shares them among a team of threads, refreshes layers.
+   launch.py packs the structures below. */
+
+#include <omp.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "kernel.h"
+
+enum { NO_MEMORY = -1 };
+
+typedef struct {
+  const void *arguments;
+  int64_t size[3];
+  int64_t count[3]; /* of tiles along I, J, K */
+  int64_t axis[3];  /* the order in which tiles are walked, slowest first */
+  int64_t grain[3]; /* tiles start at multiples of this */
+} sd_task;
+
+typedef struct {
+  sd_kernel *kernel;
+  sd_refresh *refresh; /* if not null, it does all moves */
+  int64_t threads, team, scratch_bytes; /* `threads` of the team have work */
+  int64_t tasks;
+  const sd_task *task;
+  int64_t early_moves; /* the first moves follow each tile, while it is in the cache */
+  int64_t phases;
+  const int64_t *phase_stop;
+  const sd_move *move;
+} sd_call;
+
+/* ---- Scratch memory: one block per thread, which only grows ---- */
+
+static pthread_key_t scratch_owner;
+static __thread char *scratch;
+static __thread int64_t scratch_bytes;
+
+__attribute__((constructor)) static void free_scratch_with_threads(void) {
+  pthread_key_create(&scratch_owner, free);
+}
+
+static bool reserve(int64_t bytes) {
+  if (bytes <= scratch_bytes) return true;
+  free(scratch);
+  scratch = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+  scratch_bytes = scratch ? bytes : 0;
+  pthread_setspecific(scratch_owner, scratch);
+  return scratch != NULL;
+}
+
+/* ---- Layers ---- */
+
+#define REFLECT(T)                                                                       \
+  for (int64_t n = 0; n < m->size[2]; n++) {                                             \
+    const int64_t at = start + n * m->stride[2];                                         \
+    const T addend = ((const T *)m->addend)[addend_start + n * m->addend_stride[2]];     \
+    const T *inside = (const T *)m->source + at;                                         \
+    ((T *)m->target)[at] = m->sign > 0 ? addend + *inside : m->sign ? addend - *inside : addend; \
+  }
+
+__attribute__((noinline)) static void do_move(const sd_move *m) {
+  if (!m->addend) {
+    sd_copy(m->target, m->source, m->size[0], m->size[1], m->size[2], m->stride[0], m->stride[1],
+            m->stride[2], m->itemsize);
+    return;
+  }
+  for (int64_t plane = 0; plane < m->size[0]; plane++)
+    for (int64_t row = 0; row < m->size[1]; row++) {
+      const int64_t start = plane * m->stride[0] + row * m->stride[1];
+      const int64_t addend_start = plane * m->addend_stride[0] + row * m->addend_stride[1];
+      if (m->itemsize == 8 && m->is_float) REFLECT(double)
+      else if (m->is_float) REFLECT(float)
+      else if (m->itemsize == 8) REFLECT(uint64_t)
+      else if (m->itemsize == 4) REFLECT(uint32_t)
+      else if (m->itemsize == 2) REFLECT(uint16_t)
+      else REFLECT(uint8_t)
+    }
+}
+
+static void narrow(sd_move *m, int axis, sd_span part) {
+  m->target += part.start * m->stride[axis] * m->itemsize;
+  m->source += part.start * m->stride[axis] * m->itemsize;
+  if (m->addend) m->addend += part.start * m->addend_stride[axis] * m->itemsize;
+  m->size[axis] = part.stop - part.start;
+}
+
+static void move_from_tile(sd_move m, const sd_box *tile) {
+  for (int axis = 0; axis < 3; axis++) {
+    const sd_span own = sd_grow(tile->along[m.axis[axis]], -m.start[axis], -m.start[axis]);
+    const sd_span part = sd_meet(own, (sd_span){0, m.size[axis]});
+    if (part.start >= part.stop) return;
+    narrow(&m, axis, part);
+  }
+  do_move(&m);
+}
+
+static sd_span share(int64_t count, int64_t part, int64_t parts) {
+  if (parts == 1) return (sd_span){0, count};
+  return (sd_span){count * part / parts, count * (part + 1) / parts};
+}
+
+static void move_share(sd_move m, int64_t thread, int64_t threads) {
+  const int axis = m.size[0] >= 4 * threads || m.size[0] >= m.size[1] ? 0 : 1;
+  narrow(&m, axis, share(m.size[axis], thread, threads));
+  do_move(&m);
+}
+
+/* ---- Calls ---- */
+
+static sd_box find_tile(const sd_task *task, int64_t number) {
+  sd_box tile;
+  for (int n = 2; n >= 0; n--) {
+    const int64_t axis = task->axis[n], count = task->count[axis], grain = task->grain[axis];
+    tile.along[axis] = (sd_span){0, task->size[axis]};
+    if (count == 1) continue;
+    const sd_span grains = share((task->size[axis] + grain - 1) / grain, number % count, count);
+    tile.along[axis] = sd_meet(tile.along[axis], (sd_span){grains.start * grain, grains.stop * grain});
+    number /= count;
+  }
+  return tile;
+}
+
+static void meet(int64_t team) {
+  if (team > 1) {
+#pragma omp barrier
+  }
+}
+
+/* One thread's part of a call. Each thread always gets the same tiles, and so finds them in its
+   cache and on its memory node. */
+static int64_t do_call(const sd_call *call, const void *scalars, int64_t thread, int64_t team) {
+  const int64_t threads = call->threads < team ? call->threads : team;
+  const bool works = thread < threads;
+  int64_t fault = works && !reserve(call->scratch_bytes) ? NO_MEMORY : 0;
+  for (int64_t t = 0; works && fault != NO_MEMORY && t < call->tasks; t++) {
+    const sd_task *task = &call->task[t];
+    const sd_span tiles = share(task->count[I] * task->count[J] * task->count[K], thread, threads);
+    for (int64_t number = tiles.start; number < tiles.stop; number++) {
+      const sd_box tile = find_tile(task, number);
+      const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch);
+      fault = dropped > fault ? dropped : fault;
+      for (int64_t m = 0; m < call->early_moves; m++) move_from_tile(call->move[m], &tile);
+    }
+  }
+  if (call->refresh) {
+    if (works) call->refresh(call->move, do_move);
+    return fault;
+  }
+  for (int64_t phase = 0, m = call->early_moves; phase < call->phases; phase++) {
+    if (threads > 1) meet(team);
+    for (; works && m < call->phase_stop[phase]; m++) {
+      if (threads == 1) do_move(&call->move[m]);
+      else move_share(call->move[m], thread, threads);
+    }
+  }
+  return fault;
+}
+
+static int64_t team_for(int64_t wanted) {
+  const int64_t allowed = wanted > 1 ? omp_get_max_threads() : 1;
+  return wanted < allowed ? wanted : allowed;
+}
+
+static int64_t worse(int64_t a, int64_t b) {
+  return a == NO_MEMORY || b == NO_MEMORY ? NO_MEMORY : a > b ? a : b;
+}
+
+int64_t sd_run(const sd_call *call, const void *scalars) {
+  if (team_for(call->threads) == 1) return do_call(call, scalars, 0, 1);
+  int64_t fault = 0;
+  /* A team of another size would make OpenMP end some of its threads, and start them again. */
+#pragma omp parallel num_threads(team_for(call->team))
+  {
+    const int64_t own = do_call(call, scalars, omp_get_thread_num(), omp_get_num_threads());
+    if (own) {
+#pragma omp critical
+      fault = worse(fault, own);
+    }
+  }
+  return fault;
+}
+
+/* ---- Programs ---- */
+
+typedef struct {
+  int64_t calls, team;
+  const sd_call *const *call;
+  const int64_t *scalars_at; /* bytes into the scalars of all calls */
+} sd_chain;
+
+typedef struct {
+  int64_t steps_at_pause; /* how many were left */
+  int64_t fault, culprit;
+  int64_t stop_after; /* a count of calls done, or 0 while nothing has gone wrong */
+} sd_progress;
+
+static int64_t milliseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Thread 0 decides when to pause. Everything that threads tell each other names the call or step
+   that it applies to, so that one which runs ahead cannot mislead one that is behind. */
+static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *progress,
+                     int64_t steps, int64_t thread, int64_t team) {
+  const int64_t deadline = steps > 1 ? milliseconds() + 50 : 0;
+  int64_t done = 0;
+  while (steps > 0) {
+    steps--;
+    for (int64_t c = 0; c < chain->calls; c++) {
+      const int64_t fault = do_call(chain->call[c], scalars + chain->scalars_at[c], thread, team);
+      done++;
+      if (fault) {
+#pragma omp critical
+        {
+          progress->fault = worse(progress->fault, fault);
+          progress->culprit = c;
+          __atomic_store_n(&progress->stop_after, done, __ATOMIC_RELAXED);
+        }
+      }
+      if (thread == 0 && c == chain->calls - 1 && steps && milliseconds() >= deadline)
+        __atomic_store_n(&progress->steps_at_pause, steps, __ATOMIC_RELAXED);
+      meet(team);
+      if (__atomic_load_n(&progress->stop_after, __ATOMIC_RELAXED) == done) return;
+    }
+    if (__atomic_load_n(&progress->steps_at_pause, __ATOMIC_RELAXED) == steps) return;
+  }
+}
+
+/* Returns early, between steps, after about 50 ms: Python must get a chance to see Ctrl-C. */
+void sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps, sd_progress *progress) {
+  if (team_for(chain->team) == 1) {
+    do_chain(chain, scalars, progress, steps, 0, 1);
+    return;
+  }
+#pragma omp parallel num_threads(team_for(chain->team))
+  do_chain(chain, scalars, progress, steps, omp_get_thread_num(), omp_get_num_threads());
+}
+
+int64_t sd_max_threads(void) { return omp_get_max_threads(); }
+
+/* A child of fork() inherits OpenMP's idea of its threads, but not the threads. */
+void sd_end_threads(void) { omp_pause_resource_all(omp_pause_soft); }

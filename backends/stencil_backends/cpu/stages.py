@@ -1,0 +1,289 @@
+"""One stage as a C function that computes one row."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler.printer import C_TYPES, SUFFIXES, Printer, comment
+from stencil_backends.compiler.types import is_float
+from stencil_backends.cpu.addressing import Memory, plus
+from stencil_backends.cpu.schedule import Stage
+from stencil_backends.geometry import Region
+
+_STRIP = 16
+"""How many points go through a vectorised `while` together."""
+
+
+@cache
+def math_header() -> str:
+    return Path(__file__).with_name("math.h").read_text(encoding="utf-8")
+
+
+@cache
+def _own_functions() -> frozenset[str]:
+    return frozenset(re.findall(r"\bsd_\w+_f(?:32|64)\b", math_header()))
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [line if line.startswith("#") else f"  {line}" for line in lines]
+
+
+def block(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{", *indented(lines), "}"]
+
+
+def _bare(text: str) -> str:
+    """`text` without the parentheses around the whole of it."""
+    depth = 0
+    for at, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth == 0:
+            return text[1:-1] if 0 < at == len(text) - 1 else text
+    return text
+
+
+def loads(stage: Stage) -> Iterator[str]:
+    """The variables whose values the stage may take from memory."""
+    known: set[ir.Ref] = set()
+    for step in stage.steps:
+        partly = isinstance(step, flat.Loop) or step.mask is not None
+        for ref, writes in flat.accesses(step):
+            if writes and not partly:
+                known.add(ref)
+            elif ref not in known or not stage.placement.vectorised:
+                yield ref.name
+
+
+class StagePrinter(Printer):
+    """In a vectorised stage all stores come last, so no load has to wait for one."""
+
+    def __init__(
+        self, stage: Stage, memory: Memory, streamed: dict[str, int], faults: list[str]
+    ) -> None:
+        """`streamed` has a row slot for each field that may be written past the caches. `faults`
+        gains each variable that is written at a computed index."""
+        self.stage, self.memory, self.streamed, self.faults = stage, memory, streamed, faults
+        self.inner = memory.order[2]
+        self.at = self.inner.lower()
+        self.setup: dict[str, str] = {}
+        """The declarations that stand before the loop, by what they declare."""
+        self.held: dict[ir.Ref, str] = {}
+        """The elements whose present value is in a local variable."""
+        self.after: list[str] = []
+        accesses = [access for step in stage.steps for access in flat.accesses(step)]
+        self.unsettled = {ref.name for ref, _ in accesses if ir.is_computed(ref)}
+        self.uses_math = False
+
+    def body(self) -> list[str]:
+        tests = [line for condition in self.stage.placement.when for line in self.skip(condition)]
+        first = self.stage.steps[0]
+        if not self.stage.placement.vectorised:
+            loop = self.row(self.scalar_steps(), "row.start", "row.stop")
+        elif isinstance(first, flat.Loop):
+            loop = self.vector_while(first)
+        else:
+            loop = ["#pragma omp simd", *self.row(self.vector_ops(), "row.start", "row.stop")]
+        return [*self.setup.values(), *tests, *loop, *self.after]
+
+    def row(self, lines: list[str], start: str, stop: str) -> list[str]:
+        at = self.at
+        return block(f"for (int64_t {at} = {start}; {at} < {stop}; {at}++)", lines)
+
+    def any_point(self, lines: list[str], condition: ir.Expr, start: str, stop: str) -> list[str]:
+        wide = isinstance(condition, ir.Ref) and condition.name in self.memory.buffers
+        if isinstance(condition, ir.Ref) and wide and condition not in self.held:
+            value = self.element(condition)
+        else:
+            value = f"op_select_i64({self(condition)}, 1, 0)"
+        loop = self.row([*lines, f"any |= {value};"], start, stop)
+        return ["any = 0;", "#pragma omp simd reduction(|:any)", *loop]
+
+    def skip(self, condition: ir.Expr) -> list[str]:
+        varies = self.inner == "K" and any(isinstance(n, ir.Level) for n in ir.walk(condition))
+        if ir.is_uniform(condition) and not varies:
+            return [f"if (!{self(condition)}) return;"]
+        self.setup["any"] = "int64_t any;"
+        return [*self.any_point([], condition, "row.start", "row.stop"), "if (!any) return;"]
+
+    def vector_while(self, loop: flat.Loop) -> list[str]:
+        self.setup["any"] = "int64_t any;"
+        first = self.any_point([], loop.active, "strip", "stop")
+        again = self.any_point(self.vector_ops(), loop.active, "strip", "stop")
+        stop = f"const int64_t stop = op_min_i64(strip + {_STRIP}, row.stop);"
+        head = f"for (int64_t strip = row.start; strip < row.stop; strip += {_STRIP})"
+        return block(head, [stop, *first, *block("while (any)", again)])
+
+    def vector_ops(self) -> list[str]:
+        lines: list[str] = []
+        for op in self.commented(flat.ops(self.stage.steps), lines):
+            assert isinstance(op, flat.Op)
+            target, value = op.target, op.value
+            if op.mask is not None and (self.in_memory(target) or target in self.held):
+                value = ir.Call("select", (op.mask, value, target), target.dtype)
+            text = _bare(self(value))
+            if target.name in self.unsettled:
+                lines.append(self.store(target, text))
+            elif target in self.held:
+                lines.append(f"{self.held[target]} = {text};")
+            else:
+                lines.append(f"{C_TYPES[target.dtype]} {self.hold(target)} = {text};")
+        stores = [self.store(ref, name) for ref, name in self.held.items() if self.in_memory(ref)]
+        return lines + stores
+
+    def scalar_steps(self) -> list[str]:
+        targets = dict.fromkeys(op.target for op in flat.ops(self.stage.steps))
+        local = [target for target in targets if not self.in_memory(target)]
+        lines = [f"{C_TYPES[target.dtype]} {self.hold(target)} = 0;" for target in local]
+        return lines + self.statements(self.stage.steps, None)
+
+    def statements(self, steps: tuple[flat.Step, ...], loop: flat.Loop | None) -> list[str]:
+        lines: list[str] = []
+        for step in self.commented(iter(steps), lines):
+            tests = [self.inside(r) for r in step.regions[len(loop.regions) :]] if loop else []
+            if isinstance(step, flat.Loop):
+                own = block(f"while ({self(step.active)})", self.statements(step.body, step))
+            else:
+                own = self.assignment(step)
+                if step.mask is not None and not (loop and step.mask == loop.active):
+                    tests.append(self(step.mask))
+            lines += block(f"if ({' && '.join(tests)})", own) if tests else own
+        return lines
+
+    def commented(self, steps: Iterator[flat.Step], lines: list[str]) -> Iterator[flat.Step]:
+        previous = None
+        for step in steps:
+            if step.site != previous and step.site.text:
+                lines.append(comment(step.site.text))
+            previous = step.site
+            yield step
+
+    def inside(self, region: Region) -> str:
+        i, j = self.memory.span("I", *region[:2]), self.memory.span("J", *region[2:])
+        return f"sd_has({i}, i) && sd_has({j}, j)"
+
+    def assignment(self, op: flat.Op) -> list[str]:
+        target, value = op.target, _bare(self(op.value))
+        if not self.in_memory(target):
+            return [f"{self.held[target]} = {value};"]
+        tests = [f"{low} <= {at} && {at} <= {high}" for at, low, high in self.limits(target)]
+        if not tests:
+            return [self.store(target, value)]
+        shown = self.memory.stencil.variables[target.name].shown
+        if shown not in self.faults:
+            self.faults.append(shown)
+        return [
+            f"if ({' && '.join(tests)}) {self.store(target, value)}",
+            f"else c->fault = op_max_i64(c->fault, {self.faults.index(shown) + 1});",
+        ]
+
+    def in_memory(self, ref: ir.Ref) -> bool:
+        return ref.name in self.memory.buffers or ref.name in self.memory.stencil.field_names
+
+    def hold(self, ref: ir.Ref) -> str:
+        shown = self.memory.stencil.variables[ref.name].shown
+        self.held[ref] = self.memory.names(("value", ref), shown)
+        return self.held[ref]
+
+    def store(self, ref: ir.Ref, value: str) -> str:
+        if ref.dtype == "bool" and ref.name in self.memory.buffers:
+            value = f"op_select_{SUFFIXES[self.memory.buffers[ref.name].dtype]}({value}, 1, 0)"
+        if ref.name not in self.streamed:
+            return f"{self.element(ref)} = {value};"
+        row, c_type = self.pointer(ref), self.memory.place(ref.name).c_type
+        slot = self.memory.slot(self.streamed[ref.name], c_type)
+        way = self.constant(f"{c_type} *const", f"c->arg->stream ? {slot} : {row}", f"to {row}")
+        size = f"(row.stop - row.start) * sizeof({c_type})"
+        self.after.append(
+            f"if (c->arg->stream) sd_stream({row} + row.start, {way} + row.start, {size});"
+        )
+        return f"{way}[{self.at}] = {value};"
+
+    def constant(self, c_type: str, text: str, wish: str) -> str:
+        """A name for a value that is the same for the whole row."""
+        name = self.memory.names((c_type, text), wish)
+        self.setup.setdefault(name, f"{c_type} {name} = {text};")
+        return name
+
+    def limits(self, ref: ir.Ref) -> list[tuple[str, str, str]]:
+        """Each computed index of `ref`, with the least and the greatest value that it may have."""
+        limits = []
+        if ref.level is not None:
+            base = plus("0" if ref.absolute else "k", ref.offset[2])
+            start, stop = (
+                self.constant("const int64_t", end, "level")
+                for end in self.memory.place(ref.name).levels
+            )
+            limits.append((self(ref.level), f"{start} - ({base})", f"{stop} - 1 - ({base})"))
+        if ir.constant_index(ref) is None:
+            lengths = self.memory.stencil.variables[ref.name].data_dims
+            limits += [(self(i), "0", str(n - 1)) for i, n in zip(ref.index, lengths, strict=True)]
+        return limits
+
+    def pointer(self, ref: ir.Ref) -> str:
+        """The row of `ref`, as far as it is the same for all its points."""
+        place = self.memory.place(ref.name)
+        terms = [
+            dimension.term(plus(axis.lower(), ref.offset["IJK".index(axis)]))
+            for axis, dimension in place.axes.items()
+            if axis != self.inner and not (axis == "K" and ref.level is not None)
+        ]
+        index = zip(place.data, ir.constant_index(ref) or (), strict=False)
+        terms += [dimension.term(str(at)) for dimension, at in index if at]
+        shown = self.memory.stencil.variables[ref.name].shown
+        text = " + ".join([place.base, *filter(None, terms)])
+        return self.constant(f"{place.c_type} *const", text, f"{shown} row")
+
+    def element(self, ref: ir.Ref) -> str:
+        place = self.memory.place(ref.name)
+        positions = [f"op_clamp({', '.join(limit)})" for limit in self.limits(ref)]
+        dimensions = list(place.data) if ir.constant_index(ref) is None else []
+        if ref.level is not None:
+            positions[0] = plus(positions[0] + ("" if ref.absolute else " + k"), ref.offset[2])
+            dimensions.insert(0, place.axes["K"])
+        if self.inner in place.axes and not (self.inner == "K" and ref.level is not None):
+            positions.append(plus(self.at, ref.offset["IJK".index(self.inner)]))
+            dimensions.append(place.axes[self.inner])
+        terms = []
+        for dimension, position in zip(dimensions, positions, strict=True):
+            if not dimension.stride.lstrip("-").isdigit():
+                stride = self.constant("const int64_t", dimension.stride, "stride")
+                dimension = dimension._replace(stride=stride)
+            terms.append(dimension.term(position))
+        return f"{self.pointer(ref)}[{' + '.join(terms) or 0}]"
+
+    def ref(self, ref: ir.Ref) -> str:
+        if ref in self.held:
+            return self.held[ref]
+        element = self.element(ref)
+        if not ir.is_computed(ref) and self.inner not in self.memory.place(ref.name).axes:
+            element = self.constant(
+                f"const {self.memory.place(ref.name).c_type}", element, ref.name
+            )
+        return f"({element} != 0)" if ref.dtype == "bool" else element
+
+    def scalar(self, scalar: ir.Scalar) -> str:
+        member = self.memory.names(scalar.name, scalar.name)
+        return self.constant(f"const {C_TYPES[scalar.dtype]}", f"c->scalar->{member}", scalar.name)
+
+    def libm(self, name: str) -> str:
+        return f"__builtin_{name}"
+
+    def function(self, op: str, dtype: str) -> str:
+        name = f"sd_{op}_{SUFFIXES[dtype]}"
+        self.uses_math |= name in _own_functions()
+        return name if name in _own_functions() else super().function(op, dtype)
+
+    def call(self, call: ir.Call) -> str:
+        match call:
+            case ir.Call("pow", (base, ir.Literal(exponent)), dtype) if 0 < abs(exponent) <= 0.9:
+                return f"{self.function('root', dtype)}({self(base)}, {self(call.args[1])})"
+        return super().call(call)
+
+    def cast(self, arg: ir.Expr, dtype: str) -> str:
+        if isinstance(arg, ir.Level) and is_float(dtype):
+            return f"({C_TYPES[dtype]})(int32_t)k"
+        if (arg.dtype, dtype) == ("int64", "float64"):
+            return f"sd_to_f64({self(arg)})"
+        return super().cast(arg, dtype)

@@ -1,0 +1,117 @@
+"""Cut a box into tiles: small enough for the cache, and many enough for the threads."""
+
+import math
+from typing import NamedTuple
+
+from stencil_backends.cpu.manifest import Manifest
+from stencil_backends.geometry import Triple
+
+CACHE_BYTES = 256 << 10
+"""How much of the second-level cache a tile may count on."""
+WORK_PER_THREAD = 100_000
+"""In additions. Less than this is done before another thread would have woken up."""
+ROW_GRAIN = 16
+"""Rows are cut at multiples of this, so that vectors stay whole and aligned."""
+STREAM_BYTES = 48 << 20
+"""A call that touches more would push its results out of the caches anyway."""
+
+_SHORTEST_ROW = 64
+_STRIDED_ROW = 16
+
+
+class Tiling(NamedTuple):
+    """Each per axis of the manifest's `order`."""
+
+    counts: Triple
+    grains: Triple
+    largest: Triple
+
+
+def threads_for(work: int, team: int) -> int:
+    return max(1, min(team, work // WORK_PER_THREAD))
+
+
+def cut(manifest: Manifest, domain: Triple, threads: int, kept_bytes: int) -> Tiling:
+    """`kept_bytes` per point should still be in the cache when the tile is finished."""
+    cutter = _Cutter(manifest, domain)
+    if not manifest.whole:
+        cutter.fit_rows()
+        cutter.fit_cache(kept_bytes)
+        cutter.feed(threads)
+    (a, b, c), (d, e, f) = cutter.counts, cutter.lengths()
+    return Tiling((a, b, c), cutter.grains, (d, e, f))
+
+
+class _Cutter:
+    def __init__(self, manifest: Manifest, domain: Triple) -> None:
+        self.manifest = manifest
+        self.size = [domain["IJK".index(axis)] for axis in manifest.order]
+        self.grains = (1, 1, ROW_GRAIN)
+        self.most = [
+            1 if axis in manifest.coupled else math.ceil(size / grain)
+            for axis, size, grain in zip(manifest.order, self.size, self.grains, strict=True)
+        ]
+        self.counts = [1, 1, 1]
+
+    def lengths(self) -> list[int]:
+        return [
+            min(size, math.ceil(math.ceil(size / grain) / count) * grain)
+            for size, grain, count in zip(self.size, self.grains, self.counts, strict=True)
+        ]
+
+    def limit(self, axis: int, length: int) -> None:
+        """Make tiles no longer than `length`, if the axis can be cut."""
+        grain = self.grains[axis]
+        count = math.ceil(math.ceil(self.size[axis] / grain) / max(1, length // grain))
+        self.counts[axis] = max(self.counts[axis], min(count, self.most[axis]))
+
+    def halve(self, axis: int, shortest: int) -> bool:
+        before, length = self.counts[axis], self.lengths()[axis]
+        if length >= 2 * shortest:
+            self.limit(axis, math.ceil(length / 2))
+        return self.counts[axis] > before
+
+    def shortest(self, axis: int) -> int:
+        """A shorter tile would spend too much on what its neighbours compute too."""
+        return max(_SHORTEST_ROW if axis == 2 else 1, 8 * self.manifest.overlap[axis])
+
+    def fit_rows(self) -> None:
+        if self.manifest.widest:
+            self.limit(2, self.manifest.widest)
+        if self.manifest.strided:  # each point of a row keeps its own cache lines busy
+            self.limit(2, _STRIDED_ROW)
+            self.limit(1, self.shortest(1))
+
+    def fit_cache(self, kept_bytes: int) -> None:
+        slabs = (*self.manifest.slabs, *self.manifest.reused)
+
+        def footprint() -> int:
+            outer, middle, inner = self.lengths()
+            return inner * sum(slab.bytes_per_point * slab.rows(outer, middle) for slab in slabs)
+
+        grows_outwards = any(slab.outer[0] for slab in slabs)
+        for axis in (0, 1, 2) if grows_outwards else (1, 2):
+            while footprint() > CACHE_BYTES and self.halve(axis, self.shortest(axis)):
+                pass
+        for axis in (0, 1):
+            while math.prod(self.lengths()) * kept_bytes > 4 * CACHE_BYTES:
+                if not self.halve(axis, max(self.shortest(axis), 4)):
+                    break
+
+    def feed(self, threads: int) -> None:
+        """Cut further until all threads have about the same work."""
+        for thrifty in (True, False):
+            for axis in range(3):
+                most = self.most[axis]
+                if thrifty:
+                    most = min(most, self.size[axis] // self.shortest(axis))
+                start = self.counts[axis]
+                choices = range(start, max(start, min(most, start + threads)) + 1)
+                self.counts[axis] = min(choices, key=lambda n, a=axis: self.waste(a, n, threads))
+                if self.waste(axis, self.counts[axis], threads) <= 1:
+                    return
+
+    def waste(self, axis: int, count: int, threads: int) -> int:
+        """The share of the threads' time that they would stand idle, in steps of 3%."""
+        tiles = math.prod(self.counts) // self.counts[axis] * count
+        return math.ceil(32 * (1 - tiles / (math.ceil(tiles / threads) * threads)))

@@ -1,0 +1,99 @@
+"""What a kernel's code is specialised on, and which specialisation a call needs."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stencil_backends import storage
+from stencil_backends.geometry import Triple
+from stencil_backends.interface import FieldUse, Interface
+from stencil_backends.kernel import Array
+from stencil_backends.overlap import Alias
+
+DEFAULT_ORDER = storage.axis_order("native:cpu")
+
+
+class Copy(NamedTuple):
+    """A plain move of a refresh, with its axes sorted from the largest stride to the smallest."""
+
+    size: Triple
+    strides: Triple
+    itemsize: int
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The constants of a static stencil."""
+
+    domain: Triple | None
+    """`None` if its boxes differ."""
+    strides: tuple[tuple[str, tuple[int, ...]], ...]
+    """Per field, in elements: along I, J, K, then the data dimensions."""
+    refresh: tuple[Copy | None, ...]
+    """The moves of all phases, in order. `None` stands for one at a wall."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    order: str = DEFAULT_ORDER
+    """The axes from the largest stride to the smallest."""
+    odd: tuple[tuple[str, str], ...] = ()
+    """Fields that do not follow `order`, each with its axis of stride 1, or "" for none."""
+    any_strides: bool = False
+    """Whether it assumes nothing of strides, and so can stand in for any layout."""
+    aliases: tuple[Alias, ...] = ()
+    fixed: Fixed | None = None
+
+    def contiguous_axis(self, name: str, axes: str) -> str:
+        return "" if self.any_strides else dict(self.odd).get(name, _innermost(self.order, axes))
+
+
+def element_strides(field: FieldUse, array: Array) -> tuple[int, ...]:
+    """Along I, J, K, then the data dimensions; 0 along an axis that the field lacks."""
+    strides = iter(stride // array.itemsize for stride in array.strides)
+    return (*(next(strides) if axis in field.axes else 0 for axis in "IJK"), *strides)
+
+
+def layout_variant(
+    interface: Interface, arrays: Mapping[str, Array], aliases: tuple[Alias, ...]
+) -> Variant:
+    """The variant whose loops follow the layout of most arrays."""
+    fields = [field for field in interface.used_fields if field.axes]
+    widest = max((len(field.axes) for field in fields), default=0)
+    votes: Counter[str] = Counter()
+    for field in fields:
+        if len(field.axes) == widest:
+            votes[_order_of(field, arrays[field.name])] += 1 + field.written
+    order = max(votes, key=votes.__getitem__, default=DEFAULT_ORDER)
+    # A sweep cannot be vectorised along K, and takes the next axis.
+    candidates = order[1:] if order[2] == "K" else order[2]
+    odd = []
+    for field in fields:
+        array = arrays[field.name]
+        contiguous = [
+            axis
+            for axis, length, stride in zip(field.axes, array.shape, array.strides, strict=False)
+            if stride == array.itemsize or length == 1
+        ]
+        expected = _innermost(order, field.axes)
+        if expected in candidates and expected not in contiguous:
+            odd.append((field.name, next((axis for axis in contiguous if axis in candidates), "")))
+    return Variant(order, tuple(odd), aliases=aliases)
+
+
+def _innermost(order: str, axes: str) -> str:
+    return next((axis for axis in reversed(order) if axis in axes), "")
+
+
+def _order_of(field: FieldUse, array: Array) -> str:
+    """Axes of length 1 have no say, so that thin arrays need no variant of their own."""
+    strides = {
+        axis: abs(stride)
+        for axis, length, stride in zip(field.axes, array.shape, array.strides, strict=False)
+        if length > 1 and stride
+    }
+    long = "".join(sorted(strides, key=strides.__getitem__, reverse=True))
+    if long == "".join(axis for axis in DEFAULT_ORDER if axis in long) and long[-1:] in "I":
+        return DEFAULT_ORDER
+    return "".join(axis for axis in "IJK" if axis not in long) + long
