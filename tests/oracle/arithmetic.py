@@ -1,0 +1,135 @@
+"""The operators and functions of the language, on NumPy arrays that carry their own types."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+_BY_WIDTH = [np.dtype(name) for name in ("bool", "i1", "i2", "i4", "i8", "f4", "f8")]
+
+
+def promote(*dtypes):
+    return max(map(np.dtype, dtypes), key=_BY_WIDTH.index)
+
+
+def cast(value, dtype):
+    """As an assignment converts: a float truncates to an integer, saturating, and NaN gives 0."""
+    dtype = np.dtype(dtype)
+    if value.dtype.kind != "f" or dtype.kind != "i":
+        return value.astype(dtype)
+    limits = np.iinfo(dtype)
+    value = value.astype(np.float64)
+    high, low = value >= float(limits.max), value <= float(limits.min)
+    inside = np.where(high | low | np.isnan(value), 0, value).astype(dtype)
+    return np.where(high, dtype.type(limits.max), np.where(low, dtype.type(limits.min), inside))
+
+
+def select(condition, then, otherwise):
+    dtype = promote(then.dtype, otherwise.dtype)
+    return np.where(condition != 0, then.astype(dtype), otherwise.astype(dtype))
+
+
+def _gamma(x):
+    try:
+        return math.gamma(x)
+    except OverflowError:
+        return math.copysign(math.inf, x)
+    except ValueError:
+        return math.copysign(math.inf, x) if x == 0 else math.nan
+
+
+def _round_away_from_zero(x):
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _integer_power(base, exponent):
+    of_a_fraction = np.where(np.abs(base) == 1, base ** (exponent & 1), 0)
+    return np.where(exponent < 0, of_a_fraction, base ** np.maximum(exponent, 0))
+
+
+COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+PREDICATES = {"isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite}
+KEEP_INTEGERS = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "%": np.remainder,
+    "mod": np.remainder,
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": lambda a, b: np.where((b < a) | np.isnan(b), b, a),
+    "max": lambda a, b: np.where((b > a) | np.isnan(b), b, a),
+}
+EXACT = {
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+    "round_away_from_zero": _round_away_from_zero,
+}
+INEXACT = {
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan")},
+    **{"a" + name: getattr(np, "arc" + name) for name in ("sinh", "cosh", "tanh")},
+    **{name: getattr(np, name) for name in ("exp", "log", "log10", "cbrt")},
+    "gamma": np.vectorize(_gamma, otypes=[float]),
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
+}
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The operations, for one choice of what `float` and `int` mean."""
+
+    float_type: str = "float64"
+    int_type: str = "int64"
+
+    def dtype(self, name):
+        return np.dtype({"float": self.float_type, "int": self.int_type}.get(name, name))
+
+    def literal(self, value):
+        if isinstance(value, bool | np.generic):
+            return np.asarray(value)
+        return np.asarray(value, self.int_type if isinstance(value, int) else self.float_type)
+
+    def apply(self, op, *args):
+        if op in ("and", "or"):
+            return reduce(lambda a, b: select(a, b, a) if op == "and" else select(a, a, b), args)
+        if op == "not":
+            return args[0] == 0
+        if op in PREDICATES:
+            return PREDICATES[op](*args)
+        if op in ("int", "int32", "int64", "float", "float32", "float64"):
+            return cast(args[0], self.dtype(op))
+        dtype = promote(*(arg.dtype for arg in args))
+        if op in COMPARISONS:
+            return COMPARISONS[op](*(arg.astype(dtype) for arg in args))
+        if dtype.kind == "b":
+            dtype = np.dtype(self.int_type)
+        if dtype.kind == "i" and op not in KEEP_INTEGERS and op != "**":
+            dtype = np.dtype(self.float_type)
+        return _compute(op, *(arg.astype(dtype) for arg in args)).astype(dtype)
+
+
+def _compute(op, *args):
+    if op == "**":
+        base, exponent = args
+        if base.dtype.kind == "i":
+            return _integer_power(base, exponent)
+        # For a lone exponent of 0.5 NumPy takes the square root, which differs at -inf.
+        power = np.power(*(np.array(a, np.float64) for a in np.broadcast_arrays(base, exponent)))
+        return np.where(exponent == 2, base * base, power)
+    if op in INEXACT:
+        return INEXACT[op](args[0].astype(np.float64))
+    return {"/": np.divide, **KEEP_INTEGERS, **EXACT}[op](*args)

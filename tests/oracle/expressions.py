@@ -1,0 +1,299 @@
+"""Random expressions, and the variables that they read.
+
+A stencil may not read, beyond its box, anything that depends on a field it writes. To keep to that
+by construction each variable has a depth: how far away in I and J the inputs lie that it may depend
+on. An expression for a variable of depth d reads one of depth e at most d - e points away. Outputs,
+and temporaries that may depend on them, have the depth `LOCAL`.
+"""
+
+from dataclasses import dataclass, replace
+
+from oracle.arithmetic import COMPARISONS, EXACT, INEXACT, PREDICATES
+from oracle.interpreter import MARGIN
+
+LOCAL = 100
+DTYPES = {
+    "float": ("float64", "float32"),
+    "int": ("int64", "int32", "int16", "int8"),
+    "bool": ("bool",),
+}
+HELPERS = """
+@function
+def blend(x, y):
+    mean = (x + y) * 0.5
+    return mean * mean - x
+
+
+@function
+def ordered(x, y):
+    low = min(x, y)
+    return low, x + y - low
+
+
+@function
+def slope(x):
+    return x[1, 0, 0] - x[0, -1, 0]
+"""
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    role: str
+    """"input", "output", "inexact" (an output that is only close), "temporary" or "scalar"."""
+    kind: str
+    dtype: str
+    axes: str = "IJK"
+    dims: tuple[int, ...] = ()
+    depth: int = 0
+    unread: bool = True
+    written_everywhere: bool = False
+    """Whether it was assigned outside a region; gt4py then refuses its offsets inside one."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """What may be said at one place in a stencil."""
+
+    targets: list[Variable]
+    """What this interval may assign."""
+    fresh: list[Variable]
+    """Those of `targets` that it declares; gt4py refuses horizontal offsets of the others."""
+    sweep: bool
+    carried: bool
+    """Whether targets may be read at other levels. If so their depths cannot change."""
+    depth: int = 0
+    """In an expression the greatest depth, and between statements the least."""
+    inward: tuple[int, int] | None = None
+    """In a region, the direction along I and J that stays in the box; 0 if there is none."""
+    in_loop: bool = False
+    in_subscript: bool = False
+    may_declare: bool = True
+
+
+class Expressions:
+    def __init__(self, random, features, float_type):
+        self.random = random
+        self.features = features
+        self.float_type = float_type
+        self.variables = []
+        self.reads_outputs_sideways = False
+
+    def maybe(self, feature, chance):
+        return feature in self.features and self.random.random() < chance
+
+    def any_kind(self):
+        if self.maybe("integers", 0.3):
+            return "int"
+        return "bool" if self.maybe("logic", 0.15) else "float"
+
+    def variable(self, role, kind, **properties):
+        dtype = self.float_type if kind == "float" else DTYPES[kind][0]
+        if self.maybe("dtypes", 0.6):
+            dtype = self.random.choice(DTYPES[kind])
+        prefix = {"input": "src", "output": "dst", "inexact": "near", "temporary": "tmp"}
+        name = f"{prefix.get(role, 'arg')}{len(self.variables)}"
+        self.variables.append(Variable(name, role, kind, dtype, **properties))
+        return self.variables[-1]
+
+    def data_dims(self):
+        return self.random.choice([(1,), (2,), (3,), (2, 3)]) if self.maybe("data", 0.3) else ()
+
+    def new_input(self, kind):
+        if self.maybe("tables", 0.25):
+            return self.variable("input", kind, axes="", dims=self.random.choice([(5,), (3, 4)]))
+        axes = "IJK"
+        if self.maybe("axes", 0.4):
+            axes = self.random.choice(["IJ", "IJ", "K", "K", "I", "J", "IK", "JK"])
+        return self.variable("input", kind, axes=axes, dims=self.data_dims())
+
+    def scalar(self, kind):
+        known = [v for v in self.variables if v.role == "scalar" and v.kind == kind]
+        if not known or self.random.random() < 0.3:
+            return self.variable("scalar", kind).name
+        return self.random.choice(known).name
+
+    # References
+
+    def field(self, kind, place):
+        """A reference to a field of this kind, most likely to a temporary that nothing has read."""
+        known = [
+            v
+            for v in self.variables
+            if v.kind == kind and v.role not in ("scalar", "inexact") and v.depth <= place.depth
+        ]
+        if not known or self.random.random() < 0.4 / len(known):
+            return self.read(self.new_input(kind), place)
+        weights = [1 if v.role != "temporary" else 8 if v.unread else 2 for v in known]
+        return self.read(self.random.choices(known, weights)[0], place)
+
+    def read(self, variable, place):
+        variable.unread = False
+        index = self.data_index(variable, place)
+        if not variable.axes:
+            return f"{variable.name}.A[{index}]"
+        offsets = dict(zip("IJ", self.horizontal_offset(variable, place), strict=True), K=0)
+        if "K" in variable.axes and (place.carried or variable not in place.targets):
+            if self.maybe("absolute", 0.12) and not place.in_subscript:
+                level = self.random.choice(["0", "K - 1", "3 - K", self.index(place)])
+                return f"{variable.name}.at(K={level}{f', ddim=[{index}]' if index else ''})"
+            if self.maybe("computed", 0.15) and not place.in_subscript:
+                offsets = {"K": self.index(place)}
+            elif self.maybe("vertical", 0.5 if variable in place.targets else 0.3):
+                offsets["K"] = self.random.choice([-1, -1, 1, 1, -2, 2])
+        return self.spell(variable, offsets, index, place)
+
+    def spell(self, variable, offsets, index, place):
+        offsets = {axis: offsets.get(axis, 0) for axis in variable.axes}
+        if not index and not any(offsets.values()):
+            return variable.name
+        parts = map(str, offsets.values())
+        plain = all(isinstance(offset, int) for offset in offsets.values())
+        if plain and not index and not place.in_subscript and self.random.random() < 0.1:
+            parts = (f"{axis} {'+-'[by < 0]} {abs(by)}" for axis, by in offsets.items() if by)
+        return f"{variable.name}[{', '.join(parts)}]" + (f"[{index}]" if index else "")
+
+    def sideways_room(self, variable, place):
+        if variable in place.targets and variable not in place.fresh:
+            return 0
+        if place.inward is not None and variable.written_everywhere:
+            return 0
+        return max(min(place.depth, MARGIN) - variable.depth, 0)
+
+    def horizontal_offset(self, variable, place):
+        if variable.role == "output" and any(place.inward or ()) and "inward" in self.features:
+            if variable not in place.targets and not variable.written_everywhere:
+                self.reads_outputs_sideways = True
+                return tuple(sign * self.random.randint(0, 3) for sign in place.inward)
+        room = min(self.sideways_room(variable, place), self.random.choice([1, 1, 2]))
+        if not self.maybe("horizontal", 0.6):
+            return 0, 0
+        return self.random.randint(-room, room), self.random.randint(-room, room)
+
+    def data_index(self, variable, place):
+        computed = not place.in_subscript and self.maybe("computed", 0.5)
+        parts = (
+            self.index(place) if computed else str(self.random.randrange(n)) for n in variable.dims
+        )
+        return ", ".join(parts)
+
+    def index(self, place):
+        """An integer that is no constant, and is outside an array now and then."""
+        place = replace(place, in_subscript=True)
+        value = self.scalar("int") if self.random.random() < 0.2 else self.field("int", place)
+        return self.random.choice(["{}", "{} % 2", "{} % 3 - 1", "-{}", "{} + 1"]).format(value)
+
+    # Expressions
+
+    def leaf(self, kind, place):
+        chance = self.random.random()
+        if chance < 0.75:
+            return self.field(kind, place)
+        if chance < 0.85:
+            return self.scalar(kind)
+        if kind == "int" and self.maybe("levels", 0.6):
+            return "K"
+        if self.maybe("externals", 0.4):
+            return {"float": "RATE", "int": "Mode.THIRD", "bool": "ON"}[kind]
+        literals = {
+            "float": ["0.0", "1.0", "0.1", "(-2.5)", "3.0", "0.7", "1e-3"],
+            "int": ["0", "1", "2", "(-1)", "(-3)", "7", "100"],
+            "bool": ["True", "False"],
+        }
+        return self.random.choice(literals[kind])
+
+    def expression(self, kind, place, size=None):
+        size = self.random.choice([0, 1, 1, 2, 2, 3]) if size is None else size
+        if size <= 0:
+            return self.leaf(kind, place)
+
+        def operand(of=kind):
+            return self.expression(of, place, size - self.random.choice([1, 1, 2]))
+
+        if self.maybe("logic", 0.1):
+            return f"({operand()} if {self.condition(place, size - 1)} else {operand()})"
+        return self.logical(place, operand) if kind == "bool" else self.number(kind, place, operand)
+
+    def number(self, kind, place, operand):
+        choice = self.random.choice
+        if self.maybe("functions", 0.3):
+            return self.function(kind, place, operand)
+        if kind == "float" and place.may_declare and self.maybe("helpers", 0.15):
+            return self.helper(place, operand)
+        other = self.any_kind()
+        sides = [operand(), operand("int" if kind == "int" and other == "float" else other)]
+        self.random.shuffle(sides)
+        op = choice("+++---**/" if kind == "float" else "++--**%")
+        return f"({sides[0]} {op} {sides[1]})"
+
+    def function(self, kind, place, operand):
+        choice = self.random.choice
+        forms = [
+            lambda: f"{choice(['min', 'max'])}({operand()}, {operand()})",
+            lambda: f"abs({operand()})",
+            lambda: f"(-{operand()})",
+            lambda: f"({operand()} ** 2)",
+            lambda: choice(["mod({}, {})", "({} % {})"]).format(operand(), operand()),
+            lambda: f"{kind}{choice(['', '32', '64'])}({operand(choice(['float', 'int']))})",
+            lambda: (
+                f"({self.field(kind, place)} {choice(['and', 'or'])} {self.field(kind, place)})"
+            ),
+        ]
+        if kind == "int":
+            forms.append(lambda: f"({operand()} ** ({self.field('int', place)} % 5))")
+        else:
+            forms += [
+                lambda: f"{choice(list(EXACT))}({operand(choice(['float', 'float', 'int']))})",
+                lambda: f"sqrt(abs({operand()}))",
+                lambda: f"({operand('int')} / {operand('int')})",
+            ]
+        return choice(forms)()
+
+    def helper(self, place, operand):
+        sloped = [
+            v
+            for v in self.variables
+            if (v.kind, v.axes, v.dims) == ("float", "IJK", ())
+            and v.role in ("input", "temporary")
+            and self.sideways_room(v, place)
+        ]
+        if sloped and self.random.random() < 0.5:
+            return f"slope({self.random.choice(sloped).name})"
+        return f"blend({operand()}, {operand()})"
+
+    def logical(self, place, operand):
+        choice = self.random.choice
+        kind = "int" if self.maybe("integers", 0.3) else "float"
+        forms = [
+            lambda: (
+                f"({operand(kind)} {choice(list(COMPARISONS))} {operand(choice([kind, 'float']))})"
+            ),
+            lambda: f"({self.field(kind, place)} {choice('<>')} {self.leaf(kind, place)})",
+        ]
+        if "logic" in self.features:
+            forms += [
+                lambda: f"({operand()} {choice(['and', 'or'])} {operand()})",
+                lambda: f"(not {operand()})",
+                lambda: f"({operand(kind)} < {operand(kind)} <= {operand(kind)})",
+                lambda: f"{choice(list(PREDICATES))}({operand('float')})",
+            ]
+        return choice(forms)()
+
+    def condition(self, place, size=2):
+        place = replace(place, may_declare=False)
+        if self.maybe("scalar conditions", 0.35):
+            tests = [lambda: self.scalar("bool"), lambda: f"{self.scalar('float')} > 0.0"]
+            return self.random.choice(tests)()
+        if self.maybe("levels", 0.2):
+            return self.random.choice(["K > 1", "K % 2 == 0", "K == 0"])
+        if self.maybe("logic", 0.1):
+            return self.field(self.any_kind(), place)
+        return self.expression("bool", place, size)
+
+    def inexact(self, place):
+        """One function that rounds in its own way, of operands that are exact."""
+        argument = self.expression(self.random.choice(["float", "float", "int"]), place)
+        if self.random.random() < 0.2:
+            exponent = self.random.choice(["0.5", "(-1.5)", "(-2)", self.leaf("float", place)])
+            return f"abs({argument}) ** {exponent}"
+        return f"{self.random.choice(list(INEXACT))}({argument})"

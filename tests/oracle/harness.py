@@ -1,0 +1,194 @@
+"""Builds a random stencil, calls it, and compares the results with the interpreter's."""
+
+import contextlib
+import linecache
+import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+from unittest import mock
+
+import numpy as np
+
+from oracle.generator import EXTERNALS, Mode
+from oracle.interpreter import interpret
+from oracle.trials import Buffer, Trial, boxes, trials, values
+from stencil_backends import config, registry
+from stencil_backends.capture import capture
+from stencil_backends.cpu import launch, tiling
+from stencil_backends.errors import CompilationError, StencilWarning
+from stencil_backends.geometry import Box
+
+IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
+IMPORTS += "from gt4py.cartesian.gtscript import GlobalTable\n"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What is held against the interpreter. Its kernels must take NumPy arrays."""
+
+    start_build: Callable
+    """From a `Definition` to a `Build[Kernel]`."""
+    vary: Callable = lambda random: contextlib.nullcontext()
+    """A context for one call, in which choices that must not show, such as tiles, are random."""
+
+
+def native_cpu(**options):
+    settings = config.settings_for("native:cpu", options)
+    return Backend(lambda definition: registry.start_build(definition, settings), _tiny_tiles)
+
+
+@contextlib.contextmanager
+def _tiny_tiles(random):
+    """Treats a small domain like a large one: many tiles, several threads, streaming stores."""
+
+    def cut_anywhere(cutter, threads):
+        for axis, most in enumerate(cutter.most):
+            count = min(most, random.choice([1, 1, 2, 3, 5, 99]))
+            cutter.counts[axis] = max(cutter.counts[axis], count)
+
+    constants = {
+        "WORK_PER_THREAD": 1,
+        "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
+        "STREAM_BYTES": random.choice([0, tiling.STREAM_BYTES]),
+    }
+    with (
+        mock.patch.multiple(tiling, **constants),
+        mock.patch.object(tiling._Cutter, "feed", cut_anywhere),
+        mock.patch.object(launch.Runtime, "team", random.choice([1, 2, 3, 5])),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    """Shrinking keeps this the same."""
+    detail: str = field(compare=False)
+    trial: Trial | None = None
+
+    def __str__(self):
+        return f"{self.kind}\n{self.detail}\n{self.trial or ''}"
+
+
+def define(case):
+    """The stencil's function, with a source that can be found as if it were in a file."""
+    text = IMPORTS + case.source
+    path = f"<random stencil {case.seed} {zlib.crc32(text.encode()):x}>"
+    linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+    names = {"Mode": Mode, "__name__": "random_stencils"}
+    exec(compile(text, path, "exec"), names)
+    return names[f"random_{case.seed}"]
+
+
+def start(case, backend):
+    types = case.arithmetic
+    return backend.start_build(
+        capture(
+            define(case), float_type=types.float_type, int_type=types.int_type, externals=EXTERNALS
+        )
+    )
+
+
+def find_fault(case, backend, calls=6, only=None):
+    """The first way in which `backend` gets `case` wrong, if there is one."""
+    chosen = trials(case, calls) if only is None else only
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", StencilWarning)
+        try:
+            kernel = start(case, backend).result()
+            faults = (_call(case, kernel, trial, backend) for trial in chosen)
+            return next(filter(None, faults), None)
+        except CompilationError as error:
+            message, _, place = str(error).partition("\n")
+            return Fault(message, place)
+
+
+def _call(case, kernel, trial, backend):
+    used = [use.name for use in kernel.interface.used_fields]
+    buffers, shifts = _buffers(case, kernel.interface, trial)
+    scalars = {p.name: values(trial, p, ())[()] for p in case.parameters if p.role == "scalar"}
+    fields = {name: buffer.storage(shifts[name]) for name, buffer in buffers.items()}
+    constants = {**EXTERNALS, "Mode": Mode}
+    dropped = interpret(case.source, fields, scalars, trial.domain, case.arithmetic, constants)
+
+    def origins(start):
+        return {name: buffers[name].origin(np.add(shifts[name], start).tolist()) for name in used}
+
+    arrays, parts = {name: buffers[name].array for name in used}, boxes(trial, origins)
+    complaint = None
+    with backend.vary(Random(trial.seed)):
+        try:
+            if trial.static:
+                kernel = kernel.static(arrays, parts, {}).result()
+            run = kernel.bind(arrays, parts, {})
+        except (ValueError, CompilationError) as error:
+            return Fault("call refused", str(error), trial)
+        try:
+            run(
+                tuple(arrays.values()),
+                tuple(scalars[s.name].item() for s in kernel.interface.used_scalars),
+            )
+        except IndexError as error:
+            complaint = str(error)
+    return _compare(case, buffers, trial) or _check_dropped(dropped, set(buffers), complaint, trial)
+
+
+def _buffers(case, interface, trial):
+    """Arrays that have the box and what the kernel says it touches, and at most one layer more."""
+    touched = interface.touched(Box(trial.domain, ()))
+    fields = {p.name: p for p in case.parameters if p.role != "scalar"}
+    owners = {name: name for name in fields}
+    shifts = dict.fromkeys(fields, (0, 0, 0))
+    if trial.alias:
+        output, other, shift = trial.alias
+        owners[other], shifts[other] = output, shift
+    needs = {owner: [] for owner in owners.values()}
+    for name in fields:
+        whole = [(0, size) for size in trial.domain]
+        for spans in filter(None, [whole, *touched.get(name, ())[:2]]):
+            needs[owners[name]].append(np.add(spans, np.reshape(shifts[name], (3, 1))))
+    buffers = {}
+    for owner, spans in needs.items():
+        hull = zip(np.min(spans, 0)[:, 0].tolist(), np.max(spans, 0)[:, 1].tolist(), strict=True)
+        buffers[owner] = Buffer(trial, fields[owner], list(hull))
+    return {name: buffers[owner] for name, owner in owners.items()}, shifts
+
+
+def _compare(case, buffers, trial):
+    for parameter in case.parameters:
+        buffer = buffers.get(parameter.name)
+        if buffer is None:
+            continue
+        if not buffer.guards_hold():
+            return Fault("stray write", f"Memory around '{parameter.name}' changed.", trial)
+        got, want = buffer.array, buffer.expected
+        if parameter.role == "inexact":
+            right = np.isclose(got, want, rtol=2e-6, atol=1e-35, equal_nan=True)
+        else:
+            right = (got == want) & (np.signbit(got) == np.signbit(want)) | np.isnan(
+                got
+            ) & np.isnan(want)
+        if not right.all():
+            at = tuple(np.argwhere(~right)[0].tolist())
+            return Fault(
+                "wrong values",
+                f"{(~right).sum()} of {right.size} in '{parameter.name}', whose origin is "
+                f"{buffer.origin((0, 0, 0))}; at {at} it has {got[at]!r}, not {want[at]!r}.",
+                trial,
+            )
+    return None
+
+
+def _check_dropped(dropped, parameters, complaint, trial):
+    """A write to a temporary that nothing needs may have been left out, so it need not be told."""
+    if complaint is None and dropped & parameters:
+        return Fault("no error", f"Writes to {sorted(dropped & parameters)} were dropped.", trial)
+    if complaint is not None and not any(name in complaint for name in dropped):
+        return Fault("wrong error", f"{complaint!r}, but {sorted(dropped)} lost writes.", trial)
+    return None
+
+
+def report(case, fault):
+    return f"\nSeed {case.seed}, {case.arithmetic}\n{fault}\n\n{case.source}"
