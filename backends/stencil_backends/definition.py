@@ -73,9 +73,9 @@ class Unusable:
 
 
 Value: TypeAlias = (
-    "Constant | Word | Edge | Helper | Record | Partial | Unusable | tuple[Value, ...]"
+    Constant | Word | Edge | Helper | Record | Partial | Unusable | tuple["Value", ...]
 )
-Names: TypeAlias = "tuple[tuple[str, Value], ...]"
+Names: TypeAlias = tuple[tuple[str, Value], ...]
 
 
 @dataclass(frozen=True)

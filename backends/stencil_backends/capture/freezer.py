@@ -1,0 +1,227 @@
+"""Turns the user's functions and values into the plain data of a `Definition`."""
+
+import enum
+import functools
+import numbers
+from collections.abc import Iterable, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stencil_backends.annotations import DTYPES, FieldType
+from stencil_backends.capture.hints import BadHint, Types
+from stencil_backends.capture.snapshot import UNDEFINED, Snapshot
+from stencil_backends.capture.sources import NoSource, Source, source_of
+from stencil_backends.capture.vocabulary import BUILT_IN, equivalent
+from stencil_backends.definition import (
+    Constant,
+    Edge,
+    Function,
+    Helper,
+    Names,
+    Origin,
+    Partial,
+    Record,
+    Unusable,
+    Value,
+)
+
+MAX_OBJECTS = 10_000
+"""How many helpers, and how many objects with attributes, one stencil may refer to."""
+
+_LIBRARIES = frozenset(
+    {"cupy", "gt4py", "mpmath", "numpy", "scipy", "stencil_dsl", "sympy", "torch"}
+)
+_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
+_NO_COUNTERPART = Unusable("has no counterpart in GTScript.")
+_TOO_MANY = Unusable(f"is past the limit of {MAX_OBJECTS:,} helpers or objects in one stencil.")
+
+
+class Held(NamedTuple):
+    """An object of the user's, and what has been read through it."""
+
+    value: Any
+    snapshot: Snapshot
+
+
+class Freezer:
+    """Gathers the functions and records that some values lead to. They may refer to each other."""
+
+    def __init__(
+        self,
+        types: Types,
+        externals: Mapping[str, Held],
+        plain_gtscript: bool,
+        attributes: Iterable[str] = (),
+    ) -> None:
+        self._types = types
+        self._externals = externals
+        self._plain_gtscript = plain_gtscript
+        self._known: dict[tuple[int, int], Helper | Record] = {}
+        self._helpers: list[tuple[FunctionType, Snapshot, Source]] = []
+        self._objects: list[tuple[Held, dict[str, Value]]] = []
+        self.attributes = {"__call__", *attributes}
+        """Those that some function takes of an argument. A record holds no others."""
+        self.imported: set[str] = set()
+
+    def freeze(self, value: Any, snapshot: Snapshot) -> Value:
+        if value is None or type(value) in (bool, int, float, str):
+            return Constant(value)
+        if isinstance(value, Unusable):
+            return value
+        if (constant := _constant(value)) is not None:
+            return constant
+        if isinstance(value, list | dict | set):
+            return Unusable(
+                f"is a {type(value).__name__}, which GTScript cannot express. "
+                "Use a tuple, an object's attributes or a GlobalTable parameter."
+            )
+        if not isinstance(value, type) and any(hasattr(type(value), p) for p in _ARRAY_PROTOCOLS):
+            return Unusable(
+                "is an array, which a stencil cannot capture. "
+                "Pass it as a Field or a GlobalTable parameter."
+            )
+        if type(value) is tuple:
+            return tuple(self.freeze(item, snapshot) for item in value)
+        if (meaning := equivalent(value)) is not None:
+            return self.freeze(meaning, snapshot) if callable(meaning) else meaning
+        return self._freeze_object(value, snapshot)
+
+    def finish(self) -> tuple[tuple[Function, ...], tuple[Names, ...]]:
+        functions: list[Function] = []
+        while len(functions) < len(self._helpers) or self._fill_records():
+            functions += (self._function(*entry) for entry in self._helpers[len(functions) :])
+        records = (
+            tuple((name, item) for name, item in sorted(items.items()) if item is not UNDEFINED)
+            for _, items in self._objects
+        )
+        return tuple(functions), tuple(records)
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(source.origin for _, _, source in self._helpers)
+
+    def _freeze_object(self, value: Any, snapshot: Snapshot) -> Value:
+        if isinstance(value, FunctionType):
+            return self._freeze_function(value, snapshot)
+        if isinstance(value, MethodType):
+            function = self.freeze(value.__func__, snapshot)
+            return Partial(function, (self.freeze(value.__self__, snapshot),))
+        if isinstance(value, functools.partial):
+            return Partial(
+                self.freeze(value.func, snapshot),
+                tuple(self.freeze(item, snapshot) for item in value.args),
+                self._freeze_all(value.keywords, snapshot),
+            )
+        if type(value).__name__ == "AxisIndex":
+            return Edge(value.axis, value.index < 0, int(value.index + value.offset))
+        if callable(value) and not isinstance(value, type):
+            call = snapshot.attribute(value, "__call__")
+            if not isinstance(call, MethodType | FunctionType) or _is_from_library(type(value)):
+                return _NO_COUNTERPART
+        if isinstance(value, numbers.Number | np.generic):
+            return Unusable(f"is a {type(value).__name__}, which stencils do not compute with.")
+        key = (id(value), id(snapshot))
+        if key not in self._known:
+            if len(self._objects) >= MAX_OBJECTS:
+                return _TOO_MANY
+            self._known[key] = Record(len(self._objects))
+            self._objects.append((Held(value, snapshot), {}))
+        return self._known[key]
+
+    def _freeze_function(self, function: FunctionType, snapshot: Snapshot) -> Value:
+        key = (id(function), id(snapshot))
+        if key in self._known:
+            return self._known[key]
+        if _is_from_library(function):
+            if function.__qualname__.startswith("lazy_function."):
+                return self.freeze(snapshot.once(function, "()", function), snapshot)
+            return _NO_COUNTERPART
+        if len(self._helpers) >= MAX_OBJECTS:
+            return _TOO_MANY
+        try:
+            source = source_of(function)
+        except NoSource as error:
+            return Unusable(str(error))
+        self._known[key] = Helper(len(self._helpers))
+        self._helpers.append((function, snapshot, source))
+        self.attributes |= source.uses.attributes
+        self.imported.update(source.uses.externals.values())
+        return self._known[key]
+
+    def _freeze_all(self, values: Mapping[str, Any], snapshot: Snapshot) -> Names:
+        return tuple((name, self.freeze(values[name], snapshot)) for name in sorted(values))
+
+    def _fill_records(self) -> bool:
+        """Reads the attributes that records lack, and says whether there were any."""
+        progress = False
+        for (owner, snapshot), items in self._objects:
+            for name in sorted(self.attributes - items.keys()):
+                value = snapshot.attribute(owner, name)
+                absent = isinstance(value, Unusable) and "AttributeError" in value.reason
+                absent |= name == "__call__" and isinstance(owner, type)
+                items[name] = UNDEFINED if absent else self.freeze(value, snapshot)
+                progress = True
+        return progress
+
+    def _function(self, function: FunctionType, snapshot: Snapshot, source: Source) -> Function:
+        def annotation_variable(name: str) -> Any:
+            if name in source.uses.externals:
+                return self._external(source.uses.externals[name]).value
+            return snapshot.annotation_variable(function, name)
+
+        def meaning(text: str) -> FieldType | Unusable:
+            try:
+                hint = self._types.evaluate(text, annotation_variable)
+                return self._types.field(hint) or FieldType(self._types.scalar(hint))
+            except BadHint as error:
+                return Unusable(f"is not a type of a temporary. {error}")
+
+        return Function(
+            source.text,
+            tuple((p, self._path(function, snapshot, source, p)) for p in source.uses.paths),
+            self._freeze_all(snapshot.defaults(function), snapshot),
+            tuple((text, meaning(text)) for text in source.uses.annotations),
+        )
+
+    def _path(self, function: FunctionType, snapshot: Snapshot, source: Source, path: str) -> Value:
+        name, *attributes = path.split(".")
+        is_external = name in source.uses.externals
+        if is_external:
+            value, snapshot = self._external(source.uses.externals[name])
+        else:
+            value = UNDEFINED if name in source.uses.words else snapshot.variable(function, name)
+        if path in BUILT_IN and not is_external and not self._hides_word(value):
+            return BUILT_IN[path]
+        for attribute in attributes:
+            value = snapshot.attribute(value, attribute)
+        return self.freeze(value, snapshot)
+
+    def _hides_word(self, value: Any) -> bool:
+        """Whether the user's own `gamma` or `K` counts, or GTScript's. gt4py knows only its own."""
+        if isinstance(value, Unusable | BuiltinFunctionType | ModuleType) or self._plain_gtscript:
+            return False
+        return _constant(value) is not None or not _is_from_library(value)
+
+    def _external(self, name: str) -> Held:
+        missing = Unusable(f"is an external that was not given. Pass externals={{'{name}': ...}}.")
+        return self._externals.get(name) or Held(missing, Snapshot())
+
+
+def _constant(value: Any) -> Constant | None:
+    if isinstance(value, np.generic):
+        return Constant(value.item(), value.dtype.name) if value.dtype.name in DTYPES else None
+    if isinstance(value, numbers.Integral):
+        return Constant(int(value))
+    if isinstance(value, numbers.Real):
+        return Constant(float(value))
+    if isinstance(value, str):
+        return Constant(str.__str__(value))
+    if isinstance(value, enum.Enum):
+        return Constant(f"{type(value).__name__}.{value.name}")
+    return None
+
+
+def _is_from_library(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).partition(".")[0] in _LIBRARIES

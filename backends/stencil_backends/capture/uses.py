@@ -1,0 +1,79 @@
+"""What a function's text needs from outside it."""
+
+import ast
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Uses:
+    paths: tuple[str, ...]
+    """Names that it does not assign, with the attributes that follow them: "c", "np.pi"."""
+    attributes: frozenset[str]
+    """Attributes that it takes of its own parameters and variables."""
+    externals: dict[str, str]
+    """The external behind each name that it imports from `__externals__`."""
+    words: frozenset[str]
+    """The names that it imports from `__gtscript__`."""
+    annotations: tuple[str, ...]
+    """The text of each annotation in its body."""
+
+
+def dotted(node: ast.AST) -> str | None:
+    """The text of a name followed by attributes, or `None` for any other node."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute) and (owner := dotted(node.value)):
+        return f"{owner}.{node.attr}"
+    return None
+
+
+def import_source(node: ast.ImportFrom) -> str:
+    return (node.module or "").removeprefix("gt4py.cartesian.")
+
+
+def find_uses(function: ast.FunctionDef) -> Uses:
+    read: set[str] = set()
+    own: set[str] = set()
+    inner: set[str] = set()  # a lambda's parameter may hide a global that is used elsewhere
+    parameters = set(ast.walk(function.args))
+    attributes: set[str] = set()
+    imports: dict[str, dict[str, str]] = {"__externals__": {}, "__gtscript__": {}}
+    annotations: set[str] = set()
+    pending: list[ast.AST] = [function]
+    for node in pending:
+        if isinstance(node, ast.Name):
+            (read if isinstance(node.ctx, ast.Load) else own).add(node.id)
+        elif isinstance(node, ast.Constant):
+            pass
+        elif isinstance(node, ast.BinOp):
+            pending += (node.left, node.right)
+        elif isinstance(node, ast.arg):
+            (own if node in parameters else inner).add(node.arg)
+        elif isinstance(node, ast.Attribute):
+            if path := dotted(node):
+                read.add(path)
+            else:
+                attributes.add(node.attr)
+                pending.append(node.value)
+        elif isinstance(node, ast.AnnAssign):
+            annotations.add(ast.unparse(node.annotation))
+            pending += filter(None, (node.target, node.value))
+        elif isinstance(node, ast.ImportFrom):
+            names = {alias.asname or alias.name: alias.name for alias in node.names}
+            imports.get(import_source(node), {}).update(names)
+        else:
+            pending += ast.iter_child_nodes(node)
+    paths = []
+    for path in sorted(read):
+        root, *rest = path.split(".")
+        if root in own or root in inner:
+            attributes.update(rest)
+        if root not in own:
+            paths.append(path)
+    return Uses(
+        tuple(paths),
+        frozenset(attributes),
+        imports["__externals__"],
+        frozenset(imports["__gtscript__"]),
+        tuple(sorted(annotations)),
+    )

@@ -1,0 +1,109 @@
+"""GTScript's own names, and the objects of Python, NumPy and gt4py that stand for them."""
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stencil_backends.annotations import DTYPES
+from stencil_backends.definition import Constant, Word
+
+# fmt: off
+UNARY_MATH = frozenset({
+    "abs", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh",
+    "atanh", "sqrt", "cbrt", "exp", "log", "log10", "gamma", "erf", "erfc", "isfinite", "isinf",
+    "isnan", "floor", "ceil", "trunc", "round", "round_away_from_zero",
+})
+_STRUCTURE = frozenset({
+    "I", "J", "K", "computation", "interval", "horizontal", "region", "__INLINED", "compile_assert",
+})
+# fmt: on
+CASTS = frozenset({"int", "float", *DTYPES})
+
+BUILT_IN: dict[str, Word | Constant] = {
+    **{name: Word(name) for name in (*UNARY_MATH, *CASTS, *_STRUCTURE, "min", "max", "mod")},
+    "BACKWARD": Constant(-1),
+    "PARALLEL": Constant(0),
+    "FORWARD": Constant(1),
+}
+"""What these names mean without an import."""
+
+
+_WORDS: dict[object, str] = {
+    **{
+        vars(module)[name]: name
+        for module in (builtins, math, operator, np)
+        for name in (*UNARY_MATH, *CASTS, "mod")
+        if name in vars(module)
+    },
+    min: "min",
+    max: "max",
+    math.fabs: "abs",
+    np.fabs: "abs",
+    np.rint: "round",
+    np.minimum: "min",
+    np.maximum: "max",
+    # These two take lists. SymPy prints Piecewise, Max and Min with them.
+    np.select: "select",
+    functools.reduce: "reduce",
+}
+
+_HELPERS: dict[tuple[object, ...], Callable[..., Any]] = {
+    (operator.add, np.add): lambda a, b: a + b,
+    (operator.sub, np.subtract): lambda a, b: a - b,
+    (operator.mul, np.multiply): lambda a, b: a * b,
+    (operator.truediv, np.divide): lambda a, b: a / b,
+    (operator.pow, np.power, pow): lambda a, b: a**b,
+    (math.pow,): lambda a, b: (1.0 * a) ** b,
+    (operator.neg, np.negative): lambda a: -a,
+    (operator.eq, np.equal): lambda a, b: a == b,
+    (operator.ne, np.not_equal): lambda a, b: a != b,
+    (operator.lt, np.less): lambda a, b: a < b,
+    (operator.le, np.less_equal): lambda a, b: a <= b,
+    (operator.gt, np.greater): lambda a, b: a > b,
+    (operator.ge, np.greater_equal): lambda a, b: a >= b,
+    (np.logical_and,): lambda a, b: a and b,
+    (np.logical_or,): lambda a, b: a or b,
+    (operator.not_, np.logical_not): lambda a: not a,
+    (np.where,): lambda condition, x, y: x if condition else y,
+    (np.clip,): lambda a, a_min, a_max: min(max(a, a_min), a_max),
+    (np.fmin,): lambda a, b: b if b < a or math.isnan(a) else a,
+    (np.fmax,): lambda a, b: b if b > a or math.isnan(a) else a,
+    (np.square,): lambda a: a * a,
+    (np.sign,): lambda a: 1 if a > 0 else -1 if a < 0 else a,
+    (np.heaviside,): lambda a, at_zero: 1 if a > 0 else 0 if a < 0 else at_zero if a == 0 else a,
+    # The quotient is negative for -0.0 too.
+    (math.copysign, np.copysign): lambda a, b: -abs(a) if b < 0 or 1 / b < 0 else abs(a),
+    (math.exp2, np.exp2): lambda a: 2.0**a,
+    (math.radians, np.radians, np.deg2rad): lambda a: a * (math.pi / 180),
+    (math.degrees, np.degrees, np.rad2deg): lambda a: a * (180 / math.pi),
+}
+
+_EQUIVALENTS: dict[int, Word | Callable[..., Any]] = {
+    **{id(value): Word(name) for value, name in _WORDS.items()},
+    **{id(value): helper for values, helper in _HELPERS.items() for value in values},
+}
+
+
+def equivalent(value: Any) -> Word | Constant | Callable[..., Any] | None:
+    """The word that `value` stands for, or a helper that does what it does."""
+    if (known := _EQUIVALENTS.get(id(value))) is not None:
+        return known
+    if isinstance(value, np.dtype):
+        return BUILT_IN.get(value.name)
+    if isinstance(value, np.ufunc):
+        return BUILT_IN.get(value.__name__)  # such as SciPy's erf
+    if isinstance(owner := getattr(value, "__self__", None), np.ufunc):
+        return functools.partial(functools.reduce, owner) if value.__name__ == "reduce" else None
+    if getattr(value, "__module__", None) == "gt4py.cartesian.gtscript":
+        name = "region" if type(value).__name__ == "_Region" else getattr(value, "__name__", "")
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+    for marker in ("__gt_axis_name__", "__gtscript_word__"):
+        if isinstance(marked := getattr(value, marker, None), str):
+            return BUILT_IN.get(marked)
+    return None

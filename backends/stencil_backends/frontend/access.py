@@ -1,0 +1,111 @@
+"""Offsets and indices: `a[1, 0, 0]`, `a[I + 1]`, `a[0, 0, 0][n]`, `a.A[n]` and `a.at(K=n)`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stencil_backends.compiler import ir
+from stencil_backends.frontend.operands import (
+    Mistake,
+    Operand,
+    Tensor,
+    as_axis,
+    describe,
+    known_integer,
+    known_value,
+)
+from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.values import numeric, single
+
+_MAX_OFFSET = 1 << 20
+
+
+def at_offset(
+    base: Operand, name: str, entries: Sequence[Operand], output: Output, *, in_helper: bool
+) -> Operand:
+    """A helper may give all three offsets for whatever it is passed."""
+    axes = output.variables[base.name].axes if isinstance(base, ir.Ref) else "IJK"
+    by_axis = [axis for entry in entries if (axis := as_axis(entry))]
+    if by_axis and len(by_axis) == len(entries) and axes:
+        named = "".join(axis.axis for axis in by_axis)
+        if list(named) != sorted(set(named)):
+            raise Mistake("Name each axis at most once, and in the order I, J, K.")
+        if not in_helper and not set(named) <= set(axes):
+            raise Mistake(f"'{name}' has only the axes ({', '.join(axes)}).")
+        return _moved(base, {axis.axis: output.literal(axis.by) for axis in by_axis}, output)
+    if len(entries) == len(axes):
+        return _moved(base, dict(zip(axes, entries, strict=True)), output)
+    if in_helper and len(entries) == 3 and axes:
+        return _moved(base, dict(zip("IJK", entries, strict=True)), output)
+    if not axes:
+        raise Mistake(f"'{name}' is a table, which has no offsets. Index it as {name}.A[...].")
+    has_data = isinstance(base, ir.Ref) and output.variables[base.name].data_dims
+    raise Mistake(
+        f"Incorrect offset specification: '{name}' has the axes ({', '.join(axes)}), and takes "
+        f"one offset for each, as in {name}[{', '.join('0' * len(axes))}]."
+        + (f" For an element of its data dimensions, write {name}.A[...]." if has_data else "")
+    )
+
+
+def at_level(base: Operand, name: str, level: Operand, output: Output) -> Operand:
+    if isinstance(base, ir.Ref) and "K" not in output.variables[base.name].axes:
+        raise Mistake(f"'{name}' has no K axis, so it has no absolute K index. Remove .at(...).")
+    return _move(base, ir.Ref("", level=_integer(level, output), absolute=True), output)
+
+
+def at_index(base: Operand, name: str, entries: Sequence[Operand], output: Output) -> ir.Expr:
+    shape = base.shape if isinstance(base, Tensor) else ()
+    if isinstance(base, ir.Ref) and not base.index:
+        shape = output.variables[base.name].data_dims
+    if len(entries) != len(shape):
+        raise Mistake(
+            f"Incorrect data index length {len(entries)}: "
+            f"'{name}' has {len(shape) or 'no'} data dimension{'s' * (len(shape) != 1)}."
+        )
+    index = tuple(_integer(entry, output) for entry in entries)
+    flat = 0
+    for entry, size in zip(index, shape, strict=True):
+        if isinstance(entry, ir.Literal):
+            if not 0 <= entry.value < size:
+                raise Mistake(
+                    f"Data index out of bounds: {entry.value}, where '{name}' has the data "
+                    f"dimensions {shape}. Indices count from 0, and a negative one does not wrap."
+                )
+            flat = flat * size + int(entry.value)
+        elif isinstance(base, Tensor):
+            raise Mistake(f"'{name}' is computed, so only constants can index it.")
+    if isinstance(base, ir.Ref):
+        return replace(base, index=index)
+    return base.items[flat] if isinstance(base, Tensor) else single(base, output)
+
+
+def _moved(base: Operand, by_axis: dict[str, Operand], output: Output) -> Operand:
+    offset, level = dict.fromkeys("IJK", 0), None
+    for axis, entry in by_axis.items():
+        if axis != "K" and known_value(entry) is None:
+            raise Mistake(
+                f"The offset along {axis} must be a constant, but it is {describe(entry)}. "
+                "Only the offset along K can be computed."
+            )
+        step = _integer(entry, output)
+        if not isinstance(step, ir.Literal):
+            level = step
+        elif abs(step.value) > _MAX_OFFSET:
+            raise Mistake(f"The offset {step.value} is past the limit of {_MAX_OFFSET:,}.")
+        else:
+            offset[axis] = int(step.value)
+    return _move(base, ir.Ref("", (offset["I"], offset["J"], offset["K"]), level), output)
+
+
+def _move(base: Operand, to: ir.Ref, output: Output) -> Operand:
+    value = base if isinstance(base, ir.Ref) else numeric(base, output)
+    if isinstance(value, Tensor):
+        return Tensor(value.shape, tuple(output.moved(item, to) for item in value.items))
+    return output.moved(value, to)
+
+
+def _integer(entry: Operand, output: Output) -> ir.Expr:
+    if (value := known_integer(entry)) is not None:
+        return output.literal(value)
+    if (other := known_value(entry)) is not None:
+        raise Mistake(f"Offsets and indices are integers, but one is {other!r}.")
+    return single(entry, output)

@@ -1,0 +1,176 @@
+"""Assignments: to temporaries and fields, of tuples and of vectors."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencil_backends.annotations import FieldType
+from stencil_backends.compiler import ir
+from stencil_backends.definition import Constant, Unusable
+from stencil_backends.frontend import tensors, values
+from stencil_backends.frontend.expressions import Evaluator
+from stencil_backends.frontend.operands import (
+    EXPRESSIONS,
+    Mistake,
+    Operand,
+    Tensor,
+    as_axis,
+    describe,
+)
+from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.scopes import Scope
+
+
+def assign(
+    evaluator: Evaluator, scope: Scope, target: ast.expr, value: Operand, *, from_helper: bool
+) -> None:
+    """All values are taken before any target is written, so that `a, b = b, a` swaps."""
+    output = evaluator.output
+    pairs: list[tuple[ir.Ref, ir.Expr]] = []
+    names: dict[str, Operand] = {}
+    for node, item in _unpacked(target, value, output):
+        if isinstance(node, ast.Name) and not _is_number(item):
+            names[node.id] = _for_name(scope, node.id, item, output)
+        else:
+            pairs += _elements(_target(evaluator, scope, node), item, output)
+    if _overtakes(pairs, from_helper):
+        pairs = [(ref, kept(item, "value", output)) for ref, item in pairs]
+    for ref, item in pairs:
+        output.assign(ref, item, in_helper=bool(scope.calls))
+    scope.variables.update(names)
+
+
+def declare(scope: Scope, node: ast.AnnAssign, output: Output) -> None:
+    if not isinstance(node.target, ast.Name):
+        raise Mistake("Only a plain name can be annotated. Declare it first, and then index it.")
+    name, text = node.target.id, ast.unparse(node.annotation)
+    hint = scope.code.types[text]
+    if isinstance(hint, Unusable):
+        raise Mistake(f"'{text}' {hint.reason}")
+    if hint.axes not in ("IJK", "IJ"):
+        raise Mistake(f"Typed temporaries must be IJ or IJK, but '{name}' is {hint}.")
+    if name not in scope.variables:
+        new_variable(scope, name, output, hint)
+    elif isinstance(known := scope.variables[name], ir.Ref):
+        variable = output.variables[known.name]
+        if variable.dtype == ir.UNTYPED:  # as in gt4py, the first declaration holds
+            output.declare(replace(variable, dtype=hint.dtype))
+
+
+def new_variable(scope: Scope, name: str, output: Output, hint: FieldType | None = None) -> ir.Ref:
+    hint = hint or FieldType(ir.UNTYPED)
+    unique, label = (output.temporary(name).name, name) if scope.calls else (name, "")
+    ref = output.declare(ir.Variable(unique, hint.dtype, hint.axes, hint.data_dims, label))
+    scope.variables[name] = ref
+    return ref
+
+
+def kept(value: ir.Expr, label: str, output: Output) -> ir.Expr:
+    """`value` as it is now, whatever is written afterwards."""
+    return value if ir.is_uniform(value) else output.store(label, value)
+
+
+def _is_number(value: Operand) -> bool:
+    if isinstance(value, Constant):
+        return isinstance(value.value, bool)
+    axis = as_axis(value)
+    return isinstance(value, (*EXPRESSIONS, Tensor)) or (axis is not None and axis.axis == "K")
+
+
+def _unpacked(
+    target: ast.expr, value: Operand, output: Output
+) -> Iterator[tuple[ast.expr, Operand]]:
+    if not isinstance(target, ast.Tuple):
+        yield target, value
+    elif isinstance(value, tuple) and len(value) == len(target.elts):
+        for node, item in zip(target.elts, value, strict=True):
+            yield from _unpacked(node, values.usable(item, "An item", output), output)
+    else:
+        raise Mistake(f"There are {len(target.elts)} targets on the left for {describe(value)}.")
+
+
+def _for_name(scope: Scope, name: str, value: Operand, output: Output) -> Operand:
+    """A tuple, a function or an object, which a variable names only while helpers are inlined."""
+    if isinstance(scope.variables.get(name), EXPRESSIONS):
+        raise Mistake(f"'{name}' holds a number, and cannot be assigned {describe(value)}.")
+    if output.depth > scope.depth and name in scope.variables:
+        raise Mistake(f"Under a condition or in a loop, '{name}' can only be assigned numbers.")
+
+    def keep(item: Operand) -> Operand:
+        if isinstance(item, tuple):
+            return tuple(map(keep, item))
+        if isinstance(item, (*EXPRESSIONS, Tensor)):
+            return kept(values.single(item, output), name, output)
+        return item
+
+    return keep(value)
+
+
+def _target(evaluator: Evaluator, scope: Scope, node: ast.expr) -> ir.Ref:
+    output, root = evaluator.output, node
+    while isinstance(root, ast.Subscript):
+        root = root.value
+    if isinstance(root, ast.Attribute) and root.attr == "A":
+        raise Mistake("Writing to a GlobalTable, or through .A[...], is forbidden.")
+    if not isinstance(root, ast.Name):
+        raise Mistake("Only a field or a temporary can be assigned to.")
+    name = root.id
+    if name not in scope.variables:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Subscript):
+            raise Mistake(
+                "Temporaries with data dimensions need to be declared explicitly, as in "
+                f"`{name}: Field[IJK, (float, (3,))] = 0`."
+            )
+        new_variable(scope, name, output)
+    if isinstance(scope.variables[name], ir.Scalar):
+        raise Mistake(f"'{name}' is a scalar parameter, which is read-only. Use another name.")
+    ref = evaluator.evaluate(node, scope)
+    if not isinstance(ref, ir.Ref) or not isinstance(scope.variables[name], ir.Ref):
+        raise Mistake(f"'{name}' is {describe(scope.variables[name])}, and cannot take a number.")
+    _check_writable(ref, name, output)
+    return ref
+
+
+def _check_writable(ref: ir.Ref, name: str, output: Output) -> None:
+    axes = output.variables[ref.name].axes
+    if "IJ" not in axes:
+        kind = f"has only the axes ({', '.join(axes)})" if axes else "is a GlobalTable"
+        raise Mistake(f"Cannot assign to field '{name}': it {kind}, and so is read-only.")
+    if axes == "IJ" and output.order is ir.Order.PARALLEL:
+        raise Mistake(
+            f"Cannot assign to field '{name}' in a PARALLEL computation, as it has no K axis. "
+            "Use computation(FORWARD) or computation(BACKWARD)."
+        )
+
+
+def _elements(target: ir.Ref, value: Operand, output: Output) -> list[tuple[ir.Ref, ir.Expr]]:
+    left, right = tensors.elements(target, output), values.numeric(value, output)
+    if isinstance(left, ir.Ref):
+        return [(left, values.single(right, output))]
+    if isinstance(right, Tensor) and right.shape != left.shape:
+        raise Mistake(
+            f"Assignment dimension mismatch: '{output.variables[target.name].shown}' has the "
+            f"data dimensions {left.shape}, and the value has {right.shape}."
+        )
+    items = right.items if isinstance(right, Tensor) else (right,) * len(left.items)
+    return list(zip(left.items, items, strict=True))  # type: ignore[arg-type]
+
+
+def _overtakes(pairs: list[tuple[ir.Ref, ir.Expr]], from_helper: bool) -> bool:
+    """Whether a value reads what an earlier target overwrites.
+
+    gt4py also refuses `t = t[1, 0, 0]`, which the user did not write if it comes from a helper.
+    """
+    if len(pairs) == 1 and not from_helper:
+        return False
+    written: dict[str, set[tuple[int, ...] | None]] = {}
+    for target, value in pairs:
+        for ref in ir.refs(value):
+            if ref.name == target.name and ref.offset[:2] != (0, 0):
+                return True
+            if indices := written.get(ref.name):
+                index = ir.constant_index(ref)
+                if index is None or not indices.isdisjoint((index, None)):
+                    return True
+        written.setdefault(target.name, set()).add(ir.constant_index(target))
+    return False

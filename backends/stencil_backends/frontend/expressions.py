@@ -1,0 +1,301 @@
+"""Evaluates the source's expressions to operands."""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from stencil_backends.capture.uses import dotted
+from stencil_backends.capture.vocabulary import BUILT_IN
+from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Word
+from stencil_backends.frontend import access, tensors, values
+from stencil_backends.frontend.operands import (
+    CALLABLES,
+    Closure,
+    Mistake,
+    Operand,
+    as_axis,
+    describe,
+    known_integer,
+    known_truth,
+)
+from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.scopes import Scope
+from stencil_backends.frontend.words import TAKE_LISTS, call_word
+
+Inline: TypeAlias = Callable[[Operand, Sequence[Operand], Mapping[str, Operand]], Operand]
+
+_NOT_GTSCRIPT: dict[type, str] = {
+    ast.List: "a list. Use a tuple, or a temporary with data dimensions",
+    ast.ListComp: "a list comprehension. Write out its elements",
+    ast.GeneratorExp: "a generator. Write out its terms, or use a `while` loop",
+    ast.Dict: "a dict. Use separate names",
+    ast.JoinedStr: "an f-string",
+    ast.NamedExpr: "the operator :=. Assign in a statement of its own",
+    ast.Slice: "a slice. Offsets are single integers, as in a[1, 0, 0]",
+}
+
+
+class Evaluator:
+    """Calls of helpers go to `inline`, which may add statements to the output."""
+
+    def __init__(self, definition: Definition, output: Output, inline: Inline) -> None:
+        self.output = output
+        self._inline = inline
+        self._records = [dict(record) for record in definition.records]
+        self._optional = {p.name for p in definition.parameters if p.default is None}
+
+    def evaluate(self, node: ast.expr, scope: Scope) -> Operand:
+        output = self.output
+        match node:
+            case ast.Name(name):
+                return self._lookup(name, scope)
+            case ast.BinOp(left, op, right):
+                first = self.evaluate(left, scope)
+                return values.binary(op, first, self.evaluate(right, scope), output)
+            case ast.Constant(int() | float() as number):
+                return output.literal(number)
+            case ast.Subscript():
+                return self._subscript(node, scope)
+            case ast.Call():
+                return self._call(node, scope)
+            case ast.UnaryOp(sign, operand):
+                return values.unary(sign, self.evaluate(operand, scope), output)
+            case ast.Compare():
+                return self._compare(node, scope)
+            case ast.BoolOp():
+                return self._logical(node, scope)
+            case ast.IfExp():
+                return self._choose(node, scope)
+            case ast.Attribute():
+                return self._attribute(node, scope)
+            case ast.Tuple(items):
+                return self._sequence(items, scope)
+            case ast.Constant(str() | None as text):
+                return Constant(text)
+            case ast.Lambda(args):
+                names = [arg.arg for arg in (*args.posonlyargs, *args.args)]
+                given = zip(names[::-1], args.defaults[::-1], strict=False)
+                return Closure(node, scope, {k: self.evaluate(v, scope) for k, v in given})
+        what = _NOT_GTSCRIPT.get(type(node), f"`{ast.unparse(node)}`")
+        raise Mistake(f"GTScript cannot express {what}.")
+
+    def callee(self, node: ast.expr, scope: Scope) -> Operand:
+        """A number called `gamma` does not hide the function of that name, as in gt4py."""
+        value = self.evaluate(node, scope)
+        if isinstance(node, ast.Name) and not isinstance(value, CALLABLES):
+            return BUILT_IN.get(node.id, value)
+        return value
+
+    def call(
+        self, callee: Operand, args: Sequence[Operand], keywords: Mapping[str, Operand]
+    ) -> Operand:
+        if isinstance(callee, Word):
+            return call_word(
+                callee.name, args, keywords, self.output, lambda f, xs: self.call(f, xs, {})
+            )
+        if isinstance(callee, Partial):
+            function = values.usable(callee.function, "The partial's function", self.output)
+            return self.call(function, (*callee.args, *args), {**dict(callee.keywords), **keywords})
+        if isinstance(callee, Record) and "__call__" in self._records[callee.index]:
+            return self.call(self._member(callee, "__call__", "__call__"), args, keywords)
+        return self._inline(callee, args, keywords)
+
+    def _lookup(self, path: str, scope: Scope) -> Operand:
+        if path in scope.variables:
+            return values.usable(scope.variables[path], path, self.output)
+        if path in scope.code.names:
+            return values.usable(scope.code.names[path], path, self.output)
+        if path in BUILT_IN and isinstance(word := BUILT_IN[path], Word) and len(path) > 1:
+            return word  # as in `gamma = gamma(x)`
+        raise Mistake(f"'{path.partition('.')[0]}' is read before anything is assigned to it.")
+
+    def _attribute(self, node: ast.Attribute, scope: Scope) -> Operand:
+        path = dotted(node)
+        if path is not None and path.partition(".")[0] not in scope.variables:
+            return self._lookup(path, scope)
+        owner = self.evaluate(node.value, scope)
+        if isinstance(owner, Record):
+            return self._member(owner, node.attr, path or node.attr)
+        if node.attr == "T":
+            return tensors.transposed(values.numeric(owner, self.output))
+        raise Mistake(f"'{ast.unparse(node.value)}' has no attribute '{node.attr}' in GTScript.")
+
+    def _member(self, record: Record, name: str, path: str) -> Operand:
+        if name not in self._records[record.index]:
+            raise Mistake(f"'{path}' is not defined: the object has no attribute '{name}'.")
+        return values.usable(self._records[record.index][name], path, self.output)
+
+    def _subscript(self, node: ast.Subscript, scope: Scope) -> Operand:
+        owner, output = node.value, self.output
+        if isinstance(owner, ast.Attribute) and owner.attr == "A":
+            base, name = self.evaluate(owner.value, scope), _name(owner.value)
+            return access.at_index(base, name, self._entries(node.slice, scope), output)
+        base, name = self.evaluate(owner, scope), _name(owner)
+        if isinstance(node.slice, ast.Constant) and node.slice.value is Ellipsis:
+            return base
+        entries = self._entries(node.slice, scope)
+        if isinstance(base, tuple) or (as_axis(base) and len(entries) == 1):
+            return self._item(base, name, entries)
+        if isinstance(owner, ast.Subscript) and not self._is_item(owner, scope):
+            return access.at_index(base, name, entries, output)
+        if not all(map(as_axis, entries)) and _mentions_level(node.slice, scope):
+            raise Mistake(
+                "Offsets are relative to the current point, so K cannot be part of one. Write "
+                f"{name}[0, 0, -1] or {name}[K - 1] for the level below, {name}.at(K=n) for level n."
+            )
+        return access.at_offset(base, name, entries, output, in_helper=bool(scope.calls))
+
+    def _is_item(self, node: ast.Subscript, scope: Scope) -> bool:
+        owner = node.value
+        return isinstance(owner, ast.Name) and isinstance(scope.variables.get(owner.id), tuple)
+
+    def _item(self, base: Operand, name: str, entries: Sequence[Operand]) -> Operand:
+        index = known_integer(entries[0]) if len(entries) == 1 else None
+        if index is None:
+            raise Mistake(
+                f"Only a constant integer can index '{name}'. "
+                "For a computed index, pass a GlobalTable parameter."
+            )
+        if axis := as_axis(base):
+            return Edge(axis.axis, index < 0, index + axis.by)
+        if not isinstance(base, tuple) or not -len(base) <= index < len(base):
+            raise Mistake(f"'{name}' is {describe(base)}, and has no item {index}.")
+        return values.usable(base[index], f"{name}[{index}]", self.output)
+
+    def _entries(self, node: ast.expr, scope: Scope) -> tuple[Operand, ...]:
+        entries = self.evaluate(node, scope)
+        if not isinstance(entries, tuple):
+            return (entries,)
+        return tuple(values.usable(entry, "An index", self.output) for entry in entries)
+
+    def _sequence(
+        self, nodes: Sequence[ast.expr], scope: Scope, lists: bool = False
+    ) -> tuple[Operand, ...]:
+        items: list[Operand] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                if not isinstance(many := self.evaluate(node.value, scope), tuple):
+                    raise Mistake(f"Only a tuple can be unpacked with *, not {describe(many)}.")
+                items += (values.usable(item, _name(node.value), self.output) for item in many)
+            elif lists and isinstance(node, ast.List):
+                items.append(self._sequence(node.elts, scope))
+            else:
+                items.append(self.evaluate(node, scope))
+        return tuple(items)
+
+    def _call(self, node: ast.Call, scope: Scope) -> Operand:
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "at":
+            if dotted(node.func) not in scope.code.names:
+                return self._at_level(node, node.func.value, scope)
+        callee = self.callee(node.func, scope)
+        if not isinstance(callee, CALLABLES):
+            raise Mistake(f"'{_name(node.func)}' is {describe(callee)}, not a function.")
+        lists = isinstance(callee, Word) and callee.name in TAKE_LISTS
+        args = self._sequence(node.args, scope, lists)
+        keywords: dict[str, Operand] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value, scope)
+            if keyword.arg is not None:
+                keywords[keyword.arg] = value
+            elif isinstance(value, Partial) and value.function == Constant(None):
+                keywords.update(value.keywords)
+            else:
+                raise Mistake("Only a helper's own **kwargs can be passed on with **.")
+        return self.call(callee, args, keywords)
+
+    def _at_level(self, node: ast.Call, owner: ast.expr, scope: Scope) -> Operand:
+        given = {keyword.arg: keyword.value for keyword in node.keywords}
+        level, index = given.pop("K", None), given.pop("ddim", ast.List([]))
+        if node.args or given or level is None or not isinstance(index, ast.List | ast.Tuple):
+            raise Mistake(
+                "Absolute K index: Bad syntax. It must be of the form .at(K=...), "
+                "or .at(K=..., ddim=[...]) for a field with data dimensions."
+            )
+        name, output = _name(owner), self.output
+        base = access.at_level(
+            self.evaluate(owner, scope), name, self.evaluate(level, scope), output
+        )
+        if not index.elts:
+            return base
+        return access.at_index(base, name, self._sequence(index.elts, scope), output)
+
+    def _compare(self, node: ast.Compare, scope: Scope) -> Operand:
+        left, links = self.evaluate(node.left, scope), []
+        for op, comparator in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(comparator, scope)
+            if right == Constant(None) and getattr(left, "name", None) in self._optional:
+                raise Mistake(
+                    "A stencil is built before it is known which arguments are None. "
+                    "Select the code with an external: `if __INLINED(HAS_FIELD):`."
+                )
+            links.append(values.compare(op, left, right, self.output))
+            left = right
+        return links[0] if len(links) == 1 else values.logical("and", links, self.output)
+
+    def _logical(self, node: ast.BoolOp, scope: Scope) -> Operand:
+        op = "or" if isinstance(node.op, ast.Or) else "and"
+        operands = [self.evaluate(node.values[0], scope)]
+        for value in node.values[1:]:
+            last = operands[-1]
+            if isinstance(last, Constant) and known_truth(last) == (op == "or"):
+                break
+            so_far = values.logical(op, operands, self.output)
+            reached = so_far if op == "and" else values.unary(ast.Not(), so_far, self.output)
+            operands = [so_far, self._only_if(reached, value, scope)]
+        return values.logical(op, operands, self.output)
+
+    def _choose(self, node: ast.IfExp, scope: Scope) -> Operand:
+        test = values.truth(self.evaluate(node.test, scope))
+        # SymPy ends a Piecewise with `x if True else None`.
+        if isinstance(test, Constant) or isinstance(node.test, ast.Constant):
+            return self.evaluate(node.body if known_truth(test) else node.orelse, scope)
+        then = self._only_if(test, node.body, scope)
+        otherwise = self._only_if(values.unary(ast.Not(), test, self.output), node.orelse, scope)
+        if isinstance(then, CALLABLES) and (known := known_truth(test)) is not None:
+            return then if known else otherwise
+        return self._select(test, then, otherwise)
+
+    def _select(self, test: Operand, then: Operand, otherwise: Operand) -> Operand:
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+            return tuple(self._select(test, *pair) for pair in zip(then, otherwise, strict=True))
+        return values.operate("select", (test, then, otherwise), self.output)
+
+    def _only_if(self, reached: Operand, node: ast.expr, scope: Scope) -> Operand:
+        """An operand that Python skips unless `reached`.
+
+        Its helpers can run everywhere, as they change nothing. But a loop in one might never end.
+        """
+        output = self.output
+        with output.aside() as statements:
+            value = self.evaluate(node, scope)
+        if statements:
+            self._guard(statements, reached)
+            output.extend(statements)
+        return value
+
+    def _guard(self, statements: list[ast.stmt], reached: Operand) -> None:
+        for statement in statements:
+            if isinstance(statement, ast.While):
+                condition = self.output.written(values.single(reached, self.output))
+                statement.test = ast.BoolOp(ast.And(), [condition, statement.test])
+            elif isinstance(statement, ast.If | ast.With):
+                self._guard([*statement.body, *getattr(statement, "orelse", ())], reached)
+
+
+def _name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
+
+
+def _mentions_level(node: ast.expr, scope: Scope) -> bool:
+    if scope.code.names.get("K") != Word("K"):
+        return False
+    match node:
+        case ast.Name(name):
+            return name == "K"
+        case ast.Tuple(parts):
+            return any(_mentions_level(part, scope) for part in parts)
+        case ast.BinOp(left, _, right):
+            return _mentions_level(left, scope) or _mentions_level(right, scope)
+    return isinstance(node, ast.UnaryOp) and _mentions_level(node.operand, scope)

@@ -1,0 +1,280 @@
+"""The statements of a computation, with each call of a helper replaced by the helper's body."""
+
+import ast
+import inspect
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from stencil_backends.annotations import FieldType
+from stencil_backends.capture.uses import import_source
+from stencil_backends.compiler import ir
+from stencil_backends.definition import Constant, Definition, Helper, Partial, statements
+from stencil_backends.errors import SourceError
+from stencil_backends.frontend import assignments, clauses, values
+from stencil_backends.frontend.expressions import Evaluator
+from stencil_backends.frontend.operands import (
+    CALLABLES,
+    EXPRESSIONS,
+    Closure,
+    Mistake,
+    Operand,
+    Tensor,
+    describe,
+)
+from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.scopes import Code, Scope, signature_of
+from stencil_backends.frontend.size import MAX_CALL_DEPTH
+
+_SMALL = 16
+"""An argument of up to this many constants, scalars and operators gets no temporary."""
+
+_REWRITES: dict[type, str] = {
+    ast.For: "GTScript has no `for` loop. Use `while` with a counter, or write the passes out.",
+    ast.Break: "GTScript has no `break`. Put what ends the loop in its condition.",
+    ast.Continue: "GTScript has no `continue`. Put the rest of the pass under an `if`.",
+    ast.Assert: "GTScript has no `assert`. For constants, use compile_assert(...).",
+    ast.FunctionDef: "A function cannot be defined here. Define it outside, or use a lambda.",
+    ast.Match: "GTScript has no `match`. Use `if` and `elif`.",
+    ast.Import: "Nothing can be imported here. Import it at the top of the module.",
+}
+
+
+class Inliner:
+    def __init__(self, definition: Definition, codes: Sequence[Code], output: Output) -> None:
+        self.output = output
+        self.evaluator = Evaluator(definition, output, self._inline)
+        self._codes = codes
+        self._active: list[Hashable] = []
+        self._calls = 0
+
+    @contextmanager
+    def at(self, node: ast.stmt, scope: Scope) -> Iterator[None]:
+        """What is added or found wrong meanwhile belongs to this statement."""
+        outer, self.output.site = self.output.site, scope.site(node)
+        try:
+            self.output.count()
+            yield
+        except Mistake as mistake:
+            raise SourceError(str(mistake), self.output.site) from None
+        self.output.site = outer
+
+    def run(self, body: Sequence[ast.stmt], scope: Scope) -> Operand | None:
+        """Adds these statements to the output, and gives what they return, if anything."""
+        for place, node in enumerate(body):
+            with self.at(node, scope):
+                if isinstance(node, ast.Return):
+                    if not scope.calls:
+                        raise Mistake("A stencil returns nothing. Assign to a field parameter.")
+                    return self.evaluator.evaluate(node.value or ast.Constant(None), scope)
+                if isinstance(node, ast.If) and _returns(node):
+                    return self._if(node, scope, body[place + 1 :])
+                self._statement(node, scope)
+        return None
+
+    def run_in_regions(self, call: ast.Call, body: Sequence[ast.stmt], scope: Scope) -> None:
+        regions = clauses.horizontal(call, self.evaluator, scope)
+        with self.output.body(region=True) as inside:
+            self._run_to_end(body, scope)
+        if inside:
+            self.output.add(ast.With([regions], inside))
+
+    def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
+        """Runs a statement if it is one of those that compute nothing, and says whether it was."""
+        if isinstance(node, ast.ImportFrom):
+            if import_source(node) not in ("__externals__", "__gtscript__"):
+                raise Mistake("Only __externals__ and __gtscript__ can be imported from here.")
+        elif isinstance(node, ast.Expr):
+            if self.evaluator.evaluate(node.value, scope) != Constant(None):
+                raise Mistake("This value is not used. Assign it to a field or a temporary.")
+        return isinstance(node, ast.ImportFrom | ast.Expr | ast.Pass)
+
+    def _statement(self, node: ast.stmt, scope: Scope) -> None:
+        match node:
+            case ast.Assign([target], value):
+                self._assign(target, value, scope)
+            case ast.Assign():
+                raise Mistake("An assignment has one `=`. Write a statement for each target.")
+            case ast.AugAssign(target, op, value):
+                self.evaluator.evaluate(target, scope)  # it must have a value already
+                self._assign(target, ast.BinOp(target, op, value), scope)
+            case ast.AnnAssign():
+                assignments.declare(scope, node, self.output)
+                if node.value is not None:
+                    self._assign(node.target, node.value, scope)
+            case ast.If():
+                self._if(node, scope, ())
+            case ast.While():
+                self._while(node, scope)
+            case ast.With():
+                given = clauses.read_clauses(node, self.evaluator, scope)
+                if list(given) != ["horizontal"]:
+                    raise Mistake(
+                        "A computation or an interval cannot start here. They nest only as "
+                        "`with computation(...):` around nothing but `with interval(...):` blocks."
+                    )
+                self.run_in_regions(given["horizontal"], node.body, scope)
+            case _ if not self.run_inert(node, scope):
+                raise Mistake(_REWRITES.get(type(node), "GTScript cannot express this statement."))
+
+    def _assign(self, target: ast.expr, node: ast.expr, scope: Scope) -> None:
+        # A sweep may define a temporary by its own value at the level before.
+        name = target.id if isinstance(target, ast.Name) else None
+        if name is not None and name not in scope.variables and _reads_at_offset(node, name):
+            assignments.new_variable(scope, name, self.output)
+        calls = self._calls
+        value = self.evaluator.evaluate(node, scope)
+        assignments.assign(self.evaluator, scope, target, value, from_helper=self._calls > calls)
+
+    def _condition(self, node: ast.expr, scope: Scope) -> ir.Expr:
+        return values.single(values.truth(self.evaluator.evaluate(node, scope)), self.output)
+
+    def _if(self, node: ast.If, scope: Scope, rest: Sequence[ast.stmt]) -> Operand | None:
+        """`rest` follows the `if`, and runs in each branch that has not returned."""
+        output = self.output
+        test = values.truth(self.evaluator.evaluate(node.test, scope))
+        if isinstance(test, Constant):
+            return self.run([*(node.body if test.value else node.orelse), *rest], scope)
+        condition = output.settle(values.single(test, output))
+        branches, results, target = [], [], None
+        for body in (node.body, node.orelse):
+            with output.body(partial=not ir.is_uniform(condition)) as inside:
+                results.append(self.run([*body, *rest], scope))
+                if results[-1] is not None:
+                    target = self._merge(results[-1], target)
+            branches.append(inside)
+        if results.count(None) == 1:
+            raise Mistake("The helper returns a value in only one branch of this `if`.")
+        then, otherwise = branches
+        if otherwise and not then:
+            condition, then, otherwise = ir.Call("not", (condition,)), otherwise, then
+        if then:
+            output.add(ast.If(output.writer.expression(condition), then, otherwise))
+        return target
+
+    def _merge(self, value: Operand, target: Operand | None) -> Operand:
+        """Assigns what a branch returns to the temporaries that all branches share."""
+        if isinstance(value, tuple):
+            targets = (None,) * len(value) if target is None else target
+            if isinstance(targets, tuple) and len(targets) == len(value):
+                return tuple(self._merge(*pair) for pair in zip(value, targets, strict=True))
+        elif isinstance(target := target or self.output.temporary("result"), ir.Ref):
+            self.output.assign(target, values.single(value, self.output))
+            return target
+        raise Mistake("The branches of this `if` return different numbers of values.")
+
+    def _while(self, node: ast.While, scope: Scope) -> None:
+        output = self.output
+        if node.orelse:
+            raise Mistake("A `while` has no `else` in GTScript. Put those statements after it.")
+        lines = len(output.sites)
+        condition = output.settle(self._condition(node.test, scope))
+        # If the condition took statements to compute, each pass ends with them again.
+        flag = output.store("again", condition) if len(output.sites) > lines else None
+        with output.body(loop=True) as inside:
+            self._run_to_end(node.body, scope)
+            if flag is not None:
+                output.assign(flag, self._condition(node.test, scope))
+        if inside:
+            output.add(ast.While(output.writer.expression(flag or condition), inside, []))
+
+    def _run_to_end(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+        if self.run(body, scope) is not None:
+            raise Mistake("A helper cannot return from inside a loop or a region. Return after it.")
+
+    def _inline(
+        self, callee: Operand, args: Sequence[Operand], keywords: Mapping[str, Operand]
+    ) -> Operand:
+        self._calls += 1
+        caller = self.output.site.chain
+        if isinstance(callee, Closure):
+            outer: Scope = callee.scope
+            scope = Scope(outer.code, caller, dict(outer.variables), self.output.depth)
+            signature = signature_of(callee.node.args, set(callee.defaults))
+            given = _bind("lambda", signature, callee.defaults, args, keywords)
+            body: list[ast.stmt] = [ast.copy_location(ast.Return(callee.node.body), callee.node)]
+            assigned: frozenset[str] = frozenset()
+        elif isinstance(callee, Helper):
+            code = self._codes[callee.index]
+            scope = Scope(code, caller, depth=self.output.depth)
+            given = _bind(code.node.name, code.signature, code.defaults, args, keywords)
+            body, assigned = code.node.body, code.assigned
+        else:
+            raise Mistake(f"Found {describe(callee)} where a function is needed.")
+        with self._entered(callee, given):
+            for name, value in given.items():
+                self._pass(scope, name, value, name in assigned)
+            result = self.run(body, scope)
+        if result is None:
+            raise Mistake(
+                "The helper returns nothing. A helper cannot write to its caller's fields: "
+                "return the values, and assign them here."
+            )
+        return result
+
+    @contextmanager
+    def _entered(self, callee: Operand, given: Mapping[str, Operand]) -> Iterator[None]:
+        # One method of two objects, or one helper given other helpers, is no recursion.
+        call = (callee, *(value for value in given.values() if isinstance(value, CALLABLES)))
+        if call in self._active:
+            raise Mistake("This call is a recursion, which cannot be inlined. Use a `while` loop.")
+        if len(self._active) >= MAX_CALL_DEPTH:
+            raise Mistake(f"Calls nest more than {MAX_CALL_DEPTH} deep, as in a recursion.")
+        self._active.append(call)
+        yield
+        self._active.pop()
+
+    def _pass(self, scope: Scope, name: str, value: Operand, assigned: bool) -> None:
+        """A helper that assigns to a parameter changes its own copy."""
+        output = self.output
+        if assigned and isinstance(value, Constant):
+            value = values.usable(value, name, output)
+        if not assigned or not isinstance(value, (*EXPRESSIONS, Tensor)):
+            scope.variables[name] = self._argument(name, value)
+        elif isinstance(value := values.numeric(value, output), Tensor):
+            hint = FieldType(ir.UNTYPED, data_dims=value.shape)
+            assignments.new_variable(scope, name, output, hint)
+            assignments.assign(self.evaluator, scope, ast.Name(name), value, from_helper=False)
+        else:
+            scope.variables[name] = output.store(name, value, argument=True)
+
+    def _argument(self, name: str, value: Operand) -> Operand:
+        """Fields, constants and scalars stay what they are. Anything else is computed once."""
+        if isinstance(value, tuple):
+            return tuple(self._argument(name, item) for item in value)
+        if isinstance(value, Tensor):
+            return Tensor(value.shape, self._argument(name, value.items))  # type: ignore[arg-type]
+        if not isinstance(value, ir.Call):
+            return value
+        for count, node in enumerate(ir.walk(value)):
+            if count >= _SMALL or isinstance(node, ir.Ref):
+                return self.output.store(name, value, argument=True)
+        return value
+
+
+def _bind(
+    name: str,
+    signature: inspect.Signature,
+    defaults: Mapping[str, Operand],
+    args: Sequence[Operand],
+    keywords: Mapping[str, Operand],
+) -> dict[str, Operand]:
+    try:
+        given = signature.bind(*args, **keywords).arguments
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise Mistake(f"The call does not fit {name}({takes}): {error}.") from error
+    for key, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            given[key] = Partial(Constant(None), (), tuple(given.get(key, {}).items()))
+        elif key not in given:
+            given[key] = defaults.get(key, ())
+    return given
+
+
+def _returns(node: ast.stmt) -> bool:
+    return any(isinstance(inner, ast.Return) for inner in statements(node))
+
+
+def _reads_at_offset(node: ast.expr, name: str) -> bool:
+    subscripts = (inner for inner in ast.walk(node) if isinstance(inner, ast.Subscript))
+    return any(isinstance(item.value, ast.Name) and item.value.id == name for item in subscripts)

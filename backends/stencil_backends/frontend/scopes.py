@@ -1,0 +1,78 @@
+"""A function that is being inlined, and what its names stand for."""
+
+import ast
+import inspect
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from stencil_backends.definition import Function, statements
+from stencil_backends.errors import Site
+from stencil_backends.frontend.operands import Operand
+
+
+class Code:
+    """A function of the definition, parsed once however often it is called."""
+
+    def __init__(self, index: int, function: Function) -> None:
+        self.index = index
+        self.names = dict(function.names)
+        self.defaults = dict(function.defaults)
+        self.types = dict(function.types)
+        self.lines = function.source.split("\n")
+        self.node: ast.FunctionDef = ast.parse(function.source).body[0]  # type: ignore[assignment]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return signature_of(self.node.args, set(self.defaults))
+
+    @cached_property
+    def assigned(self) -> frozenset[str]:
+        names: set[str] = set()
+        pending: list[ast.expr] = []
+        for node in statements(self.node):
+            if isinstance(node, ast.Assign):
+                pending += node.targets
+            elif isinstance(node, ast.AugAssign | ast.AnnAssign):
+                pending.append(node.target)
+        for target in pending:
+            if isinstance(target, ast.Name):
+                names.add(target.id)
+            elif isinstance(target, ast.Tuple):
+                pending += target.elts
+            elif isinstance(target, ast.Subscript):
+                pending.append(target.value)
+        return frozenset(names)
+
+
+@dataclass
+class Scope:
+    """One call of a function."""
+
+    code: Code
+    calls: tuple[tuple[int, int], ...] = ()
+    """The chain of a `Site` that leads to it. Empty in the stencil itself."""
+    variables: dict[str, Operand] = field(default_factory=dict)
+    depth: int = 0
+    """How many conditions and loops were open when it was called."""
+
+    def site(self, node: ast.stmt | ast.expr) -> Site:
+        text = self.code.lines[node.lineno - 1].strip()
+        return Site(text, (*self.calls, (self.code.index, node.lineno)))
+
+
+def signature_of(args: ast.arguments, optional: set[str]) -> inspect.Signature:
+    kind = inspect.Parameter
+    groups = (
+        (args.posonlyargs, kind.POSITIONAL_ONLY),
+        (args.args, kind.POSITIONAL_OR_KEYWORD),
+        ([args.vararg] if args.vararg else [], kind.VAR_POSITIONAL),
+        (args.kwonlyargs, kind.KEYWORD_ONLY),
+        ([args.kwarg] if args.kwarg else [], kind.VAR_KEYWORD),
+    )
+    return inspect.Signature(
+        [
+            inspect.Parameter(arg.arg, how, default=None if arg.arg in optional else kind.empty)
+            for group, how in groups
+            for arg in group
+        ]
+    )
