@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from stencil_backends import overlap
 from stencil_backends.build import (
     FRONT_END,
     Build,
@@ -22,16 +21,15 @@ from stencil_backends.build import (
 )
 from stencil_backends.cpu import launch
 from stencil_backends.cpu.launch import Code, Runtime
-from stencil_backends.cpu.variant import Fixed, Variant, element_strides, layout_variant
+from stencil_backends.cpu.variant import ANY_STRIDES, Fixed, Variant, layout_variant
 from stencil_backends.definition import Definition
-from stencil_backends.errors import SourceError
 from stencil_backends.geometry import Box
 from stencil_backends.kernel import Array, Device, Kernel, Launch
 from stencil_backends.layers import Layers
+from stencil_backends.variants import Variants, checked_aliases, element_strides
 
 _EXACT = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 _FAST_MATH = ("-ffp-contract=fast", "-freciprocal-math", "-fno-signed-zeros")
-_ANY_STRIDES = Variant(any_strides=True)
 
 
 def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
@@ -40,7 +38,7 @@ def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
     job = _Job(definition, Variant(), Toolchain.find(settings), settings.fast_math)
     code = submit(job, settings)
     if settings.ahead_of_time:
-        submit(dataclasses.replace(job, variant=_ANY_STRIDES), settings)
+        submit(dataclasses.replace(job, variant=ANY_STRIDES), settings)
 
     def join(loaded: Code) -> Build[Kernel]:
         def kernel(library: ctypes.CDLL) -> Kernel:
@@ -96,8 +94,13 @@ class CpuKernel:
 
     def __init__(self, job: _Job, settings: Settings, runtime: Runtime, code: Code) -> None:
         self._job, self._settings, self._runtime = job, settings, runtime
-        self._variants = {job.variant: code}
         self.interface = code.manifest.interface
+        self._variants: Variants[Variant, Code] = Variants(
+            job.definition,
+            self.interface,
+            lambda variant: submit(dataclasses.replace(job, variant=variant), settings),
+        )
+        self._variants.built[job.variant] = code
         self.sources = {**code.sources, **_runtime_sources()}
 
     def bind(
@@ -108,13 +111,11 @@ class CpuKernel:
         *,
         shared: bool = False,
     ) -> Launch:
-        aliases = overlap.find_aliases(self.interface, arrays, boxes)
-        if aliases or shared:
-            overlap.refuse_if_split_matters(self.interface, arrays, boxes, shared=shared)
+        aliases = checked_aliases(self.interface, arrays, boxes, shared=shared)
         variant = layout_variant(self.interface, arrays, aliases)
         if self._job.variant.fixed:
             variant = self._fixed(variant, arrays, boxes, layers)
-        return self._runtime.bind(self._code(variant), arrays, boxes, layers)
+        return self._runtime.bind(self._variants[variant], arrays, boxes, layers)
 
     def static(
         self,
@@ -150,30 +151,3 @@ class CpuKernel:
             launch.copies(self.interface, arrays, layers),
         )
         return dataclasses.replace(variant, fixed=fixed)
-
-    def _code(self, variant: Variant) -> Code:
-        if variant not in self._variants:
-            self._variants[variant] = self._build(variant)
-        return self._variants[variant]
-
-    def _build(self, variant: Variant) -> Code:
-        """Where nothing may be built, a more general variant with the same results stands in."""
-        job = dataclasses.replace(self._job, variant=variant)
-        try:
-            return submit(job, self._settings).result()
-        except SourceError as error:
-            if not variant.aliases:
-                raise job.definition.error(error.message, error.site) from error
-            alias = variant.aliases[0]
-            reason = "a `while` loop would then read at an offset what it writes"
-            raise overlap.refusal(self.interface, alias.same_as, alias.name, reason) from error
-        except CacheMissError as miss:
-            if variant.fixed:
-                return self._code(dataclasses.replace(variant, fixed=None))
-            if variant.any_strides or variant.aliases:
-                raise CacheMissError(
-                    f"Stencil '{job.name}' needs code of its own for these arrays, because "
-                    f"{'one is passed twice' if variant.aliases else 'of their layout'}. Make the "
-                    f"same call once without cache_only. {miss}"
-                ) from miss
-            return self._code(_ANY_STRIDES)

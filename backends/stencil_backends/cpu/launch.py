@@ -15,12 +15,13 @@ import numpy as np
 from stencil_backends.build import usable_cores
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.manifest import Manifest
-from stencil_backends.cpu.variant import Copy, element_strides
+from stencil_backends.cpu.variant import Copy
 from stencil_backends.geometry import Box, Triple
 from stencil_backends.interface import Interface
 from stencil_backends.kernel import Array, Launch, Scalars
 from stencil_backends.layers import Layers, Move, spatial_view
 from stencil_backends.overlap import address
+from stencil_backends.variants import element_strides
 
 _NO_MEMORY = -1
 _MOVE_COST = 4

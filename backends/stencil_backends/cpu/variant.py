@@ -1,15 +1,15 @@
 """What a kernel's code is specialised on, and which specialisation a call needs."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencil_backends import storage
 from stencil_backends.geometry import Triple
-from stencil_backends.interface import FieldUse, Interface
+from stencil_backends.interface import Interface
 from stencil_backends.kernel import Array
 from stencil_backends.overlap import Alias
+from stencil_backends.variants import layout_order
 
 DEFAULT_ORDER = storage.axis_order("native:cpu")
 
@@ -48,11 +48,13 @@ class Variant:
     def contiguous_axis(self, name: str, axes: str) -> str:
         return "" if self.any_strides else dict(self.odd).get(name, _innermost(self.order, axes))
 
+    def more_general(self) -> "Variant | None":
+        if self.fixed:
+            return replace(self, fixed=None)
+        return None if self.any_strides or self.aliases else ANY_STRIDES
 
-def element_strides(field: FieldUse, array: Array) -> tuple[int, ...]:
-    """Along I, J, K, then the data dimensions; 0 along an axis that the field lacks."""
-    strides = iter(stride // array.itemsize for stride in array.strides)
-    return (*(next(strides) if axis in field.axes else 0 for axis in "IJK"), *strides)
+
+ANY_STRIDES = Variant(any_strides=True)
 
 
 def layout_variant(
@@ -60,12 +62,7 @@ def layout_variant(
 ) -> Variant:
     """The variant whose loops follow the layout of most arrays."""
     fields = [field for field in interface.used_fields if field.axes]
-    widest = max((len(field.axes) for field in fields), default=0)
-    votes: Counter[str] = Counter()
-    for field in fields:
-        if len(field.axes) == widest:
-            votes[_order_of(field, arrays[field.name])] += 1 + field.written
-    order = max(votes, key=votes.__getitem__, default=DEFAULT_ORDER)
+    order = layout_order(interface, arrays, DEFAULT_ORDER)
     # A sweep cannot be vectorised along K, and takes the next axis.
     candidates = order[1:] if order[2] == "K" else order[2]
     odd = []
@@ -84,16 +81,3 @@ def layout_variant(
 
 def _innermost(order: str, axes: str) -> str:
     return next((axis for axis in reversed(order) if axis in axes), "")
-
-
-def _order_of(field: FieldUse, array: Array) -> str:
-    """Axes of length 1 have no say, so that thin arrays need no variant of their own."""
-    strides = {
-        axis: abs(stride)
-        for axis, length, stride in zip(field.axes, array.shape, array.strides, strict=False)
-        if length > 1 and stride
-    }
-    long = "".join(sorted(strides, key=strides.__getitem__, reverse=True))
-    if long == "".join(axis for axis in DEFAULT_ORDER if axis in long) and long[-1:] in "I":
-        return DEFAULT_ORDER
-    return "".join(axis for axis in "IJK" if axis not in long) + long
