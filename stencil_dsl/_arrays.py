@@ -1,0 +1,238 @@
+"""Anyone's array, seen without a copy as a NumPy or CuPy array.
+
+Each function takes `what`, the subject of its error messages, such as "The buffer of Field 'u'".
+A library is looked for in `sys.modules`: nobody holds one of its arrays without importing it.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from stencil_backends.arguments import overlaps_itself, refuse_recorded_gradient
+from stencil_backends.kernel import Array
+from stencil_backends.overlap import address
+
+_DLPACK_HOST = (1, 3)  # kDLCPU and kDLCUDAHost, in dlpack.h
+_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
+_AXIS_OF_DIMENSION = {
+    name: axis
+    for axis, centres in zip("IJK", "xyz", strict=True)
+    for name in (axis, centres, f"{centres}_face")
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """A NumPy or CuPy array that keeps its owner's memory alive, and what is owed to that owner."""
+
+    array: Array
+    tensor: Any = None
+    """The PyTorch tensor that the array views, if it views one."""
+    immutable: bool = False
+    """Whether the owner forbids writes. CuPy has no flag of its own for that."""
+
+    def check_read(self, what: str) -> None:
+        if self.tensor is not None:
+            refuse_recorded_gradient(self.tensor, what)
+
+    def check_write(self, what: str) -> None:
+        array = self.array
+        if self.tensor is not None and self.tensor.requires_grad:
+            raise ValueError(
+                f"{what} is written, but is a tensor that requires grad, and autograd cannot "
+                "follow the write. Write to another tensor, or pass tensor.detach()."
+            )
+        if overlaps_itself(array):
+            raise ValueError(
+                f"{what} is written, but is a broadcast array: with shape {array.shape} and "
+                f"strides {array.strides}, several points share one address. Pass a copy of it."
+            )
+        if self.immutable or (isinstance(array, np.ndarray) and not array.flags.writeable):
+            raise ValueError(f"{what} is written, but is read-only. Pass a writable array.")
+
+    def acquire(self) -> None:
+        """Before use: make CuPy's current stream wait for PyTorch's, as a DLPack import does."""
+        if self.tensor is not None and self.tensor.is_cuda:
+            _from_cuda_tensor(self.tensor)
+
+    def release(self, written: bool) -> None:
+        """After use: make PyTorch's stream wait for CuPy's, and tell autograd of a write."""
+        if self.tensor is None:
+            return
+        torch = sys.modules["torch"]
+        if written:
+            torch.autograd.graph.increment_version(self.tensor)
+        if self.tensor.is_cuda:
+            with self.array.device:
+                torch.from_dlpack(self.array)
+
+    @contextmanager
+    def borrowed(self, *, written: bool) -> Iterator[Array]:
+        """The array, between `acquire` and `release`."""
+        self.acquire()
+        try:
+            yield self.array
+        finally:
+            self.release(written)
+
+
+def view(buffer: object, what: str, dims: Sequence[str] = ()) -> View:
+    """View `buffer`, or raise if that would take a copy.
+
+    `dims` are xarray's names for the leading axes that are wanted, such as `("x_face", "z")`.
+    A `DataArray` that uses such names is transposed to them.
+    """
+    if is_instance(buffer, "xarray", "DataArray"):
+        buffer = _named_data(buffer, what, dims)
+    try:
+        result = _import(buffer, what)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{what} cannot be viewed without a copy: {error}") from error
+    _check_elements(result.array, what)
+    return result
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance(value, module.name)`, without importing the module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def device_of(array: Array) -> int | None:
+    """The number of the GPU that holds `array`, or `None` for the host."""
+    return None if isinstance(array, np.ndarray) else int(array.device.id)
+
+
+def _import(buffer: Any, what: str) -> View:
+    if type(buffer) is np.ndarray or is_instance(buffer, "cupy", "ndarray"):
+        return View(buffer)
+    if is_instance(buffer, "torch", "Tensor"):
+        return View(_from_tensor(buffer, what), buffer)
+    if is_instance(buffer, "numpy.ma", "MaskedArray") and buffer.mask.any():
+        raise ValueError(f"{what} has masked points, which have no value. Use array.filled(value).")
+    if hasattr(buffer, "__array_interface__") or _has_buffer_protocol(buffer):
+        return View(np.asarray(buffer))
+    if hasattr(buffer, "__cuda_array_interface__"):
+        _, immutable = buffer.__cuda_array_interface__["data"]
+        return View(_cupy(what).asarray(buffer), immutable=bool(immutable))
+    if hasattr(buffer, "__dlpack__"):
+        return View(_from_dlpack(buffer, what))
+    raise TypeError(
+        f"{what} is of type {type(buffer).__name__!r}, which speaks neither DLPack, the array "
+        "interface nor the CUDA array interface, so it cannot be viewed. Make an array of it first."
+    )
+
+
+def _has_buffer_protocol(buffer: Any) -> bool:
+    try:
+        memoryview(buffer).release()
+    except (TypeError, BufferError):
+        return False
+    return True
+
+
+def _from_tensor(tensor: Any, what: str) -> Array:
+    if tensor.is_cuda:
+        _cupy(what)
+        return _from_cuda_tensor(tensor)
+    if not tensor.is_cpu:
+        raise ValueError(
+            f"{what} is on the device '{tensor.device}'. Only the host and NVIDIA GPUs are "
+            "supported: move it with tensor.cpu() or tensor.cuda()."
+        )
+    try:
+        # Unlike DLPack, this also stops PyTorch from reallocating the storage under the view.
+        return tensor.detach().numpy()
+    except TypeError as error:
+        raise TypeError(
+            f"{what} is a tensor of dtype {tensor.dtype} and layout {tensor.layout}, which "
+            "stencils cannot work on. Convert it to a dense tensor of a dtype that NumPy has."
+        ) from error
+
+
+def _from_cuda_tensor(tensor: Any) -> Array:
+    cupy = sys.modules["cupy"]
+    # Both libraries exchange arrays of the current device only.
+    with cupy.cuda.Device(tensor.device.index):
+        return cupy.from_dlpack(tensor.detach())
+
+
+def _from_dlpack(buffer: Any, what: str) -> Array:
+    kind, number = buffer.__dlpack_device__() if hasattr(buffer, "__dlpack_device__") else (1, 0)
+    if kind in _DLPACK_CUDA:
+        cupy = _cupy(what)
+        with cupy.cuda.Device(number):
+            return cupy.from_dlpack(buffer)
+    if kind not in _DLPACK_HOST:
+        raise ValueError(
+            f"{what} is on a device of DLPack type {int(kind)}. Only the host and NVIDIA GPUs are "
+            "supported: move it to one of them."
+        )
+    array = np.from_dlpack(buffer)
+    if array.flags.writeable or _speaks_dlpack_1(buffer):
+        return array
+    # Before version 1, DLPack had no read-only flag, and NumPy assumes the worst.
+    writable = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=writable, owner=array))
+
+
+def _speaks_dlpack_1(buffer: Any) -> bool:
+    try:
+        return "dltensor_versioned" in repr(buffer.__dlpack__(max_version=(1, 0)))
+    except TypeError:
+        return False
+
+
+def _cupy(what: str) -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ValueError(
+            f"{what} is on a GPU device, and CuPy is not installed. Move it to the host, or "
+            "install stencil-dsl[cuda12] or stencil-dsl[cuda13]."
+        ) from error
+    return cupy
+
+
+def _named_data(data_array: Any, what: str, dims: Sequence[str]) -> Any:
+    """The array inside a `DataArray`, with the axes in the order of `dims`."""
+    found = data_array.dims
+    wanted = [_AXIS_OF_DIMENSION[name] for name in dims]
+    ours = {_AXIS_OF_DIMENSION[name]: name for name in found if name in _AXIS_OF_DIMENSION}
+    if dims and ours.keys() == set(wanted):
+        data_array = data_array.transpose(*(ours[axis] for axis in wanted), ...)
+    for position, name in enumerate(data_array.dims):
+        allowed = (dims[position], wanted[position]) if position < len(dims) else ()
+        if dims and name in _AXIS_OF_DIMENSION and name not in allowed:
+            raise ValueError(
+                f"{what} has the dimensions {found}, but its index space has {tuple(dims)}. "
+                "Rename them, or use the index space that they describe."
+            )
+    data = data_array.data
+    if isinstance(data, np.ndarray) and not np.may_share_memory(data, data_array.data):
+        raise ValueError(f"{what} is a DataArray that is still on disk. Call its load() first.")
+    return data
+
+
+def _check_elements(array: Array, what: str) -> None:
+    dtype = array.dtype
+    if not dtype.isnative:
+        raise TypeError(
+            f"{what} has dtype {dtype.str!r}, whose byte order is not this machine's. Convert it "
+            f"with array.astype({dtype.newbyteorder('=').name!r})."
+        )
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{what} has dtype {dtype}, but fields hold floats, integers or booleans.")
+    if isinstance(array, np.ndarray):
+        aligned = array.flags.aligned
+    else:
+        aligned = not any(step % dtype.itemsize for step in (address(array), *array.strides))
+    if not aligned:
+        raise ValueError(
+            f"{what} is not aligned: its address and its strides {array.strides} must be "
+            f"multiples of {dtype.itemsize} bytes. Pass a copy of it."
+        )

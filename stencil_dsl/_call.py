@@ -1,0 +1,115 @@
+"""A checked call as data, and how it runs."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stencil_backends.arguments import Converter
+from stencil_backends.kernel import Array, Kernel, Launch, Scalars
+from stencil_dsl._exchange import Exchange
+from stencil_dsl._layers import Widths, layers_of
+from stencil_dsl._mpi import failing_together
+from stencil_dsl._operands import Operand
+from stencil_dsl._parameter import Parameter
+from stencil_dsl._plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A kernel and a plan, ready to run on arrays at certain addresses. It keeps none alive."""
+
+    kernel: Kernel
+    plan: Plan
+    launch: Launch
+    exchange: Exchange | None
+    exchanged: tuple[int, ...]
+    """The positions of the arrays that `exchange` takes."""
+
+    def run(self, arrays: tuple[Array, ...], scalars: Scalars) -> None:
+        if not self._may_fail_alone:
+            self.launch(arrays, scalars)
+            self._exchange(arrays)
+            return
+        try:
+            with failing_together(self.plan.domain.indices):
+                self.launch(arrays, scalars)
+        finally:
+            self._exchange(arrays)
+
+    @property
+    def communicates(self) -> bool:
+        return self.exchange is not None or self._may_fail_alone
+
+    @functools.cached_property
+    def _may_fail_alone(self) -> bool:
+        """Whether the launch can raise, for a dropped write, on some ranks and not on others."""
+        return self.plan.domain.indices.comm is not None and any(
+            reach.writes and (reach.k_offset is None or use.data_dims)
+            for use in self.kernel.interface.used_fields
+            for reach in use.reaches
+        )
+
+    def _exchange(self, arrays: tuple[Array, ...]) -> None:
+        if self.exchange is not None:
+            self.exchange([arrays[position] for position in self.exchanged])
+
+
+def refreshed_fields(kernel: Kernel, plan: Plan, operands: Sequence[Operand]) -> list[int]:
+    """The positions of the operands whose layers a call refreshes, each array once."""
+    first: dict[Any, int] = {}
+    for position, use in enumerate(kernel.interface.used_fields):
+        if use.written and use.axes and plan.domain.refreshes:
+            first.setdefault(operands[position].identity, position)
+    return list(first.values())
+
+
+def bind(
+    kernel: Kernel, plan: Plan, operands: Sequence[Operand], refreshes: Mapping[int, Widths | None]
+) -> Binding:
+    """`refreshes` has, by an operand's position, how far to refresh it; `None` is all the way."""
+    names = [use.name for use in kernel.interface.used_fields]
+    layouts = {position: plan.places[names[position]].layout for position in refreshes}
+    layers = {names[n]: layers_of(layouts[n], widths) for n, widths in refreshes.items()}
+    arrays = {name: operand.view.array for name, operand in zip(names, operands, strict=True)}
+    shared = plan.domain.indices.comm is not None
+    launch = kernel.bind(arrays, plan.boxes, {n: v for n, v in layers.items() if v}, shared=shared)
+    exchanged = tuple(n for n, widths in refreshes.items() if shared and crosses_ranks(widths))
+    exchange = None
+    if exchanged:
+        exchange = Exchange([layouts[n] for n in exchanged], [refreshes[n] for n in exchanged])
+    return Binding(kernel, plan, launch, exchange, exchanged)
+
+
+def crosses_ranks(widths: Widths | None) -> bool:
+    return widths is None or any(widths[0] + widths[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    stencil: str
+    binding: Binding
+    operands: tuple[Operand, ...]
+    """One for each of the interface's `used_fields`."""
+    values: tuple[Any, ...]
+    """A number or a `Parameter` for each of its `used_scalars`."""
+    converters: tuple[Converter, ...]
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple([operand.view.array for operand in self.operands])
+
+    def scalars(self) -> Scalars:
+        """The values as they are now."""
+        pairs = zip(self.values, self.converters, strict=True)
+        return tuple([convert(v.value) if type(v) is Parameter else v for v, convert in pairs])
+
+    def run(self) -> None:
+        uses = self.binding.kernel.interface.used_fields
+        for operand in self.operands:
+            operand.view.acquire()
+        try:
+            self.binding.run(self.arrays, self.scalars())
+        finally:
+            for use, operand in zip(uses, self.operands, strict=True):
+                operand.view.release(use.written)

@@ -1,0 +1,137 @@
+"""From the arguments of a call to a `Call`, with every check that comes before a write."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from stencil_backends import definition
+from stencil_backends.arguments import converter
+from stencil_backends.kernel import Kernel, Launch
+from stencil_dsl import _recording
+from stencil_dsl._call import Binding, Call, bind, refreshed_fields
+from stencil_dsl._domain import Domain
+from stencil_dsl._operands import Operand, check_devices, operand_of, place_of
+from stencil_dsl._parameter import Parameter
+from stencil_dsl._plan import Plan, check_plan, make_plan
+from stencil_dsl._shortcut import Shortcut, make_shortcut, no_shortcut
+from stencil_dsl._signature import given_arguments
+from stencil_dsl._watch import run_watched
+
+T = TypeVar("T")
+
+
+class Memo(dict[Hashable, T]):
+    """A cache that any thread may use, and that starts afresh when it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+
+    def put(self, key: Hashable, value: T) -> T:
+        if len(self) >= self._capacity:
+            self.clear()
+        self[key] = value
+        return value
+
+    def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
+        found = self.get(key)
+        return self.put(key, make()) if found is None else found
+
+
+class Caller:
+    """Calls one kernel. What it remembers is bounded, and keeps no field alive."""
+
+    shortcut: Shortcut
+
+    def __init__(
+        self,
+        stencil: str,
+        parameters: Sequence[definition.Parameter],
+        kernel: Kernel,
+        constants: Mapping[str, Operand],
+    ) -> None:
+        """`parameters` are those that calls pass, and `constants` the values of the others."""
+        self._stencil, self._parameters, self._constants = stencil, parameters, constants
+        self._kernel = kernel
+        self._defaults = {parameter.name: parameter.default for parameter in parameters}
+        self._fields = [(use, subject(stencil, use.name)) for use in kernel.interface.used_fields]
+        self._converters = tuple(
+            converter(scalar.dtype, subject(stencil, scalar.name))
+            for scalar in kernel.interface.used_scalars
+        )
+        self._plans: Memo[Plan] = Memo(64)
+        self._bindings: Memo[Binding] = Memo(256)
+        self._launches: Memo[Launch] = Memo(256)
+        self.shortcut = no_shortcut
+
+    def check(self, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        """The call, or an error. Nothing is written, and nothing is communicated."""
+        given = self._defaults | given_arguments(self._stencil, self._parameters, args, kwargs)
+        operands = []
+        for use, what in self._fields:
+            operand = self._constants.get(use.name) or operand_of(
+                given[use.name], use, domain, what
+            )
+            (operand.view.check_write if use.written else operand.view.check_read)(what)
+            operands.append(operand)
+        values = []
+        for use_, convert in zip(
+            self._kernel.interface.used_scalars, self._converters, strict=True
+        ):
+            value = given[use_.name]
+            changing = type(value) is Parameter
+            number = convert(value.value if changing else value)
+            values.append(value if changing else number)
+        key = (domain, *[operand.identity for operand in operands])
+        binding = self._bindings.get_or_make(key, lambda: self._bind(domain, operands))
+        return Call(self._stencil, binding, tuple(operands), tuple(values), self._converters)
+
+    def perform(self, call: Call, where: Hashable) -> None:
+        """Record or run a checked call. `where` will find it again through the shortcut."""
+        if _recording.state.recorder is not None:
+            _recording.state.recorder.add_call(call)
+            return
+        run_watched(call)
+        passed = [
+            operand
+            for (use, _), operand in zip(self._fields, call.operands, strict=True)
+            if use.name not in self._constants
+        ]
+        if call.binding.plan.domain.indices.comm is None and all(map(_needs_no_care, passed)):
+            self._remember((where, *[operand.identity for operand in passed]), call.binding.launch)
+
+    def _remember(self, key: Hashable, launch: Launch) -> None:
+        try:
+            self._launches.put(key, launch)
+        except TypeError:  # a subdomain with a list in it
+            return
+        if self.shortcut is no_shortcut:
+            self.shortcut = make_shortcut(
+                self._parameters, self._kernel, self._constants, self._converters, self._launches
+            )
+
+    def _bind(self, domain: Domain, operands: Sequence[Operand]) -> Binding:
+        pairs = list(zip(self._fields, operands, strict=True))
+        arrays = {use.name: operand.view.array for (use, _), operand in pairs}
+        check_devices(self._stencil, self._kernel.device, arrays)
+        places = {
+            use.name: place
+            for (use, what), operand in pairs
+            if (place := place_of(operand, use, domain, what)) is not None
+        }
+
+        def checked_plan() -> Plan:
+            plan = make_plan(self._kernel.interface, domain, places)
+            check_plan(self._stencil, self._kernel.interface, plan)
+            return plan
+
+        plan = self._plans.get_or_make((domain, *places.values()), checked_plan)
+        refreshes = dict.fromkeys(refreshed_fields(self._kernel, plan, operands))
+        return bind(self._kernel, plan, operands, refreshes)
+
+
+def subject(stencil: str, parameter: str) -> str:
+    return f"The argument '{parameter}' of stencil '{stencil}'"
+
+
+def _needs_no_care(operand: Operand) -> bool:
+    """A bare array can change its shape between calls, and a tensor its autograd state."""
+    return operand.field is not None and operand.view.tensor is None
