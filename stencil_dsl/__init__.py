@@ -5,6 +5,7 @@ from stencil_backends.capture import function_from_source
 from stencil_backends.config import build_config
 from stencil_backends.errors import CompilationError, StencilWarning
 from stencil_backends.plugin import register_gt4py_backends
+from stencil_dsl import _words
 from stencil_dsl._cli_report import exec_info_table
 from stencil_dsl._field import Field, dot, update_periodic_layers
 from stencil_dsl._parameter import Parameter
@@ -12,6 +13,7 @@ from stencil_dsl._program import record
 from stencil_dsl._static import StaticStencil
 from stencil_dsl._stencil import Stencil, stencil
 from stencil_dsl._walls import Dirichlet, Neumann
+from stencil_dsl._words import *  # noqa: F403
 from stencil_indices import (
     Bounded,
     Flat,
@@ -62,3 +64,4 @@ __all__ = [
     "update_periodic_layers",
     "wait_for_compilation_completion",
 ]
+__all__ += _words.__all__

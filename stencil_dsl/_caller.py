@@ -53,6 +53,7 @@ class Caller:
         self._kernel = kernel
         self._defaults = {parameter.name: parameter.default for parameter in parameters}
         self._fields = [(use, subject(stencil, use.name)) for use in kernel.interface.used_fields]
+        self._scalars = [scalar.name for scalar in kernel.interface.used_scalars]
         self._converters = tuple(
             converter(scalar.dtype, subject(stencil, scalar.name))
             for scalar in kernel.interface.used_scalars
@@ -73,10 +74,8 @@ class Caller:
             (operand.view.check_write if use.written else operand.view.check_read)(what)
             operands.append(operand)
         values = []
-        for use_, convert in zip(
-            self._kernel.interface.used_scalars, self._converters, strict=True
-        ):
-            value = given[use_.name]
+        for name, convert in zip(self._scalars, self._converters, strict=True):
+            value = given[name]
             changing = type(value) is Parameter
             number = convert(value.value if changing else value)
             values.append(value if changing else number)

@@ -114,7 +114,7 @@ def _backwards(
 
 
 def _agreed(layout: Layout, widths: Widths) -> Widths:
-    """The widths that satisfy every rank, or `ALL_LAYERS` if there are no more layers than those."""
+    """The widths that satisfy every rank, or `ALL_LAYERS` if they leave none out."""
     space = layout.index_space
     pairs = zip(layout.axes, space.stored.spans, space.owned.bounds.spans, strict=True)
     layers = {axis: (own[0] - whole[0], whole[1] - own[1]) for axis, whole, own in pairs}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -25,6 +26,7 @@ from stencil_indices.sets import integer
 from stencil_indices.topology import SIDES
 
 _MOST_STEPS = 2**63 - 1
+_is_writable = operator.attrgetter("flags.writeable")
 
 
 class Program:
@@ -47,7 +49,7 @@ class Program:
         replay = self._single if steps == 1 else self._repeated
         if config.calls_may_be_watched and is_watched():
             replay = self._watched
-        if self._needs_care or not all([array.flags.writeable for array in self._written]):
+        if self._needs_care or not all(map(_is_writable, self._written)):
             self._run_with_care(replay, steps)
         else:
             self._run(replay, replay.scalars(), steps)

@@ -39,7 +39,7 @@ class Replay:
 
     def __init__(self, tasks: Sequence[Task], split_grids: Sequence[Indices]) -> None:
         self._split_grids = split_grids
-        self._fixed = [() if callable(task.scalars) else task.scalars for task in tasks]
+        self._fixed = tuple(() if callable(task.scalars) else task.scalars for task in tasks)
         self._changing = [(n, t.scalars) for n, t in enumerate(tasks) if callable(t.scalars)]
         self._stages = list(_stages(tasks))
         native = len(self._stages) == 1 and tasks[0].engine is not None and not split_grids
@@ -49,10 +49,10 @@ class Replay:
         """For `run`. Raises if a `Parameter` has a bad value."""
         if not self._changing:
             return self._fixed
-        scalars = self._fixed.copy()
+        scalars = list(self._fixed)
         for position, read in self._changing:
             scalars[position] = read()
-        return scalars
+        return tuple(scalars)
 
     def _run_from_python(self, scalars: Sequence[Scalars], steps: int) -> None:
         stages = [(stage, scalars[part]) for stage, part in self._stages]

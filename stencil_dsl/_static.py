@@ -76,7 +76,7 @@ class StaticStencil:
         return dict(self._build.result().sources)
 
     def set_constant_array(self, name: str, array: Any) -> None:
-        """Copy new values, of the same shape and dtype, into a constant array. Nothing is rebuilt."""
+        """Copy new values, of the same shape and dtype, into a constant array, with no rebuild."""
         refuse_while_recording(f"Setting the constant array '{name}'")
         if name not in self._constants:
             known = list(self._constants)
@@ -126,7 +126,7 @@ class StaticStencil:
                 if use.written and self._domain.refreshes and (moves := layers_of(place.layout)):
                     layers[use.name] = moves
         plan = make_plan(kernel.interface, self._domain, places)
-        return kernel.static(likely, plan.boxes, layers)
+        return kernel.static(likely, plan.boxes, layers, constants=tuple(self._constants))
 
     def _subject(self, name: str) -> str:
         return f"The constant array '{name}' of stencil '{self.__name__}'"

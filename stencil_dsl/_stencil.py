@@ -107,7 +107,7 @@ class Stencil:
         return stencil_object(self._function, concrete._template.definition, kernel, self._settings)
 
     def specialize(self, /, **values: Any) -> "Stencil":
-        """A new stencil with these externals or `Callable` parameters bound. Its build starts now."""
+        """A new stencil with these externals or `Callable` parameters bound, built at once."""
         template = self._template
         callables = {name: values.pop(name) for name in self._callables if name in values}
         self._check_callables(callables)
@@ -145,13 +145,8 @@ class Stencil:
         check_grid(self._name, indices)
         domain = domain_of(self._name, indices, index_space, subdomain, update_pbcs)
         base = self._concrete()._with_options(options)
-        return StaticStencil(
-            base._template.definition,
-            base._settings,
-            base._started(),
-            domain,
-            constant_arrays or {},
-        )
+        definition, constants = base._template.definition, constant_arrays or {}
+        return StaticStencil(definition, base._settings, base._started(), domain, constants)
 
     @property
     def _template(self) -> Template:

@@ -91,9 +91,7 @@ def _report_non_finite(call: Call) -> None:
         written = ProductSet.from_spans(span or whole for span, whole in pairs)
         values = arrays[access.name][access.place.layout.index(written)]
         if len(found := np.argwhere(~np.isfinite(values))):
-            point = tuple(
-                int(at) + first for at, first in zip(found[0], written.start, strict=False)
-            )
+            point = tuple((found[0, : written.ndim] + written.start).tolist())
             _emit(
                 logging.WARNING,
                 f"Stencil '{call.stencil}' wrote the non-finite value {values[tuple(found[0])]} to "
