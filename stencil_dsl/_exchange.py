@@ -22,7 +22,7 @@ from stencil_backends.layers import refresh
 from stencil_dsl._arrays import device_of
 from stencil_dsl._layers import Widths, layers_of, local_span
 from stencil_dsl._layout import Layout
-from stencil_dsl._mpi import private_comm
+from stencil_dsl._mpi import private_comm, wait
 from stencil_dsl._values import current
 from stencil_indices import ProductSet
 from stencil_indices.decomposition import cells_of, position_of, rank_at
@@ -110,7 +110,7 @@ class Transfer:
         buffer, self.buffer = self.buffer, None
         if buffer is None:
             return
-        self.requests[0].Waitall(self.requests)
+        wait(self.requests)
         for message in self.receives:
             buffer.unpack(message, self.arrays)
         buffer.settle()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,21 @@ def _attribute_key() -> int:
     return int(MPI.Comm.Create_keyval(delete_fn=lambda original, key, comm: comm.Free()))
 
 
+def wait(requests: Sequence[Any]) -> None:
+    """MPI's own wait holds on to the core. That is a hundred times slower where ranks share cores,
+    since the rank that is waited for cannot run, and it is deaf to Ctrl-C."""
+    while not requests[0].Testall(requests):
+        os.sched_yield()
+
+
+def allreduce(indices: Indices, values: NDArray[Any], operation: str) -> NDArray[Any]:
+    """The "SUM", "MIN" or "MAX" of all ranks' `values`, which are overwritten."""
+    from mpi4py import MPI
+
+    wait([private_comm(indices).Iallreduce(MPI.IN_PLACE, values, getattr(MPI, operation))])
+    return values
+
+
 @contextlib.contextmanager
 def failing_together(indices: Indices) -> Iterator[None]:
     """If the block raises on any rank, raise on all, so that none waits for one that gave up."""
@@ -55,16 +70,13 @@ def agree(indices: Indices, error: Exception | None) -> None:
     """Tell all ranks whether this one has failed. If it has not and another has, raise that."""
     if indices.comm is None:
         return
-    from mpi4py import MPI
-
     comm = private_comm(indices)
-    first = np.array(comm.size if error is None else comm.rank)
-    comm.Allreduce(MPI.IN_PLACE, first, MPI.MIN)
+    first = int(allreduce(indices, np.array(comm.size if error is None else comm.rank), "MIN"))
     if first == comm.size:
         return
     kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
     text = str(error) if isinstance(error, kind) else repr(error)
-    kind, text = comm.bcast((kind, text), root=int(first))
+    kind, text = comm.bcast((kind, text), root=first)
     if error is None:
         raise kind(f"{text} (This was found on rank {first}.)")
 
@@ -88,13 +100,13 @@ def gather(indices: Indices, key: Any, own: NDArray[Any], root: int | None) -> N
     counts = [parts[rank].size * each if rank in parts else 0 for rank in range(comm.size)]
     mine = own.ravel()[: counts[comm.rank]]
     if root not in (None, comm.rank):
-        comm.Gatherv(mine, None, root)
+        wait([comm.Igatherv(mine, None, root)])
         return None
     joined = np.empty(sum(counts), own.dtype)
     if root is None:
-        comm.Allgatherv(mine, (joined, counts))
+        wait([comm.Iallgatherv(mine, (joined, counts))])
     else:
-        comm.Gatherv(mine, (joined, counts), root)
+        wait([comm.Igatherv(mine, (joined, counts), root)])
     whole = np.empty(indices.points(key, "definition").bounds.shape + data_dims, own.dtype)
     pieces = np.split(joined, np.cumsum(counts))
     for rank, part in parts.items():

@@ -1,12 +1,13 @@
 """Reductions over a field's definition, on all ranks."""
 
+import functools
 from typing import Any
 
 from stencil_backends import reductions
 from stencil_backends.kernel import Array
 from stencil_backends.reductions import start_builds
 from stencil_dsl._layout import Layout
-from stencil_dsl._mpi import holds_first_copy, private_comm
+from stencil_dsl._mpi import allreduce, holds_first_copy
 
 __all__ = ["reduce", "start_builds"]
 
@@ -22,6 +23,5 @@ def reduce(name: str, layout: Layout, *arrays: Array) -> Any:
     if comm is not None:
         if name == "sum" and not holds_first_copy(layout.indices, layout.axes, comm.rank):
             result = partial(*(array[:0] for array in arrays))
-        # Partial results are exact, so the order in which MPI adds them cannot show.
-        result = private_comm(layout.indices).allreduce(result)
+        result = result.across(functools.partial(allreduce, layout.indices))
     return getattr(result, name)

@@ -1,4 +1,4 @@
-"""Random regular grids, and what their subdomains and layers should be, in plain Python and NumPy."""
+"""Random regular grids, with their subdomains and layers worked out in plain Python and NumPy."""
 
 import itertools
 from dataclasses import dataclass

@@ -1,5 +1,8 @@
 import math
+import os
 import random
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -14,12 +17,11 @@ LARGEST = np.finfo(float).max
 
 @pytest.fixture(params=["numpy", 1, 3])
 def method(request, monkeypatch):
-    """Without the C library, or with it on so many threads, however small the field."""
+    """Without the C library, or with it and in so many parts, however small the field."""
     if request.param == "numpy":
         monkeypatch.setattr(native, "library", lambda: None)
     else:
-        assert native.library() is not None
-        monkeypatch.setattr(native, "usable_cores", lambda: request.param)
+        monkeypatch.setattr(native.library(), "team", request.param)
         monkeypatch.setattr(native, "_POINTS_PER_THREAD", 1)
 
 
@@ -106,3 +108,24 @@ def test_dot_needs_fields_on_one_space():
         dot(a, Field(a.indices, (I - 1 / 2,)))
     with pytest.raises(TypeError, match="two Fields"):
         dot(a, a.data)
+
+
+@pytest.mark.parametrize("compiler", ["cc", "false", "no-such-compiler"])
+def test_a_forked_child_reduces_with_or_without_a_compiler(compiler):
+    script = """
+import os, signal
+from stencil_dsl import *
+field = Field(Indices.regular(Periodic(10**5)), (I,), backend="native:cpu")
+field.set(0.1)
+print(field.sum(), flush=True)
+if os.fork() == 0:
+    signal.alarm(30)
+    print(field.sum(), flush=True)
+    os._exit(0)
+os.wait()
+wait_for_compilation_completion()
+"""
+    environment = {**os.environ, "CC": compiler, "OMP_NUM_THREADS": "2"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert (done.returncode, done.stdout.split()) == (0, [b"10000.0"] * 2), done.stderr
+    assert (b"Reductions run in NumPy" in done.stderr) == (compiler == "false")

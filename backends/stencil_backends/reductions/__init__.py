@@ -4,8 +4,6 @@ Floats on the host go to a small C library. Everything else, and everything wher
 built, goes through array operations. Both are exact, so they agree.
 """
 
-import ctypes
-
 import numpy as np
 
 from stencil_backends.kernel import Array
@@ -19,8 +17,8 @@ __all__ = ["extremes", "start_builds", "total"]
 def total(a: Array, b: Array | None = None) -> FloatTotal | IntegerTotal:
     """The sum of `a`, or of `a * b`. Products of floats are rounded to double precision."""
     arrays = (a,) if b is None else (a, b)
-    if code := _library_for(*arrays):
-        return native.total(code, a, b)
+    if library := _library_for(*arrays):
+        return library.total(a, b)
     if any(array.dtype.kind == "f" for array in arrays):
         return portable.float_total(a, b)
     return portable.integer_total(a, b)
@@ -28,10 +26,10 @@ def total(a: Array, b: Array | None = None) -> FloatTotal | IntegerTotal:
 
 def extremes(array: Array) -> Extremes:
     """The least and the greatest value of an array that is not empty."""
-    code = _library_for(array)
-    return native.extremes(code, array) if code else portable.extremes(array)
+    library = _library_for(array)
+    return library.extremes(array) if library else portable.extremes(array)
 
 
-def _library_for(*arrays: Array) -> ctypes.CDLL | None:
+def _library_for(*arrays: Array) -> native.Library | None:
     suited = all(isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size for a in arrays)
     return native.library() if suited else None

@@ -3,21 +3,50 @@
 import ctypes
 import functools
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from stencil_backends.build import Build, Toolchain, build_library, usable_cores
 from stencil_backends.config import settings_for
-from stencil_backends.errors import CompilationError
-from stencil_backends.reductions.partials import Extremes, FloatTotal
+from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
 _FLAGS = ("-std=gnu11", "-O3", "-fopenmp", "-ffp-contract=off")
-_LIMBS = 68
 _MAX_DIMS = 64
 _POINTS_PER_THREAD = 1 << 14
+
+
+class Library:
+    """The loaded code. Its arrays hold floats, lie on the host, and are not empty."""
+
+    def __init__(self, code: ctypes.CDLL) -> None:
+        code.exact_sum.argtypes, code.exact_sum.restype = [ctypes.c_void_p] * 4, ctypes.c_double
+        code.extremes.argtypes, code.extremes.restype = [ctypes.c_void_p] * 3, None
+        os.register_at_fork(before=code.end_threads)
+        self._code = code
+        self.team: int = code.max_threads()
+        """As many threads as stencils have: a team of another size would restart OpenMP's."""
+        if "OMP_NUM_THREADS" not in os.environ:
+            self.team = min(self.team, usable_cores())
+
+    def total(self, a: NDArray[Any], b: NDArray[Any] | None) -> FloatTotal:
+        limbs = (ctypes.c_uint8 * (4 * LIMBS))()
+        second = None if b is None else b.ctypes.data
+        special = self._code.exact_sum(self._layout(a, b), a.ctypes.data, second, limbs)
+        return FloatTotal(int.from_bytes(limbs, "little", signed=True), special)
+
+    def extremes(self, array: NDArray[Any]) -> Extremes:
+        result = (ctypes.c_double * 2)()
+        self._code.extremes(self._layout(array, None), array.ctypes.data, result)
+        return Extremes(*result)
+
+    def _layout(self, a: NDArray[Any], b: NDArray[Any] | None) -> Any:
+        parts = max(min(self.team, a.size // _POINTS_PER_THREAD), 1)
+        size_b, strides_b = (0, (0,) * a.ndim) if b is None else (b.itemsize, b.strides)
+        header = a.itemsize, size_b, parts, self.team
+        return _packed_layout(header, a.shape, a.strides, strides_b)
 
 
 def start_builds() -> Build[ctypes.CDLL | None]:
@@ -27,56 +56,27 @@ def start_builds() -> Build[ctypes.CDLL | None]:
         return Build.done(None)
     source = Path(__file__).with_name("reductions.c").read_text(encoding="utf-8")
     build = build_library("reductions", {"reductions.c": source}, _FLAGS, settings)
-    return build.then(_declare, _do_without)
+    return build.then(lambda code: code, _do_without)
 
 
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    return start_builds().result()
-
-
-def total(code: ctypes.CDLL, a: NDArray[Any], b: NDArray[Any] | None) -> FloatTotal:
-    words = (ctypes.c_uint32 * _LIMBS)()
-    second = a if b is None else b
-    special = code.exact_sum(_layout(a, b), a.ctypes.data, second.ctypes.data, words)
-    return FloatTotal(int.from_bytes(np.asarray(words, "<u4"), "little", signed=True), special)
-
-
-def extremes(code: ctypes.CDLL, array: NDArray[Any]) -> Extremes:
-    result = (ctypes.c_double * 2)()
-    code.extremes(_layout(array, None), array.ctypes.data, result)
-    return Extremes(*result)
-
-
-def _declare(code: ctypes.CDLL) -> ctypes.CDLL | None:
-    code.exact_sum.argtypes, code.exact_sum.restype = [ctypes.c_void_p] * 4, ctypes.c_double
-    code.extremes.argtypes, code.extremes.restype = [ctypes.c_void_p] * 3, None
-    return code
+def library() -> Library | None:
+    code = start_builds().result()
+    return None if code is None else Library(code)
 
 
 def _do_without(error: Exception) -> ctypes.CDLL | None:
-    if not isinstance(error, CompilationError):
-        raise error
-    logging.getLogger("stencil_dsl").warning(
-        "Reductions run in NumPy, with the same results but more slowly. %s", error
-    )
+    message = "Reductions run in NumPy, with the same results but more slowly. %s"
+    logging.getLogger("stencil_dsl").warning(message, error)
     return None
-
-
-def _layout(a: NDArray[Any], b: NDArray[Any] | None) -> Any:
-    threads = max(min(usable_cores(), a.size // _POINTS_PER_THREAD), 1)
-    second = (0, (0,) * a.ndim) if b is None else (b.itemsize, b.strides)
-    return _packed_layout(a.shape, a.itemsize, a.strides, *second, threads)
 
 
 @functools.lru_cache(maxsize=256)
 def _packed_layout(
+    header: tuple[int, ...],
     shape: tuple[int, ...],
-    size_a: int,
     strides_a: tuple[int, ...],
-    size_b: int,
     strides_b: tuple[int, ...],
-    threads: int,
 ) -> Any:
     """C's `Layout`. Dimensions that follow one another in memory are joined into longer rows."""
     dims: list[tuple[int, int, int]] = []
@@ -87,6 +87,6 @@ def _packed_layout(
         else:
             dims.append((n, step_a, step_b))
     padding = (0,) * (_MAX_DIMS - len(dims))
-    words = [len(dims), size_a, size_b, threads]
-    words += [word for column in zip(*dims, strict=True) for word in column + padding]
+    columns = (word for column in zip(*dims, strict=True) for word in column + padding)
+    words = (*header, len(dims), *columns)
     return (ctypes.c_int64 * len(words))(*words)

@@ -1,10 +1,20 @@
 """Reductions of parts of a field. They are exact, so they can be added in any order."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Allreduce: TypeAlias = Callable[[NDArray[Any], str], NDArray[Any]]
+"""Gives the "SUM" or the "MAX" of an array over all ranks."""
 
 UNIT_BITS = 1074
 """Every finite double is a whole multiple of 2 ** -UNIT_BITS."""
+LIMBS = 68
+"""Words of 32 bits that hold any sum of doubles in those units, as in reductions.c."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,13 @@ class FloatTotal:
 
     def __add__(self, other: "FloatTotal") -> "FloatTotal":
         return FloatTotal(self.units + other.units, self.special + other.special)
+
+    def across(self, allreduce: Allreduce) -> "FloatTotal":
+        # As doubles, the limbs of two million ranks still add exactly.
+        limbs = np.frombuffer(self.units.to_bytes(4 * LIMBS, "little", signed=True), "<u4")
+        *sums, special = allreduce(np.append(limbs, self.special), "SUM").tolist()
+        units = sum(int(limb) << 32 * n for n, limb in enumerate(sums) if limb)
+        return FloatTotal(_wrapped(units, 32 * LIMBS), special)
 
     @property
     def sum(self) -> float:
@@ -34,21 +51,34 @@ class IntegerTotal:
     def __add__(self, other: "IntegerTotal") -> "IntegerTotal":
         return IntegerTotal(self.total + other.total)
 
+    def across(self, allreduce: Allreduce) -> "IntegerTotal":
+        return IntegerTotal(int(allreduce(np.array(self.total % 2**64, np.uint64), "SUM")))
+
     @property
     def sum(self) -> int:
         """It wraps at 64 bits, as integers in a stencil do."""
-        return (self.total + 2**63) % 2**64 - 2**63
+        return _wrapped(self.total, 64)
 
 
 @dataclass(frozen=True)
 class Extremes:
-    least: float
-    greatest: float
+    least: Any
+    greatest: Any
 
     def __add__(self, other: "Extremes") -> "Extremes":
         if self.has_nan or other.has_nan:
             return Extremes(math.nan, math.nan)
         return Extremes(min(self.least, other.least), max(self.greatest, other.greatest))
+
+    def across(self, allreduce: Allreduce) -> "Extremes":
+        kind = type(self.least)
+        if kind is not float:
+            flipped, greatest = allreduce(np.array([~int(self.least), self.greatest]), "MAX")
+            return Extremes(kind(~flipped), kind(greatest))
+        # What MPI makes of a NaN is not defined.
+        own = [0.0, 0.0, 1.0] if self.has_nan else [-self.least, self.greatest, 0.0]
+        negated, greatest, has_nan = allreduce(np.array(own), "MAX").tolist()
+        return Extremes(math.nan, math.nan) if has_nan else Extremes(-negated, greatest)
 
     @property
     def has_nan(self) -> bool:
@@ -61,6 +91,11 @@ class Extremes:
     @property
     def max(self) -> float:
         return math.nan if self.has_nan else _canonical(self.greatest)
+
+
+def _wrapped(value: int, bits: int) -> int:
+    half = 1 << bits - 1
+    return (value + half) % (2 * half) - half
 
 
 def _canonical(value: float) -> float:

@@ -6,6 +6,7 @@
    the rounding lost is exact, and is treated likewise. (This is the error-free extraction of Rump,
    Ogita and Oishi's accurate summation.) Two such digits hold all of most blocks. */
 
+#include <omp.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -23,8 +24,9 @@ enum {
 
 /* One or two arrays of one shape, with the fastest dimension first and strides in bytes. */
 typedef struct {
-    int64_t ndim, size_a, size_b, threads; /* sizes of an element; size_b is 0 for one array */
-    int64_t shape[MAX_DIMS], strides_a[MAX_DIMS], strides_b[MAX_DIMS];
+    int64_t size_a, size_b; /* of an element; size_b is 0 for one array */
+    int64_t parts, team;    /* `parts` threads of the team have work */
+    int64_t ndim, shape[MAX_DIMS], strides_a[MAX_DIMS], strides_b[MAX_DIMS];
 } Layout;
 
 typedef struct {
@@ -166,12 +168,12 @@ static void visit_range(void *range, const Layout *l, int64_t n, const char *a, 
     widen(range, n, a, l->strides_a[0], l->size_a);
 }
 
-/* Visit one of `l->threads` equal parts of the points, in blocks that stay within a row. */
+/* Visit one of `l->parts` equal parts of the points, in blocks that stay within a row. */
 static void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
                  void *state) {
     int64_t count = 1, at[MAX_DIMS];
     for (int d = 0; d < l->ndim; d++) count *= l->shape[d];
-    const int64_t first = count * part / l->threads, last = count * (part + 1) / l->threads;
+    const int64_t first = count * part / l->parts, last = count * (part + 1) / l->parts;
     int64_t offset_a = 0, offset_b = 0;
     for (int64_t d = 0, rest = first; d < l->ndim; rest /= l->shape[d++]) {
         at[d] = rest % l->shape[d];
@@ -191,13 +193,18 @@ static void walk(const Layout *l, int64_t part, const char *a, const char *b, Vi
     }
 }
 
-/* Writes the finite terms' sum to `words`, in two's complement, lowest first. Returns the rest's. */
-double exact_sum(const Layout *l, const char *a, const char *b, uint32_t words[LIMBS]) {
+static int team_for(const Layout *l) {
+    const int allowed = l->parts > 1 ? omp_get_max_threads() : 1;
+    return l->team < allowed ? l->team : allowed;
+}
+
+/* Writes the finite terms' sum, in two's complement, lowest byte first. Returns the others'. */
+double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 * LIMBS]) {
     Sum total = {0};
-#pragma omp parallel for schedule(static, 1) num_threads(l->threads) if (l->threads > 1)
-    for (int64_t part = 0; part < l->threads; part++) {
+#pragma omp parallel for schedule(static, 1) num_threads(team_for(l))
+    for (int64_t part = 0; part < l->parts; part++) {
         Sum sum = {0};
-        walk(l, part, a, b, visit_sum, &sum);
+        walk(l, part, a, b ? b : a, visit_sum, &sum);
 #pragma omp critical(exact_sum)
         {
             for (int n = 0; n < LIMBS; n++) total.limb[n] += sum.limb[n];
@@ -205,16 +212,19 @@ double exact_sum(const Layout *l, const char *a, const char *b, uint32_t words[L
         }
     }
     __int128 carry = 0;
-    for (int n = 0; n < LIMBS; n++, carry >>= 32) words[n] = (uint32_t)(carry += total.limb[n]);
+    for (int n = 0; n < LIMBS; n++) {
+        carry += total.limb[n];
+        for (int byte = 0; byte < 4; byte++, carry >>= 8) bytes[4 * n + byte] = (uint8_t)carry;
+    }
     return total.special;
 }
 
 /* Writes the least and the greatest value. One of them is a NaN if any value is. */
 void extremes(const Layout *l, const char *a, double result[2]) {
     int64_t least = INT64_MAX, greatest = INT64_MIN;
-#pragma omp parallel for schedule(static, 1) num_threads(l->threads) if (l->threads > 1) \
+#pragma omp parallel for schedule(static, 1) num_threads(team_for(l)) \
     reduction(min : least) reduction(max : greatest)
-    for (int64_t part = 0; part < l->threads; part++) {
+    for (int64_t part = 0; part < l->parts; part++) {
         Range range = {least, greatest};
         walk(l, part, a, a, visit_range, &range);
         least = range.least, greatest = range.greatest;
@@ -222,3 +232,8 @@ void extremes(const Layout *l, const char *a, double result[2]) {
     result[0] = double_of((uint64_t)ordered(least));
     result[1] = double_of((uint64_t)ordered(greatest));
 }
+
+int max_threads(void) { return omp_get_max_threads(); }
+
+/* A child of fork() would wait for ever for threads that it does not have. */
+int end_threads(void) { return omp_pause_resource_all(omp_pause_soft); }
