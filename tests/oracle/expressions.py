@@ -134,7 +134,8 @@ class Expressions:
             return f"{variable.name}.A[{index}]"
         offsets = dict(zip("IJ", self.horizontal_offset(variable, place), strict=True), K=0)
         if "K" in variable.axes and (place.carried or variable not in place.targets):
-            if self.maybe("absolute", 0.12) and not place.in_subscript:
+            # gt4py's frontend cannot parse `.at` in a region.
+            if self.maybe("absolute", 0.12) and not place.in_subscript and place.inward is None:
                 level = self.random.choice(["0", "K - 1", "3 - K", self.index(place)])
                 return f"{variable.name}.at(K={level}{f', ddim=[{index}]' if index else ''})"
             if self.maybe("computed", 0.15) and not place.in_subscript:
