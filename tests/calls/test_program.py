@@ -1,0 +1,194 @@
+"""Recorded programs, against the plain calls that they stand for."""
+
+import copy
+import gc
+import os
+import random
+import signal
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+from random_grids import random_topology
+from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
+from stencil_dsl import (
+    IJK,
+    Field,
+    Indices,
+    Parameter,
+    Periodic,
+    build_config,
+    record,
+    stencil,
+    update_periodic_layers,
+)
+
+GRID = Indices.regular(Periodic(4), Periodic(4), Periodic(4))
+
+
+@pytest.fixture(scope="module")
+def built():
+    return {
+        backend: {each.__name__: stencil(each, backend) for each in PROGRAM_STENCILS}
+        for backend in ("native:cpu", "numpy")
+    }
+
+
+@pytest.fixture(params=["native:cpu", "numpy"])
+def stencils(built, request):
+    return built[request.param]
+
+
+def fields(names):
+    return [Field(GRID, IJK, name=name) for name in names]
+
+
+@pytest.mark.parametrize("backends", [["native:cpu"], ["native:cpu", "numpy"]], ids="+".join)
+def test_random_programs_give_the_bits_of_the_plain_calls(built, backends):
+    rng, narrowed = random.Random(len(backends)), 0
+    stencils = [each for backend in backends for each in built[backend].values()]
+    for _ in range(120):
+        indices = Indices.regular(*random_topology(rng))
+        plain = random_fields(rng, indices)
+        calls = random_calls(rng, stencils, plain)
+        recorded = copy.deepcopy(plain)
+        with record() as program:
+            make_calls(calls, recorded)
+        for steps in (rng.randint(1, 3), rng.randint(0, 2)):
+            program.run(steps)
+            for _ in range(steps):
+                make_calls(calls, plain)
+            for ours, theirs in zip(recorded, plain, strict=True):
+                assert ours.data.tobytes() == theirs.data.tobytes(), str(program)
+        narrowed += "After the last step" in str(program)
+    assert narrowed > 60
+
+
+def test_printing_shows_the_refreshes_that_remain(stencils):
+    a, b, c = fields("abc")
+    with record() as program:
+        stencils["blend"](GRID, IJK, a, b, 0.5)
+        stencils["east"](GRID, IJK, b, c, Parameter(2.0))
+        stencils["blend"](GRID, IJK, c, a, 0.5)
+        update_periodic_layers(GRID, a)
+        stencils["blend"](GRID, IJK, a, c, 0.5, update_pbcs=False)
+    assert str(program).splitlines() == [
+        "Program of 5 call(s) a step",
+        "   1. blend(a=a, out=b, c=0.5) on (I, J, K)",
+        "        refresh b: east 1",
+        "   2. east(a=b, out=c, c=Parameter(2.0)) on (I, J, K)",
+        "        refresh c: all layers",
+        "   3. blend(a=c, out=a, c=0.5) on (I, J, K)",
+        "   4. update_periodic_layers(a)",
+        "   5. blend(a=a, out=c, c=0.5) on (I, J, K)",
+        "After the last step, all layers of b, a",
+    ]
+
+
+def test_layers_that_are_read_through_another_view_stay_fresh(stencils):
+    def calls(a, b):
+        stencils["blend"](GRID, IJK, b, a, 0.5)
+        stencils["east"](GRID, IJK, alias[a.name], b, 1.0)
+
+    ours, theirs = fields("ab"), fields("cd")
+    alias = {each.name: each.data for each in (ours[0], theirs[0])}
+    for field in (ours[1], theirs[1]):
+        field.set(lambda x, y, z: x)
+    with record() as program:
+        calls(*ours)
+    program.run(3)
+    for _ in range(3):
+        calls(*theirs)
+    np.testing.assert_array_equal(ours[1].data, theirs[1].data)
+
+
+def test_only_parameters_change_between_runs(stencils):
+    a, b, one = fields(["a", "b", "one"])
+    one.set(1.0)
+    fixed, changing = np.array(1.0), Parameter(1.0)
+    with record() as program:
+        stencils["blend"](GRID, IJK, one, a, fixed)
+        stencils["blend"](GRID, IJK, one, b, changing)
+    assert not a.data.any()
+    fixed[...] = changing.value = 5
+    program.run(2)
+    assert (a.max(), b.max()) == (2, 10)
+    changing.value = "fast"
+    with pytest.raises(TypeError, match="'c' of stencil 'blend'"):
+        program.run()
+    assert a.max() == 2
+
+
+def test_a_program_keeps_its_fields_alive(stencils):
+    a, b = fields("ab")
+    with record() as program:
+        stencils["blend"](GRID, IJK, a, b, 1.0)
+    alive = weakref.ref(a)
+    a.set(3.0)
+    del a
+    gc.collect()
+    program.run()
+    assert b.min() == 3
+    del program
+    gc.collect()
+    assert alive() is None
+
+
+def test_misuse_is_explained(stencils):
+    a, b = fields("ab")
+    with record() as program:
+        for use in (lambda: a.data, lambda: a.set(1.0), a.sum, lambda: np.asarray(a)):
+            with pytest.raises(RuntimeError, match="recorded, not run"):
+                use()
+        with pytest.raises(TypeError, match="missing"):
+            stencils["blend"](GRID, IJK, a)
+        with pytest.raises(RuntimeError, match="has not ended"):
+            program.run()
+        with pytest.raises(RuntimeError, match="inside another"), record():
+            pass
+        stencils["blend"](GRID, IJK, a, b, 1.0)
+    for steps, kind in [(-1, ValueError), (1.0, TypeError), (2**63, ValueError)]:
+        with pytest.raises(kind, match="steps"):
+            program.run(steps)
+    b.data.flags.writeable = False
+    with pytest.raises(ValueError, match=r"'b'.*read-only"):
+        program.run()
+    with pytest.raises(ZeroDivisionError), record() as broken:
+        raise ZeroDivisionError
+    with pytest.raises(RuntimeError, match="ended with an error"):
+        broken.run()
+
+
+def test_other_threads_are_not_recorded(stencils):
+    a, b = fields("ab")
+    a.set(1.0)
+    with record():
+        thread = threading.Thread(target=stencils["blend"], args=(GRID, IJK, a, b, 1.0))
+        thread.start()
+        thread.join()
+    assert b.min() == 1
+
+
+def test_exec_info_counts_the_calls_of_a_program(stencils):
+    a, b = fields("ab")
+    with record() as program:
+        stencils["blend"](GRID, IJK, a, b, 1.0)
+        update_periodic_layers(GRID, a)
+    with build_config.override(exec_info=(info := {})):
+        program.run(3)
+    assert info["blend"]["ncalls"] == 3
+
+
+@pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="Ctrl-C is ignored")
+def test_ctrl_c_stops_after_a_whole_step_with_fresh_layers(stencils):
+    a, b, one = fields(["a", "b", "one"])
+    one.set(1.0)
+    with record() as program:
+        for out in (a, b):
+            stencils["blend"](GRID, IJK, one, out, 1.0)
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        program.run(10**12)
+    assert 0 < a.data.min() == a.data.max() == b.data.min() == b.data.max()
