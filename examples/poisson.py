@@ -1,0 +1,126 @@
+"""Poisson's equation in 3-D by conjugate gradients, with a stencil in place of a matrix.
+
+    python examples/poisson.py --size 96
+    mpiexec -n 4 python examples/poisson.py
+
+It solves −∇²u = f, periodic in x and y, with u = 0 on walls at z = 0 and z = 1. Since `dot` has
+the same bits on any number of ranks, so has every iterate, and the count of iterations.
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+from stencil_dsl import (
+    PARALLEL,
+    Bounded,
+    Dirichlet,
+    Field,
+    I,
+    Indices,
+    J,
+    K,
+    Periodic,
+    build_config,
+    computation,
+    dot,
+    interval,
+    stencil,
+    update_periodic_layers,
+)
+
+CENTRES = (I, J, K)
+WALLS = {"bottom": Dirichlet(0), "top": Dirichlet(0)}
+
+
+def minus_laplacian(p: Field[float], out: Field[float], cx: float, cy: float, cz: float):
+    with computation(PARALLEL), interval(...):
+        out = (
+            cx * (2.0 * p - p[-1, 0, 0] - p[1, 0, 0])
+            + cy * (2.0 * p - p[0, -1, 0] - p[0, 1, 0])
+            + cz * (2.0 * p - p[0, 0, -1] - p[0, 0, 1])
+        )
+
+
+def scale_and_add(y: Field[float], a: float, x: Field[float], b: float):
+    with computation(PARALLEL), interval(...):
+        y = a * y + b * x
+
+
+def solve(f, tolerance=1e-10):
+    """The solution and the number of iterations that cut the residual by `tolerance`."""
+    grid = f.indices
+    apply, combine = stencil(minus_laplacian), stencil(scale_and_add)
+    weights = [1 / step**2 for step in grid.spacing]
+    u, direction = (Field(grid, CENTRES, boundary=WALLS) for _ in range(2))
+    residual, image = Field(grid, CENTRES), Field(grid, CENTRES)
+    residual.set(f)
+    direction.set(f)
+    norm = dot(residual, residual)
+    goal, iterations = tolerance**2 * norm, 0
+    while norm > goal:
+        # Only `direction` is read at an offset, so only its layers are refreshed.
+        apply(grid, CENTRES, direction, image, *weights, update_pbcs=False)
+        length = norm / dot(direction, image)
+        combine(grid, CENTRES, u, 1.0, direction, length, update_pbcs=False)
+        combine(grid, CENTRES, residual, 1.0, image, -length, update_pbcs=False)
+        previous, norm = norm, dot(residual, residual)
+        combine(grid, CENTRES, direction, norm / previous, residual, 1.0)
+        iterations += 1
+    update_periodic_layers(grid, u)
+    return u, iterations
+
+
+def exact(x, y, z):
+    return np.exp(np.sin(x) + np.cos(y) + z) * np.sin(np.pi * z)
+
+
+def source(x, y, z):
+    """−∇² of `exact`."""
+    horizontal = np.cos(x) ** 2 - np.sin(x) + np.sin(y) ** 2 - np.cos(y)
+    vertical = 1 - np.pi**2 + 2 * np.pi / np.tan(np.pi * z)
+    return -(horizontal + vertical) * exact(x, y, z)
+
+
+def run(size, comm=None):
+    """The number of iterations, and the largest error, on `size` cells along each axis."""
+    around = Periodic(size, halo=1, extent=(0, 2 * np.pi))
+    grid = Indices.regular(around, around, Bounded(size, ghosts=1, extent=(0, 1)), comm=comm)
+    f, error = Field(grid, CENTRES), Field(grid, CENTRES)
+    f.set(source)
+    u, iterations = solve(f)
+    error.set(exact)
+    error["definition"] = abs(u["definition"] - error["definition"])
+    return iterations, error.max()
+
+
+def world():
+    """All ranks, or `None` where MPI is not installed."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):  # the latter if mpi4py finds no MPI library
+        return None
+    return MPI.COMM_WORLD
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--size", type=int, default=48, help="cells along each axis (default: 48)")
+    parser.add_argument("--backend", help="default: native:cpu")
+    options, comm = parser.parse_args(), world()
+    if options.size < 1:
+        parser.error("--size must be at least 1")
+    try:
+        build_config.backend = options.backend or build_config.backend
+    except ValueError as error:
+        parser.error(str(error))
+    start = time.perf_counter()
+    iterations, error = run(options.size, comm)
+    if comm is None or comm.rank == 0:
+        print(f"Converged in {iterations} iterations ({time.perf_counter() - start:.1f} s).")
+        print(f"Largest error against the exact solution: {error!r}")
+
+
+if __name__ == "__main__":
+    main()

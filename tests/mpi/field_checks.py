@@ -1,0 +1,196 @@
+"""What every rank checks of fields, against NumPy arrays over the whole domain."""
+
+import math
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+from random_grids import (
+    covering_shape,
+    inner,
+    lines_of,
+    random_boundary,
+    random_space,
+    random_subdomain,
+    random_topology,
+    refreshed,
+)
+from stencil_dsl import (
+    Bounded,
+    Dirichlet,
+    Field,
+    I,
+    Indices,
+    J,
+    K,
+    Neumann,
+    Periodic,
+    dot,
+    update_periodic_layers,
+)
+from stencil_dsl._exchange import Exchange
+
+WORLD = MPI.COMM_WORLD
+CENTRES = (I, J, K)
+
+
+def random_grid(rng):
+    """A split grid, often as fine as its layers allow."""
+    along_i = rng.choice([n for n in range(1, WORLD.size + 1) if WORLD.size % n == 0])
+    ranks = along_i, WORLD.size // along_i
+    while True:
+        fewest = [1 if parts == 1 else parts * rng.randint(1, 3) for parts in (*ranks, 1)]
+        try:
+            return Indices.regular(*random_topology(rng, fewest), comm=WORLD, ranks=ranks)
+        except ValueError as error:
+            assert "largest count that works" in str(error)
+
+
+def stored(field, lines):
+    """Where this rank's array lies in one over the whole covering."""
+    space = field.indices.index_spaces[field.index_space]
+    starts = [first + line.layers for first, line in zip(space.origin, lines, strict=True)]
+    return tuple(slice(start, start + n) for start, n in zip(starts, space.shape, strict=True))
+
+
+def check_random_layers_and_reductions():
+    rng = random.Random(WORLD.size)
+    for seed in range(80):
+        grid, space, data_dims = random_grid(rng), random_space(rng), rng.choice([(), (), (2,)])
+        lines = lines_of(grid.topology, space)
+        boundary = random_boundary(rng, lines)
+        field = Field(grid, space, boundary=boundary, data_dims=data_dims)
+        whole = np.random.default_rng(seed).normal(size=covering_shape(lines) + data_dims)
+        field.data[...] = whole[stored(field, lines)]
+        own = field["definition"].copy()
+        spoil_halos(field)
+        np.testing.assert_array_equal(field["definition"], own)
+        update_periodic_layers(grid, field)
+        whole = refreshed(whole, lines, boundary)
+        np.testing.assert_array_equal(field.data, whole[stored(field, lines)], repr(field))
+
+        values = whole[inner(lines)]
+        np.testing.assert_array_equal(field.gather(), values)
+        found = field.sum(), field.min(), field.max(), dot(field, field)
+        exact = math.fsum(values.flat), values.min(), values.max(), math.fsum((values**2).flat)
+        assert found == exact
+
+        name, points = random_subdomain(rng, lines)
+        field[name] = 7
+        for point in points:
+            values[point] = 7
+        whole = refreshed(whole, lines, boundary)
+        np.testing.assert_array_equal(field.data, whole[stored(field, lines)], repr(field))
+
+
+def spoil_halos(field):
+    for n, line in enumerate(field.indices.index_spaces[field.index_space].lines):
+        planes, (below, above) = np.moveaxis(field.data, n, 0), line.layers
+        planes[: below * line.has_neighbours[0]] = np.nan
+        planes[len(planes) - above * line.has_neighbours[1] :] = np.nan
+
+
+def check_a_ghost_that_mirrors_another_ranks_face():
+    along_i = 2 if WORLD.size % 2 == 0 else 1
+    ranks = along_i, WORLD.size // along_i
+    topology = [Bounded(2 * parts, ghosts=2, halo=1) for parts in ranks] + [Periodic(2)]
+    grid, space = Indices.regular(*topology, comm=WORLD, ranks=ranks), (I - 1 / 2, J - 1 / 2, K)
+    lines = lines_of(topology, space)
+    boundary = {"west": Dirichlet(1), "south": Neumann(2), "north": Dirichlet(3)}
+    field, whole = Field(grid, space, boundary=boundary), np.zeros(covering_shape(lines))
+    whole[inner(lines)] = np.random.default_rng(0).random(whole[inner(lines)].shape)
+    field.set(whole[inner(lines)])
+    np.testing.assert_array_equal(
+        field.data, refreshed(whole, lines, boundary)[stored(field, lines)]
+    )
+
+
+def check_values_from_own_coordinates():
+    def script(comm):
+        grid = Indices.regular(Periodic(13, extent=(0, 1)), Bounded(11), Bounded(2), comm=comm)
+        x, y, _ = grid.coordinates((I, J - 1 / 2, K - 1 / 2))
+        a = Field(grid, (I, J - 1 / 2, K - 1 / 2), boundary={"top": Dirichlet(x * y)})
+        a.set(lambda x, y, z: x + y * z)
+        a["boundary", "north"] *= 2
+        return a
+
+    split, alone = script(WORLD), script(None)
+    np.testing.assert_array_equal(split.gather(), alone.gather())
+    on_last = split.gather(root=WORLD.size - 1)
+    assert (on_last is None) == (WORLD.rank != WORLD.size - 1)
+    assert on_last is None or (on_last == alone.gather()).all()
+    if WORLD.size > 1:
+        with pytest.raises(ValueError, match="gather"):
+            np.asarray(split)
+    if WORLD.size == 2:  # importing xarray on every rank of every job would take too long
+        assert split.to_xarray().identical(alone.to_xarray())
+        split.set(0)
+        split.set(alone.to_xarray().T)
+        np.testing.assert_array_equal(split.gather(), alone.gather())
+
+
+def check_special_reductions():
+    grid = Indices.regular(Periodic(18), comm=WORLD)
+    field = Field(grid, (I,))
+    field.set([1e300, 1] + [0] * 15 + [-1e300])
+    assert field.sum() == 1
+    field.set([1] * 17 + [np.nan])
+    assert np.isnan([field.sum(), field.min(), field.max()]).all()
+    counts = Field(grid, (I,), dtype=int)
+    counts.set([2**62 + 1] + [-3] * 16 + [-(2**63)])
+    assert (counts.sum(), counts.min(), counts.max()) == (-(2**62) - 47, -(2**63), 2**62 + 1)
+
+
+def check_one_message_per_neighbour_and_no_allocation():
+    grid = Indices.regular(Periodic(120), Periodic(120), Bounded(40), comm=WORLD)
+    if grid.comm is None:
+        return
+    tracemalloc.start()
+    fields = [Field(grid, CENTRES), Field(grid, (I - 1 / 2, J), dtype=np.int8)]
+    fields[0].set(lambda x, y, z: x)
+    assert tracemalloc.get_traced_memory()[1] < 120 * 120 * 40 * 8
+    exchange, arrays = Exchange([each._layout for each in fields]), [each.data for each in fields]
+    exchange(arrays)
+    tracemalloc.start()
+    tracemalloc.clear_traces()
+    models_own = WORLD.Irecv(bytearray(1), MPI.ANY_SOURCE, MPI.ANY_TAG)
+    transfer = exchange.start(arrays)
+    assert len(transfer.requests) == 2 * (WORLD.size - 1)  # up to 2 × 3, all others are neighbours
+    transfer.finish()
+    assert tracemalloc.get_traced_memory()[1] < 20_000
+    tracemalloc.stop()
+    assert not models_own.Test()
+    models_own.Cancel()
+    models_own.Wait()
+
+
+def check_an_error_on_one_rank_is_raised_on_all():
+    field = Field(Indices.regular(Periodic(18), comm=WORLD), (I,))
+
+    def profile(x):
+        if x.max() > 17:
+            raise ValueError("Too far east.")
+        return x
+
+    with pytest.raises(ValueError, match="Too far east"):
+        field.set(profile)
+    assert field.max() == 0
+
+
+def check_a_split_too_fine():
+    if WORLD.size > 2:
+        with pytest.raises(ValueError, match="largest count that works is 2"):
+            Indices.regular(Periodic(8), Bounded(5), comm=WORLD)
+        with pytest.raises(ValueError, match=r"along J .* largest count that works is 2"):
+            Indices.regular(Periodic(80), Bounded(7), comm=WORLD, ranks=(1, WORLD.size))
+
+
+def check_part_of_the_ranks():
+    half = WORLD.Split(WORLD.rank % 2)
+    field = Field(Indices.regular(Periodic(9), comm=half), (I,))
+    field.set(WORLD.rank % 2)
+    assert field.sum() == 9 * (WORLD.rank % 2)
+    half.Free()
