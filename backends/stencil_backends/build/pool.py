@@ -143,7 +143,7 @@ class _Pool:
             pass  # other tasks go first, so that processes on one cache share out the work
         except (CompilationError, SourceError) as error:
             failure = error
-        except Exception as error:
+        except BaseException as error:  # a thread that died would leave its task waiting for ever
             failure = CompilationError(f"{type(error).__name__}: {error}")
             failure.__cause__ = error
         with STATE:

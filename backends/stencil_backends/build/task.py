@@ -73,8 +73,18 @@ class Task:
                 raise CompilationError(message) from error
             reason = getattr(error, "strerror", None) or _NO_ROOM[_NO_ROOM[0] not in str(error)]
         if not self.serve_from_cache():
-            _warn_of_unwritable(self.slot.root, reason)
+            self._build_aside(worker, reason)
+
+    def _build_aside(self, worker: "Callable[[], Worker]", reason: str) -> None:
+        """Build for this run alone, because the cache is read-only or full."""
+        _warn_of_unwritable(self.slot.root, reason)
+        try:
             self._build(worker, _temporary_folder, publish=False)
+        except OSError as error:
+            raise CompilationError(
+                f"Could not write to the cache {self.slot.root} ({reason}), nor to a temporary "
+                f"folder ({error})."
+            ) from error
 
     def _exclusive(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()

@@ -1,25 +1,20 @@
-"""Worker processes. gt4py is slow, holds the GIL and is not thread-safe, so it runs only here."""
+"""The program's end of a worker. gt4py is slow, holds the GIL and is not thread-safe."""
 
 import contextlib
 import os
 import pickle
-import queue
-import shutil
 import signal
 import subprocess
 import sys
-import threading
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any
 
-from stencil_backends.build import cache, imports
-from stencil_backends.build.job import Job, generator_digest, read_generator_digest
+from stencil_backends.build.job import Job, generator_digest
 from stencil_backends.build.toolchain import KilledError, failure
-from stencil_backends.errors import CompilationError, SourceError
+from stencil_backends.errors import CompilationError
 
 # A worker is no rank: DaCe would start MPI on seeing a launcher's variables. Its settings come
 # with each job.
@@ -29,7 +24,7 @@ _OUTPUT_KEPT = 1 << 14
 # `multiprocessing` would import the user's script again, or fork a process that has threads.
 _MAIN = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from stencil_backends.build.worker import serve; serve(int(sys.argv[1]))"
+    "from stencil_backends.build.server import serve; serve(int(sys.argv[1]))"
 )
 
 
@@ -38,7 +33,7 @@ class WorkerError(Exception):
 
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
     job: Job[Any]
     folder: Path
     private: bool
@@ -46,7 +41,7 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class _Reply:
+class Reply:
     generator: str = ""
     """The digest of our own source after the build."""
     error: BaseException | None = None
@@ -54,7 +49,7 @@ class _Reply:
 
 
 class Worker:
-    """The program's end of a worker process."""
+    """A process that builds one job at a time."""
 
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
@@ -76,7 +71,7 @@ class Worker:
 
         Returns whether our own source is still what the job's key says.
         """
-        request = pickle.dumps(_Request(job, folder, private, _environment()))
+        request = pickle.dumps(Request(job, folder, private, _environment()))
         output = b""
         try:
             self._connection.send_bytes(request)
@@ -86,7 +81,7 @@ class Worker:
                     if not (text := os.read(self._output.fileno(), _OUTPUT_KEPT)):
                         break
                     output = _abridged(output + text)
-            reply: _Reply = self._connection.recv()
+            reply: Reply = self._connection.recv()
         except (EOFError, OSError):
             raise self._death(output.decode(errors="replace")) from None
         if isinstance(reply.error, SystemExit):  # how gt4py's C++ builds fail
@@ -140,56 +135,3 @@ def _search_path() -> list[str]:
 
 def _environment() -> dict[str, str]:
     return {name: text for name, text in os.environ.copy().items() if not name.startswith(_HIDDEN)}
-
-
-def serve(descriptor: int) -> None:
-    """The worker's own end: build what arrives until the program goes away."""
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
-    imports.trim()
-    umask = os.umask(0o077)
-    while True:
-        message = requests.get()
-        try:
-            request: _Request = pickle.loads(message)
-            os.umask(umask | (0o077 if request.private else 0o002))
-            reply = _build(request)
-        except (Exception, SystemExit) as error:
-            reply = _Reply(error=_portable(error), traceback=traceback.format_exc())
-        connection.send(reply)
-
-
-def _listen(connection: Connection, requests: "queue.SimpleQueue[bytes]") -> None:
-    try:
-        while True:
-            requests.put(connection.recv_bytes())
-    finally:  # the program has ended, perhaps by `kill -9`, and possibly in mid-build
-        os.killpg(0, signal.SIGKILL)
-
-
-def _build(request: _Request) -> _Reply:
-    job, folder = request.job, request.folder
-    # Whatever a tool drops in its working or temporary folder goes away with the build's.
-    scratch = folder / "scratch"
-    scratch.mkdir()
-    os.chdir(scratch)
-    os.environ.clear()
-    os.environ.update(request.environment, TMPDIR=str(scratch))
-    job.build(folder)
-    os.chdir("/")
-    shutil.rmtree(scratch)
-    cache.seal(folder, job.name, job.key)
-    return _Reply(read_generator_digest(job.key.generator))
-
-
-def _portable(error: BaseException) -> BaseException:
-    """`error` in a form that the program can unpickle without importing gt4py."""
-    if isinstance(error, SourceError | CompilationError):
-        return error
-    if isinstance(error, SystemExit):
-        return SystemExit(str(error))
-    if isinstance(error, OSError) and error.errno:
-        return OSError(error.errno, error.strerror, error.filename)
-    return CompilationError(f"{type(error).__name__}: {error}")

@@ -1,7 +1,7 @@
 """gt4py's `StencilObject` as a `Kernel`: one frozen call per box, then the layers by slicing."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,7 +49,11 @@ class Gt4pyKernel:
         return launch(self._module.stencil_object(), self._manifest, boxes, layers)
 
     def static(
-        self, likely: Mapping[str, Array], boxes: Sequence[Box], layers: Mapping[str, Layers]
+        self,
+        likely: Mapping[str, Array],
+        boxes: Sequence[Box],
+        layers: Mapping[str, Layers],
+        constants: Collection[str] = (),
     ) -> Build[Kernel]:
         """This kernel itself: gt4py compiles no sizes in, and every launch is frozen already."""
         return Build.done(self)

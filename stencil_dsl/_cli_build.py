@@ -1,0 +1,90 @@
+"""`stencil-dsl build` and `stencil-dsl show`: import the user's modules, and wait for builds."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from stencil_backends import config, reductions
+from stencil_backends.build import Toolchain, upkeep, wait_for_compilation_completion
+from stencil_backends.build.pool import jobs_submitted
+from stencil_backends.config import build_config
+from stencil_backends.errors import CompilationError
+from stencil_dsl._cli_cache import summary
+
+
+class CommandError(Exception):
+    """A mistake on the command line, or in the module that it names."""
+
+
+def build(modules: Sequence[str]) -> None:
+    config.build_ahead_of_time()
+    for name in modules:
+        _import(name)
+    if not jobs_submitted():
+        wait_for_compilation_completion()
+        raise CommandError(
+            f"Importing {', '.join(modules)} started no build. A stencil that a function makes, or "
+            "that waits for an external or a Callable, is built only if the import completes it."
+        )
+    if Toolchain.find().identity:
+        reductions.start_builds()
+    wait_for_compilation_completion()
+    entries = upkeep.entries(build_config.cache_dir)
+    print(f"All is built. The cache {build_config.cache_dir} now has {summary(entries)}.")
+
+
+def show(reference: str) -> None:
+    module, _, path = reference.rpartition(":")
+    if not module or not path:
+        raise CommandError(f"{reference!r} is not of the form MODULE:STENCIL.")
+    imported = _import(module)
+    stencil = functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), imported)
+    if not _is_stencil(stencil):
+        names = ", ".join(name for name, value in vars(imported).items() if _is_stencil(value))
+        raise CommandError(f"{module} has no stencil {path!r}. It has {names or 'none'}.")
+    if not stencil.sources:
+        raise CommandError(
+            f"{path!r} is built on one of gt4py's backends. Give it keep=True to see gt4py's files."
+        )
+    for name, text in stencil.sources.items():
+        print(f"/* ===== {name} ===== */\n{text}")
+
+
+def _is_stencil(value: object) -> bool:
+    return hasattr(type(value), "sources")
+
+
+def _import(name: str) -> ModuleType:
+    """Import a module or a file as Python would from here, but not as `__main__`."""
+    is_file = name.endswith(".py") or "/" in name
+    folder = str(Path(name).resolve().parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    if is_file and not Path(name).is_file():
+        raise CommandError(f"There is no file {name!r}.")
+    sys.argv = [name]  # the module may parse its own command line
+    try:
+        return _import_file(Path(name).resolve()) if is_file else importlib.import_module(name)
+    except CompilationError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise CommandError(f"There is no module {name!r} here or on Python's path.") from None
+        raise CommandError(f"Importing {name} failed.\n{traceback.format_exc()}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    from importlib.machinery import SourceFileLoader
+
+    loader = SourceFileLoader(path.stem, str(path))
+    spec = importlib.machinery.ModuleSpec(path.stem, loader, origin=str(path))
+    spec.has_location = True
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    loader.exec_module(module)
+    return module
