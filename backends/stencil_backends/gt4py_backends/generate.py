@@ -84,7 +84,8 @@ def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
         toolchain.record_needs(folder)
         # For the compiler only: linking with -ffast-math would flush the program's subnormals.
         exactness = "-ffast-math" if job.fast_math else "-ffp-contract=off"
-        flags["cxx"] = [toolchain.target_flag, exactness, *flags["cxx"], *toolchain.options]
+        ours = [toolchain.target_flag, exactness, "-g0"]  # Python's own flags would add -g
+        flags["cxx"] = [*ours, *flags["cxx"], *toolchain.options]
 
 
 def _builder(job: Gt4pyJob, flat: frontend.FlatFunction) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Mapping
@@ -44,9 +45,10 @@ def import_gt4py() -> None:
             os.environ["CXX"] = shlex.quote(sys.executable)  # it only has to answer to `--version`
             stack.callback(os.environ.update, {} if named is None else {"CXX": named})
             stack.callback(os.environ.pop, "CXX", None)
-        # A worker runs these modules only once a name of theirs is used.
-        from gt4py.cartesian.backend import REGISTRY  # noqa: F401
-        from gt4py.cartesian.config import build_settings  # noqa: F401
+        # A worker runs these modules only once a name of theirs is used. They must run in gt4py's
+        # own order, or setuptools ends up with two copies of its settings.
+        for name in ("config", "backend"):
+            hasattr(importlib.import_module(f"gt4py.cartesian.{name}"), "any_name")
 
 
 class GeneratedModule:
