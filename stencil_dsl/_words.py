@@ -83,7 +83,7 @@ def _word(implementation: _Function) -> _Function:
 
 def _only_in_stencils(what: str) -> NoReturn:
     raise RuntimeError(
-        f"{what} has a meaning only in a stencil. Decorate the function with @stencil, and call that."
+        f"{what} has a meaning only in a stencil. Decorate the function with @stencil."
     )
 
 

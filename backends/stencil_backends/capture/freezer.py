@@ -72,7 +72,7 @@ class Freezer:
             return value
         if (constant := _constant(value)) is not None:
             return constant
-        if isinstance(value, list | dict | set):
+        if type(value) in (list, dict, set):
             return Unusable(
                 f"is a {type(value).__name__}, which GTScript cannot express. "
                 "Use a tuple, an object's attributes or a GlobalTable parameter."
@@ -118,7 +118,7 @@ class Freezer:
             return Edge(value.axis, value.index < 0, int(value.index + value.offset))
         if callable(value) and not isinstance(value, type):
             call = snapshot.attribute(value, "__call__")
-            if not isinstance(call, MethodType | FunctionType) or _is_from_library(type(value)):
+            if not isinstance(call, MethodType | FunctionType) or _is_from_library(value):
                 return _NO_COUNTERPART
         if isinstance(value, numbers.Number | np.generic):
             return Unusable(f"is a {type(value).__name__}, which stencils do not compute with.")
@@ -192,17 +192,18 @@ class Freezer:
             value, snapshot = self._external(source.uses.externals[name])
         else:
             value = UNDEFINED if name in source.uses.words else snapshot.variable(function, name)
-        if path in BUILT_IN and not is_external and not self._hides_word(value):
+        if path in BUILT_IN and not is_external and self._means_word(path, value):
             return BUILT_IN[path]
         for attribute in attributes:
             value = snapshot.attribute(value, attribute)
         return self.freeze(value, snapshot)
 
-    def _hides_word(self, value: Any) -> bool:
-        """Whether the user's own `gamma` or `K` counts, or GTScript's. gt4py knows only its own."""
-        if isinstance(value, Unusable | BuiltinFunctionType | ModuleType) or self._plain_gtscript:
-            return False
-        return _constant(value) is not None or not _is_from_library(value)
+    def _means_word(self, name: str, value: Any) -> bool:
+        """Whether `gamma` or `K` is GTScript's, given the user's value. To gt4py it always is."""
+        if self._plain_gtscript or value is UNDEFINED or isinstance(value, ModuleType):
+            return True
+        is_foreign = isinstance(value, BuiltinFunctionType) or _is_from_library(value)
+        return is_foreign and callable(value) and getattr(value, "__name__", "") == name
 
     def _external(self, name: str) -> Held:
         missing = Unusable(f"is an external that was not given. Pass externals={{'{name}': ...}}.")
@@ -224,4 +225,9 @@ def _constant(value: Any) -> Constant | None:
 
 
 def _is_from_library(value: Any) -> bool:
-    return str(getattr(value, "__module__", "")).partition(".")[0] in _LIBRARIES
+    """By its globals, for a function: `functools.wraps` copies `__module__`."""
+    if isinstance(value, FunctionType):
+        module = value.__globals__.get("__name__")
+    else:
+        module = (value if isinstance(value, type) else type(value)).__module__
+    return str(module).partition(".")[0] in _LIBRARIES

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,7 +33,6 @@ def function_from_source(text: str, /, **names: Any) -> FunctionType:
         where = f'  File "{_FILE}", line {error.lineno}\n    {(error.text or "").strip()}'
         raise CompilationError(f"The text is not valid Python: {error.msg}.\n{where}") from error
     namespace = {"__name__": "generated", "math": math, "np": np, **names, TEXT_KEY: text}
-    function: FunctionType
     # Postponed, annotations can use GTScript's names without an import.
     options: dict[str, Any] = {"flags": _POSTPONED, "dont_inherit": True}
     match tree.body:
@@ -47,7 +46,7 @@ def function_from_source(text: str, /, **names: Any) -> FunctionType:
                 "function_from_source takes the text of one lambda, or of a def, which imports "
                 f"and other defs may precede. It got:\n{text}"
             )
-    return function
+    return cast(FunctionType, function)
 
 
 def _dedented(text: str) -> str:

@@ -107,7 +107,9 @@ class _Names:
     lookup: Callable[[str], Any]
 
     def __getitem__(self, name: str) -> Any:
-        value = self.dtypes[name] if name in self.dtypes else self.lookup(name)
+        value = self.lookup(name)
+        if isinstance(value, Unusable) and name in self.dtypes:
+            value = self.dtypes[name]
         if value is UNDEFINED:
             value = _WITHOUT_IMPORT.get(name, value)
         if isinstance(value, Unusable):

@@ -15,7 +15,11 @@ from stencil_backends.definition import REQUIRED, Parameter, Required
 
 
 class BadSignature(Exception):
-    """The message says what is wrong with a stencil's parameters."""
+    """What is wrong with a stencil's parameters, and the name of the one at fault."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
+        self.name = name
 
 
 def unwrap(definition: Any) -> tuple[FunctionType, dict[str, Any]]:
@@ -45,7 +49,7 @@ def read_parameters(
 ) -> Iterator[Parameter]:
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        raise BadSignature("It takes *args or **kwargs. Name and annotate each parameter.")
+        raise BadSignature("It takes *args or **kwargs. Name and annotate each parameter.", "def")
     lookup = functools.partial(snapshot.annotation_variable, function)
     for place, name in enumerate(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]):
         if name in bound:
@@ -53,7 +57,8 @@ def read_parameters(
         if name not in function.__annotations__:
             raise BadSignature(
                 f"Parameter '{name}' has no annotation. "
-                "Give it one, such as Field[float], float or Callable."
+                "Give it one, such as Field[float], float or Callable.",
+                name,
             )
         default = snapshot.defaults(function).get(name, REQUIRED)
         try:
@@ -62,7 +67,7 @@ def read_parameters(
                 hint = np.dtype(hint)
             yield _parameter(name, hint, default, place >= code.co_argcount, types)
         except BadHint as error:
-            raise BadSignature(f"Parameter '{name}' is not valid. {error}") from error
+            raise BadSignature(f"Parameter '{name}' is not valid. {error}", name) from error
 
 
 def _parameter(name: str, hint: Any, default: Any, keyword_only: bool, types: Types) -> Parameter:
@@ -83,7 +88,7 @@ def _parameter(name: str, hint: Any, default: Any, keyword_only: bool, types: Ty
 
 def _scalar_default(value: Any, dtype: str) -> bool | int | float | Required | None:
     if value is None or value is REQUIRED:
-        return value  # type: ignore[no-any-return]
+        return value
     if dtype == "bool" and isinstance(value, bool | np.bool_):
         return bool(value)
     if dtype.startswith("int") and isinstance(value, numbers.Integral):

@@ -3,7 +3,9 @@
 import __future__
 
 import ast
+import contextlib
 import copy
+import inspect
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
+from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.uses import Uses, find_uses
 from stencil_backends.definition import Origin, statements
 
@@ -43,8 +46,18 @@ def source_of(function: FunctionType) -> Source:
     if (known := _sources.get(id(code))) is None:
         if len(_sources) >= _MAX_SOURCES:
             _sources.clear()
-        known = _sources[id(code)] = (code, _read(function))
+        known = _sources[id(code)] = (code, _read_however_deep(function))
     return known[1]
+
+
+def _read_however_deep(function: FunctionType) -> Source:
+    with contextlib.suppress(RecursionError):
+        return _read(function)
+    try:
+        with deep_recursion():
+            return _read(function)
+    except RecursionError:
+        raise NoSource("has an expression that is too long to read. Split it in parts.") from None
 
 
 def _read(function: FunctionType) -> Source:
@@ -65,7 +78,19 @@ def _read(function: FunctionType) -> Source:
     lines = tuple(file.lines[node.lineno - 1 : last])
     spans = tuple(_own_lines(statement) for statement in statements(plain))
     origin = Origin(code.co_name, code.co_filename, node.lineno, lines, spans)
+    owner = next((s.co_name for s in scopes if not s.co_flags & inspect.CO_OPTIMIZED), None)
+    if owner is not None and any(".__" in line for line in lines):
+        plain = _with_private_names(plain, owner)
     return Source(ast.unparse(plain), origin, find_uses(plain), scopes)
+
+
+def _with_private_names(function: ast.FunctionDef, owner: str) -> ast.FunctionDef:
+    """In class `C`, Python reads `self.__x` as `self._C__x`."""
+    function = copy.deepcopy(function)
+    for node in ast.walk(function):
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
+            node.attr = f"_{owner.lstrip('_')}{node.attr}"
+    return function
 
 
 _files: dict[str, "_File"] = {}

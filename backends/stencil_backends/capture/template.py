@@ -1,6 +1,7 @@
 """A stencil as it was when it was decorated, in which externals and callables can be bound."""
 
 import copy
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
@@ -54,7 +55,10 @@ class Template:
         except NoSource as error:
             raise compilation_error(self._name, f"Its function {error}", "") from error
         except BadSignature as error:
-            where = show(origin, *origin.spans[0])
+            name_at = re.compile(rf"(?<!def )\b{error.name}\b")
+            lines = enumerate(origin.lines, origin.first_line)
+            line = next((n for n, text in lines if name_at.search(text)), origin.first_line)
+            where = show(origin, line, line)
             raise compilation_error(self._name, str(error), where) from error
         self._bound = {key: Held(value, snapshot) for key, value in bound.items()}
         self._externals: dict[str, Held] = {}

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -97,13 +98,15 @@ def equivalent(value: Any) -> Word | Constant | Callable[..., Any] | None:
         return BUILT_IN.get(value.name)
     if isinstance(value, np.ufunc):
         return BUILT_IN.get(value.__name__)  # such as SciPy's erf
-    if isinstance(owner := getattr(value, "__self__", None), np.ufunc):
-        return functools.partial(functools.reduce, owner) if value.__name__ == "reduce" else None
-    if getattr(value, "__module__", None) == "gt4py.cartesian.gtscript":
-        name = "region" if type(value).__name__ == "_Region" else getattr(value, "__name__", "")
-        if name in BUILT_IN:
-            return BUILT_IN[name]
-    for marker in ("__gt_axis_name__", "__gtscript_word__"):
-        if isinstance(marked := getattr(value, marker, None), str):
-            return BUILT_IN.get(marked)
-    return None
+    if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, np.ufunc):
+        is_reduce = value.__name__ == "reduce"
+        return functools.partial(functools.reduce, value.__self__) if is_reduce else None
+    # Not the instance: an object of the user's may answer to any attribute, or raise.
+    maker: Any = value if isinstance(value, FunctionType) else type(value)
+    if hasattr(maker, "__gt_axis_name__"):
+        return BUILT_IN.get(value.__gt_axis_name__)
+    if maker.__module__ == "gt4py.cartesian.gtscript":
+        return BUILT_IN.get("region" if maker.__name__ == "_Region" else maker.__name__)
+    # A wrapper made by `functools.wraps` has the attributes of a word, but does something else.
+    is_ours = hasattr(maker, "__gtscript_word__") and not hasattr(maker, "__wrapped__")
+    return BUILT_IN.get(maker.__gtscript_word__) if is_ours else None

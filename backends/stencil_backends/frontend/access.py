@@ -23,6 +23,8 @@ def at_offset(
     base: Operand, name: str, entries: Sequence[Operand], output: Output, *, in_helper: bool
 ) -> Operand:
     """A helper may give all three offsets for whatever it is passed."""
+    if isinstance(base, ir.Literal | ir.Scalar):
+        return base
     axes = output.variables[base.name].axes if isinstance(base, ir.Ref) else "IJK"
     by_axis = [axis for entry in entries if (axis := as_axis(entry))]
     if by_axis and len(by_axis) == len(entries) and axes:

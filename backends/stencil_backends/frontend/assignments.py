@@ -1,12 +1,13 @@
 """Assignments: to temporaries and fields, of tuples and of vectors."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stencil_backends.annotations import FieldType
+from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.compiler import ir
-from stencil_backends.definition import Constant, Unusable
+from stencil_backends.definition import Unusable
 from stencil_backends.frontend import tensors, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
@@ -14,8 +15,8 @@ from stencil_backends.frontend.operands import (
     Mistake,
     Operand,
     Tensor,
-    as_axis,
     describe,
+    is_number,
 )
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.scopes import Scope
@@ -29,11 +30,14 @@ def assign(
     pairs: list[tuple[ir.Ref, ir.Expr]] = []
     names: dict[str, Operand] = {}
     for node, item in _unpacked(target, value, output):
-        if isinstance(node, ast.Name) and not _is_number(item):
-            names[node.id] = _for_name(scope, node.id, item, output)
+        name = node.id if isinstance(node, ast.Name) else None
+        if name and not is_number(item) and not isinstance(scope.variables.get(name), EXPRESSIONS):
+            names[name] = _for_name(scope, name, item, output)
         else:
             pairs += _elements(_target(evaluator, scope, node), item, output)
-    if _overtakes(pairs, from_helper):
+    # gt4py refuses `t = t[1, 0, 0]`, which is not what the user wrote if it comes from a helper.
+    sideways = from_helper and any(_reads_itself_sideways(*pair) for pair in pairs)
+    if sideways or (len(pairs) > 1 and _overtakes(pairs, output)):
         pairs = [(ref, kept(item, "value", output)) for ref, item in pairs]
     for ref, item in pairs:
         output.assign(ref, item, in_helper=bool(scope.calls))
@@ -50,31 +54,16 @@ def declare(scope: Scope, node: ast.AnnAssign, output: Output) -> None:
     if hint.axes not in ("IJK", "IJ"):
         raise Mistake(f"Typed temporaries must be IJ or IJK, but '{name}' is {hint}.")
     if name not in scope.variables:
-        new_variable(scope, name, output, hint)
+        output.variable(scope, name, hint)
     elif isinstance(known := scope.variables[name], ir.Ref):
         variable = output.variables[known.name]
         if variable.dtype == ir.UNTYPED:  # as in gt4py, the first declaration holds
             output.declare(replace(variable, dtype=hint.dtype))
 
 
-def new_variable(scope: Scope, name: str, output: Output, hint: FieldType | None = None) -> ir.Ref:
-    hint = hint or FieldType(ir.UNTYPED)
-    unique, label = (output.temporary(name).name, name) if scope.calls else (name, "")
-    ref = output.declare(ir.Variable(unique, hint.dtype, hint.axes, hint.data_dims, label))
-    scope.variables[name] = ref
-    return ref
-
-
 def kept(value: ir.Expr, label: str, output: Output) -> ir.Expr:
     """`value` as it is now, whatever is written afterwards."""
     return value if ir.is_uniform(value) else output.store(label, value)
-
-
-def _is_number(value: Operand) -> bool:
-    if isinstance(value, Constant):
-        return isinstance(value.value, bool)
-    axis = as_axis(value)
-    return isinstance(value, (*EXPRESSIONS, Tensor)) or (axis is not None and axis.axis == "K")
 
 
 def _unpacked(
@@ -91,8 +80,6 @@ def _unpacked(
 
 def _for_name(scope: Scope, name: str, value: Operand, output: Output) -> Operand:
     """A tuple, a function or an object, which a variable names only while helpers are inlined."""
-    if isinstance(scope.variables.get(name), EXPRESSIONS):
-        raise Mistake(f"'{name}' holds a number, and cannot be assigned {describe(value)}.")
     if output.depth > scope.depth and name in scope.variables:
         raise Mistake(f"Under a condition or in a loop, '{name}' can only be assigned numbers.")
 
@@ -116,12 +103,11 @@ def _target(evaluator: Evaluator, scope: Scope, node: ast.expr) -> ir.Ref:
         raise Mistake("Only a field or a temporary can be assigned to.")
     name = root.id
     if name not in scope.variables:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Subscript):
-            raise Mistake(
-                "Temporaries with data dimensions need to be declared explicitly, as in "
-                f"`{name}: Field[IJK, (float, (3,))] = 0`."
-            )
-        new_variable(scope, name, output)
+        if isinstance(node, ast.Subscript):
+            _check_new(node, name, scope)
+        output.variable(scope, name)
+    elif not is_number(scope.variables[name]) and output.depth == scope.depth and node is root:
+        output.variable(scope, name)  # as in `if scale is None: scale = 1.0`
     if isinstance(scope.variables[name], ir.Scalar):
         raise Mistake(f"'{name}' is a scalar parameter, which is read-only. Use another name.")
     ref = evaluator.evaluate(node, scope)
@@ -129,6 +115,16 @@ def _target(evaluator: Evaluator, scope: Scope, node: ast.expr) -> ir.Ref:
         raise Mistake(f"'{name}' is {describe(scope.variables[name])}, and cannot take a number.")
     _check_writable(ref, name, output)
     return ref
+
+
+def _check_new(node: ast.Subscript, name: str, scope: Scope) -> None:
+    if scope.code.names.get(name, UNDEFINED) != UNDEFINED:
+        raise Mistake(f"'{name}' is not a parameter. Pass what a stencil writes as a Field.")
+    if isinstance(node.value, ast.Subscript):
+        raise Mistake(
+            "Temporaries with data dimensions need to be declared explicitly, as in "
+            f"`{name}: Field[IJK, (float, (3,))] = 0`."
+        )
 
 
 def _check_writable(ref: ir.Ref, name: str, output: Output) -> None:
@@ -156,21 +152,21 @@ def _elements(target: ir.Ref, value: Operand, output: Output) -> list[tuple[ir.R
     return list(zip(left.items, items, strict=True))  # type: ignore[arg-type]
 
 
-def _overtakes(pairs: list[tuple[ir.Ref, ir.Expr]], from_helper: bool) -> bool:
-    """Whether a value reads what an earlier target overwrites.
+def _overtakes(pairs: list[tuple[ir.Ref, ir.Expr]], output: Output) -> bool:
+    """Whether a value may read what an earlier target overwrites. Two fields may be one array."""
+    written: defaultdict[str, set[tuple[int, ...] | None]] = defaultdict(set)
 
-    gt4py also refuses `t = t[1, 0, 0]`, which the user did not write if it comes from a helper.
-    """
-    if len(pairs) == 1 and not from_helper:
-        return False
-    written: dict[str, set[tuple[int, ...] | None]] = {}
+    def indices(ref: ir.Ref) -> set[tuple[int, ...] | None]:
+        return written["" if ref.name in output.fields else ref.name]
+
     for target, value in pairs:
         for ref in ir.refs(value):
-            if ref.name == target.name and ref.offset[:2] != (0, 0):
+            index, earlier = ir.constant_index(ref), indices(ref)
+            if earlier and (index is None or not earlier.isdisjoint((index, None))):
                 return True
-            if indices := written.get(ref.name):
-                index = ir.constant_index(ref)
-                if index is None or not indices.isdisjoint((index, None)):
-                    return True
-        written.setdefault(target.name, set()).add(ir.constant_index(target))
+        indices(target).add(ir.constant_index(target))
     return False
+
+
+def _reads_itself_sideways(target: ir.Ref, value: ir.Expr) -> bool:
+    return any(ref.name == target.name and ref.offset[:2] != (0, 0) for ref in ir.refs(value))

@@ -4,9 +4,10 @@ import ast
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.capture.uses import dotted
 from stencil_backends.capture.vocabulary import BUILT_IN
-from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Word
+from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Unusable, Word
 from stencil_backends.frontend import access, tensors, values
 from stencil_backends.frontend.operands import (
     CALLABLES,
@@ -19,7 +20,7 @@ from stencil_backends.frontend.operands import (
     known_truth,
 )
 from stencil_backends.frontend.output import Output
-from stencil_backends.frontend.scopes import Scope
+from stencil_backends.frontend.scopes import Scope, assigned_in
 from stencil_backends.frontend.words import TAKE_LISTS, call_word
 
 Inline: TypeAlias = Callable[[Operand, Sequence[Operand], Mapping[str, Operand]], Operand]
@@ -81,10 +82,12 @@ class Evaluator:
 
     def callee(self, node: ast.expr, scope: Scope) -> Operand:
         """A number called `gamma` does not hide the function of that name, as in gt4py."""
-        value = self.evaluate(node, scope)
-        if isinstance(node, ast.Name) and not isinstance(value, CALLABLES):
-            return BUILT_IN.get(node.id, value)
-        return value
+        if isinstance(node, ast.Name) and node.id in BUILT_IN:
+            value = scope.variables.get(node.id) or scope.code.names.get(node.id, Constant(None))
+            is_object = isinstance(value, Record) and "__call__" not in self._records[value.index]
+            if is_object or not isinstance(value, (*CALLABLES, Unusable)):
+                return BUILT_IN[node.id]
+        return self.evaluate(node, scope)
 
     def call(
         self, callee: Operand, args: Sequence[Operand], keywords: Mapping[str, Operand]
@@ -103,11 +106,14 @@ class Evaluator:
     def _lookup(self, path: str, scope: Scope) -> Operand:
         if path in scope.variables:
             return values.usable(scope.variables[path], path, self.output)
-        if path in scope.code.names:
-            return values.usable(scope.code.names[path], path, self.output)
-        if path in BUILT_IN and isinstance(word := BUILT_IN[path], Word) and len(path) > 1:
-            return word  # as in `gamma = gamma(x)`
-        raise Mistake(f"'{path.partition('.')[0]}' is read before anything is assigned to it.")
+        name = path.partition(".")[0]
+        captured = scope.code.names.get(path, UNDEFINED)
+        if captured != UNDEFINED or name not in scope.code.assigned:
+            return values.usable(captured, path if captured != UNDEFINED else name, self.output)
+        # As in gt4py: a sweep may define a temporary by its own value on the level before.
+        if path in assigned_in(scope.statement):
+            return self.output.variable(scope, name)
+        raise Mistake(f"'{name}' is read before anything is assigned to it.")
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Operand:
         path = dotted(node)
@@ -141,7 +147,8 @@ class Evaluator:
         if not all(map(as_axis, entries)) and _mentions_level(node.slice, scope):
             raise Mistake(
                 "Offsets are relative to the current point, so K cannot be part of one. Write "
-                f"{name}[0, 0, -1] or {name}[K - 1] for the level below, {name}.at(K=n) for level n."
+                f"{name}[0, 0, -1] or {name}[K - 1] for the level below, "
+                f"and {name}.at(K=n) for level n."
             )
         return access.at_offset(base, name, entries, output, in_helper=bool(scope.calls))
 
@@ -184,9 +191,9 @@ class Evaluator:
         return tuple(items)
 
     def _call(self, node: ast.Call, scope: Scope) -> Operand:
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "at":
-            if dotted(node.func) not in scope.code.names:
-                return self._at_level(node, node.func.value, scope)
+        match node.func:
+            case ast.Attribute(owner, "at") if dotted(node.func) not in scope.code.names:
+                return self._at_level(node, owner, scope)
         callee = self.callee(node.func, scope)
         if not isinstance(callee, CALLABLES):
             raise Mistake(f"'{_name(node.func)}' is {describe(callee)}, not a function.")
@@ -236,8 +243,7 @@ class Evaluator:
         op = "or" if isinstance(node.op, ast.Or) else "and"
         operands = [self.evaluate(node.values[0], scope)]
         for value in node.values[1:]:
-            last = operands[-1]
-            if isinstance(last, Constant) and known_truth(last) == (op == "or"):
+            if known_truth(operands[-1]) == (op == "or"):
                 break
             so_far = values.logical(op, operands, self.output)
             reached = so_far if op == "and" else values.unary(ast.Not(), so_far, self.output)

@@ -75,7 +75,11 @@ class _TopLevel:
                     self._declaration(node)
                 elif isinstance(node, ast.With):
                     self._computation(node)
-                elif not (isinstance(node, ast.Return) and node.value is None):
+                elif isinstance(node, ast.Return) and node.value is None:
+                    break
+                elif isinstance(node, ast.Return | ast.For | ast.FunctionDef | ast.Import):
+                    self._inliner.run([node], self._scope)  # says what is wrong with it
+                else:
                     raise Mistake(_OUTSIDE)
 
     def _live(self, body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -164,5 +168,5 @@ class _TopLevel:
         if len(intervals) < 2 or not all(isinstance(bound, ast.Constant) for bound in bounds):
             self._output.extend(blocks)
             return
-        order = [block.items.pop(0) for block in intervals][0]
-        self._output.add(ast.With([order], blocks))
+        orders = [block.items.pop(0) for block in intervals]
+        self._output.add(ast.With(orders[:1], blocks))

@@ -73,7 +73,7 @@ class _Parser(IRMaker):  # type: ignore[misc]
         super().__init__(fields, scalars, {}, "native", domain=domain, options=options)
 
     def parse(self) -> Sequence[Any]:
-        function = ast.FunctionDef("stencil", None, self._flat.computations, [])  # type: ignore[call-overload]
+        function = ast.FunctionDef("stencil", None, self._flat.computations, [])  # type: ignore[arg-type]
         blocks: Sequence[Any] = self(ast.Module([function], []))
         return blocks
 

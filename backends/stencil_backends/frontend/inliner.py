@@ -4,6 +4,7 @@ import ast
 import inspect
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from stencil_backends.annotations import FieldType
 from stencil_backends.capture.uses import import_source
@@ -14,12 +15,12 @@ from stencil_backends.frontend import assignments, clauses, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
     CALLABLES,
-    EXPRESSIONS,
     Closure,
     Mistake,
     Operand,
     Tensor,
     describe,
+    is_number,
 )
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
@@ -51,6 +52,7 @@ class Inliner:
     def at(self, node: ast.stmt, scope: Scope) -> Iterator[None]:
         """What is added or found wrong meanwhile belongs to this statement."""
         outer, self.output.site = self.output.site, scope.site(node)
+        scope.statement = node
         try:
             self.output.count()
             yield
@@ -66,7 +68,7 @@ class Inliner:
                     if not scope.calls:
                         raise Mistake("A stencil returns nothing. Assign to a field parameter.")
                     return self.evaluator.evaluate(node.value or ast.Constant(None), scope)
-                if isinstance(node, ast.If) and _returns(node):
+                if isinstance(node, ast.If) and scope.calls and _returns(node):
                     return self._if(node, scope, body[place + 1 :])
                 self._statement(node, scope)
         return None
@@ -80,11 +82,10 @@ class Inliner:
 
     def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
         """Runs a statement if it is one of those that compute nothing, and says whether it was."""
-        if isinstance(node, ast.ImportFrom):
-            if import_source(node) not in ("__externals__", "__gtscript__"):
+        match node:
+            case ast.ImportFrom() if import_source(node) not in ("__externals__", "__gtscript__"):
                 raise Mistake("Only __externals__ and __gtscript__ can be imported from here.")
-        elif isinstance(node, ast.Expr):
-            if self.evaluator.evaluate(node.value, scope) != Constant(None):
+            case ast.Expr(value) if self.evaluator.evaluate(value, scope) != Constant(None):
                 raise Mistake("This value is not used. Assign it to a field or a temporary.")
         return isinstance(node, ast.ImportFrom | ast.Expr | ast.Pass)
 
@@ -95,7 +96,6 @@ class Inliner:
             case ast.Assign():
                 raise Mistake("An assignment has one `=`. Write a statement for each target.")
             case ast.AugAssign(target, op, value):
-                self.evaluator.evaluate(target, scope)  # it must have a value already
                 self._assign(target, ast.BinOp(target, op, value), scope)
             case ast.AnnAssign():
                 assignments.declare(scope, node, self.output)
@@ -117,10 +117,6 @@ class Inliner:
                 raise Mistake(_REWRITES.get(type(node), "GTScript cannot express this statement."))
 
     def _assign(self, target: ast.expr, node: ast.expr, scope: Scope) -> None:
-        # A sweep may define a temporary by its own value at the level before.
-        name = target.id if isinstance(target, ast.Name) else None
-        if name is not None and name not in scope.variables and _reads_at_offset(node, name):
-            assignments.new_variable(scope, name, self.output)
         calls = self._calls
         value = self.evaluator.evaluate(node, scope)
         assignments.assign(self.evaluator, scope, target, value, from_helper=self._calls > calls)
@@ -138,7 +134,7 @@ class Inliner:
         branches, results, target = [], [], None
         for body in (node.body, node.orelse):
             with output.body(partial=not ir.is_uniform(condition)) as inside:
-                results.append(self.run([*body, *rest], scope))
+                results.append(self.run([*body, *rest], self._fork(scope) if rest else scope))
                 if results[-1] is not None:
                     target = self._merge(results[-1], target)
             branches.append(inside)
@@ -150,6 +146,10 @@ class Inliner:
         if then:
             output.add(ast.If(output.writer.expression(condition), then, otherwise))
         return target
+
+    def _fork(self, scope: Scope) -> Scope:
+        """For a branch that runs to the helper's end."""
+        return replace(scope, variables=dict(scope.variables), depth=self.output.depth)
 
     def _merge(self, value: Operand, target: Operand | None) -> Operand:
         """Assigns what a branch returns to the temporaries that all branches share."""
@@ -167,9 +167,10 @@ class Inliner:
         if node.orelse:
             raise Mistake("A `while` has no `else` in GTScript. Put those statements after it.")
         lines = len(output.sites)
-        condition = output.settle(self._condition(node.test, scope))
+        condition = output.settle(written := self._condition(node.test, scope))
         # If the condition took statements to compute, each pass ends with them again.
-        flag = output.store("again", condition) if len(output.sites) > lines else None
+        is_plain = len(output.sites) == lines and condition == written
+        flag = None if is_plain else output.store("again", condition)
         with output.body(loop=True) as inside:
             self._run_to_end(node.body, scope)
             if flag is not None:
@@ -226,13 +227,11 @@ class Inliner:
     def _pass(self, scope: Scope, name: str, value: Operand, assigned: bool) -> None:
         """A helper that assigns to a parameter changes its own copy."""
         output = self.output
-        if assigned and isinstance(value, Constant):
-            value = values.usable(value, name, output)
-        if not assigned or not isinstance(value, (*EXPRESSIONS, Tensor)):
+        if not assigned or not is_number(value):
             scope.variables[name] = self._argument(name, value)
         elif isinstance(value := values.numeric(value, output), Tensor):
             hint = FieldType(ir.UNTYPED, data_dims=value.shape)
-            assignments.new_variable(scope, name, output, hint)
+            output.variable(scope, name, hint)
             assignments.assign(self.evaluator, scope, ast.Name(name), value, from_helper=False)
         else:
             scope.variables[name] = output.store(name, value, argument=True)
@@ -273,8 +272,3 @@ def _bind(
 
 def _returns(node: ast.stmt) -> bool:
     return any(isinstance(inner, ast.Return) for inner in statements(node))
-
-
-def _reads_at_offset(node: ast.expr, name: str) -> bool:
-    subscripts = (inner for inner in ast.walk(node) if isinstance(inner, ast.Subscript))
-    return any(isinstance(item.value, ast.Name) and item.value.id == name for item in subscripts)

@@ -76,6 +76,10 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "min": min,
     "max": max,
+    "int32": int,
+    "int64": int,
+    "float32": float,
+    "float64": float,
 }
 
 
@@ -87,9 +91,7 @@ def known_value(operand: Operand) -> bool | int | float | None:
         return operand.value
     if not isinstance(operand, ir.Call):
         return None
-    if operand.op == "cast":
-        function = {"b": bool, "i": int, "f": float}[operand.dtype[0]]
-    elif (function := _PYTHON.get(operand.op)) is None:
+    if (function := _PYTHON.get(operand.dtype if operand.op == "cast" else operand.op)) is None:
         return None
     values = [known_value(arg) for arg in operand.args]
     try:
@@ -115,6 +117,14 @@ def as_axis(operand: Operand) -> Shifted | None:
     if isinstance(operand, Word) and operand.name in ("I", "J", "K"):
         return Shifted(operand.name, 0)
     return operand if isinstance(operand, Shifted) else None
+
+
+def is_number(operand: Operand) -> bool:
+    """Whether it can be computed with, and so be held in a temporary."""
+    if isinstance(operand, Constant):
+        return isinstance(operand.value, int | float)
+    axis = as_axis(operand)
+    return isinstance(operand, (*EXPRESSIONS, Tensor)) or (axis is not None and axis.axis == "K")
 
 
 def describe(operand: Operand) -> str:

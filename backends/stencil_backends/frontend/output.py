@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from stencil_backends.annotations import FieldType
 from stencil_backends.compiler import ir
 from stencil_backends.definition import Definition
 from stencil_backends.errors import Site
 from stencil_backends.frontend.operands import Mistake
+from stencil_backends.frontend.scopes import Scope
 from stencil_backends.frontend.size import MAX_STATEMENTS, TOO_LARGE
 from stencil_backends.frontend.syntax import Writer
 
+_UNANNOTATED = FieldType(ir.UNTYPED)
 _MAX_DEPTH = 48
 """Deeper expressions are split, for the sake of recursive passes and of compilers."""
 
@@ -44,6 +47,7 @@ class Output:
             for p in definition.parameters
             if p.kind == "field"
         }
+        self.fields = frozenset(self.variables)
         self.writer = Writer(definition, self.variables)
         self.order = ir.Order.PARALLEL
         self.site = Site()
@@ -80,6 +84,13 @@ class Output:
         while (name := f"{label}_{next(self._serial)}") in self._reserved:
             pass
         return self.declare(ir.Variable(name, ir.UNTYPED, label=label))
+
+    def variable(self, scope: Scope, name: str, hint: FieldType = _UNANNOTATED) -> ir.Ref:
+        """The temporary behind a name that the user assigns. Each call of a helper has its own."""
+        unique, label = (self.temporary(name).name, name) if scope.calls else (name, "")
+        ref = self.declare(ir.Variable(unique, hint.dtype, hint.axes, hint.data_dims, label))
+        scope.variables[name] = ref
+        return ref
 
     def store(self, label: str, value: ir.Expr, *, argument: bool = False) -> ir.Ref:
         """A new temporary that holds `value`."""

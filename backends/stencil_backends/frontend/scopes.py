@@ -27,21 +27,7 @@ class Code:
 
     @cached_property
     def assigned(self) -> frozenset[str]:
-        names: set[str] = set()
-        pending: list[ast.expr] = []
-        for node in statements(self.node):
-            if isinstance(node, ast.Assign):
-                pending += node.targets
-            elif isinstance(node, ast.AugAssign | ast.AnnAssign):
-                pending.append(node.target)
-        for target in pending:
-            if isinstance(target, ast.Name):
-                names.add(target.id)
-            elif isinstance(target, ast.Tuple):
-                pending += target.elts
-            elif isinstance(target, ast.Subscript):
-                pending.append(target.value)
-        return frozenset(names)
+        return assigned_in(self.node)
 
 
 @dataclass
@@ -54,10 +40,30 @@ class Scope:
     variables: dict[str, Operand] = field(default_factory=dict)
     depth: int = 0
     """How many conditions and loops were open when it was called."""
+    statement: ast.stmt = field(default_factory=ast.Pass)
+    """The one at hand."""
 
     def site(self, node: ast.stmt | ast.expr) -> Site:
         text = self.code.lines[node.lineno - 1].strip()
         return Site(text, (*self.calls, (self.code.index, node.lineno)))
+
+
+def assigned_in(root: ast.stmt) -> frozenset[str]:
+    names: set[str] = set()
+    pending: list[ast.expr] = []
+    for node in statements(root):
+        if isinstance(node, ast.Assign):
+            pending += node.targets
+        elif isinstance(node, ast.AugAssign | ast.AnnAssign):
+            pending.append(node.target)
+    for target in pending:
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+        elif isinstance(target, ast.Tuple):
+            pending += target.elts
+        elif isinstance(target, ast.Subscript):
+            pending.append(target.value)
+    return frozenset(names)
 
 
 def signature_of(args: ast.arguments, optional: set[str]) -> inspect.Signature:

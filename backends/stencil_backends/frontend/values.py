@@ -18,6 +18,7 @@ from stencil_backends.frontend.operands import (
     Tensor,
     as_axis,
     describe,
+    is_number,
     known_integer,
     known_value,
 )
@@ -130,9 +131,9 @@ def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Ope
             raise Mistake("`is` compares only constants. To compare values, write ==.")
         return Constant(_same(left, right) == isinstance(op, ast.Is))
     symbol = _COMPARISONS[type(op)]
-    if symbol in ("==", "!=") and not (_is_number(left) and _is_number(right)):
-        if not (_is_computed(left) or _is_computed(right)):
-            return Constant(_same(left, right) == (symbol == "=="))
+    numbers = all(is_number(side) and not isinstance(side, Constant) for side in (left, right))
+    if symbol in ("==", "!=") and not (numbers or _is_computed(left) or _is_computed(right)):
+        return Constant(_same(left, right) == (symbol == "=="))
     return operate(symbol, (left, right), output)
 
 
@@ -166,11 +167,6 @@ def _along_axis(op: ast.operator, left: Operand, right: Operand) -> Shifted | Ed
 
 def _is_integer_literal(operand: Operand) -> bool:
     return isinstance(operand, ir.Literal) and isinstance(operand.value, int)
-
-
-def _is_number(operand: Operand) -> bool:
-    axis = as_axis(operand)
-    return isinstance(operand, (*EXPRESSIONS, Tensor)) or (axis is not None and axis.axis == "K")
 
 
 def _is_computed(operand: Operand) -> bool:

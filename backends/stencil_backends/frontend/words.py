@@ -26,6 +26,8 @@ def call_word(
     match name, args:
         case _, [x] if name in UNARY_MATH:
             return operate(name, [x], output)
+        case "float", [Constant(str() as text)] if text.lower().lstrip("+-") in ("inf", "nan"):
+            return output.literal(float(text))
         case "bool", [x]:
             return operate("!=", [x, output.literal(0)], output)
         case "int8" | "int16", _:

@@ -1,0 +1,212 @@
+"""Whatever is not GTScript is refused with its file, its line and a sentence that helps."""
+
+import inspect
+import re
+import textwrap
+
+import numpy as np
+import pytest
+
+from kernel_runs import applying, captured, refusal, run
+from stencil_backends import frontend
+from stencil_backends.frontend import size
+from stencil_dsl import CompilationError, function_from_source, stencil
+
+SIGNATURE = (
+    "def f(a: Field[float], b: Field[float], plane: Field[IJ, float], z: Field[K, float],"
+    " v: Field[IJK, (float, (3,))], m: Field[IJK, (float, (2, 2))],"
+    " table: GlobalTable[(float, (4,))], s: float, n: int, spare: Field[float] = None):\n"
+)
+NAMES = {"array": np.ones(3), "items": [1.0], "add": lambda x, y: x + y, "c": 1j}
+
+# The line at fault ends with a #.
+IN_A_COMPUTATION = {
+    "b = typo": "'typo' is not defined",
+    "b = t #\nt = a": "'t' is read before anything is assigned",
+    "b = math.nope": "has no attribute 'nope'",
+    "b = array[0]": "'array' is an array.*GlobalTable",
+    "array[0, 0, 0] = a": "'array' is not a parameter",
+    "b = items[0]": "'items' is a list",
+    "b = [a, a][0]": "cannot express a list",
+    "b = c * a": "'c' is a complex",
+    "b = np.roll(a, 1)": "'np.roll' has no counterpart",
+    "print(a)": "'print' has no counterpart",
+    "add(a, b)": "value is not used",
+    "b = add(a)": r"does not fit lambda_\(x, y\)",
+    "b = add": "a function where a number is needed",
+    "b = a(1)": "'a' is a computed value, not a function",
+    "b = sqrt(a, a)": "'sqrt' takes one argument",
+    "b = a // 2": r"floor\(a / b\)",
+    "b = (a > 0) & (a < 1)": "a and b",
+    "b = I": "only K is a value",
+    "b = a[0, 0]": r"as in a\[0, 0, 0\]",
+    "b = a[n, 0, 0]": "offset along I must be a constant",
+    "b = a[0.5, 0, 0]": "integers",
+    "b = a[0, 0, K - 1]": "K cannot be part of one",
+    "b = a[J + 1, I]": "order I, J, K",
+    "b = a[0:2, 0, 0]": "a slice",
+    "b = z[I + 1]": r"only the axes \(K\)",
+    "b = plane.at(K=0)": "no K axis",
+    "b = a.at(0)": r"\.at\(K=\.\.\.\)",
+    "b = table[0]": r"table\.A\[",
+    "b = table.A[4]": "out of bounds",
+    "b = v": r"as in v\.A\[0\]",
+    "b = v[0, 0, 0][0, 1]": "1 data dimension",
+    "v = m @ v": "do not match",
+    "m = v": "dimension mismatch",
+    "t[0, 0, 0][1] = a": "declared explicitly",
+    "table.A[0] = a": "forbidden",
+    "s = a": "scalar parameter",
+    "z = a": "read-only",
+    "plane = a": r"computation\(FORWARD\)",
+    "b[1, 0, 0] = a": "Shift the other side",
+    "b[0, 0, 1] = a": "FORWARD or BACKWARD",
+    "a = b = 0": "one `=`",
+    "a, b = 1, 2, 3": "2 targets",
+    "t: complex = a": "not a type",
+    "b = b[1, 0, 0]": "another name",
+    "t = a[1, 0, 0] #\na = t": "writes 'a' and reads it at an offset",
+    "t = a\nb = t[0, 0, 1] #": "in PARALLEL loops: `t`",
+    "t = a\nwhile t < 3: #\n    u = t[1, 0, 0]\n    t = u + 1": "the loop writes 't'",
+    "t = a\nwith horizontal(region[I[0], :]): #\n    b = t[1, 0, 0]": "region reads t at",
+    "with horizontal(region[J[0], :]): #\n    b = a": "not along J",
+    "with horizontal(region[I[-1] : I[0], :]): #\n    b = a": "ends before it starts",
+    "with horizontal(region[n, :]): #\n    b = a": "bound is a constant",
+    "with horizontal(region[I[0]]): #\n    b = a": "along I and J",
+    "with interval(0, 1): #\n    b = a": "cannot start here",
+    "if a > 0:\n    b = 1\nelif typo: #\n    b = 2": "'typo'",
+    "if __INLINED(s > 0): #\n    b = a": "plain `if`",
+    "if spare is None: #\n    b = a": "which arguments are None",
+    "compile_assert(1 > 2)": "Assertion failed",
+    "for m in range(3): #\n    b = a": "Use `while`",
+    "while a > 0:\n    break #": "no `break`",
+    "return a": "returns nothing",
+}
+AT_THE_TOP = {
+    "b = a": "outside any interval",
+    "from __externals__ import X\nwith computation(PARALLEL), interval(X, None): #\n b = a": "ext",
+    "import math": "top of the module",
+    "if s > 0: #\n with computation(PARALLEL), interval(...):\n  b = a": "Move the `if` inside",
+    "with computation(2), interval(...): #\n b = a": "PARALLEL, FORWARD or BACKWARD",
+    "with interval(...): #\n b = a": "belongs in `with computation",
+    "with computation(FORWARD):\n b = a #": "outside any interval",
+    "with computation(FORWARD), interval(0, n + 1): #\n b = a": r"`n \+ 1` is none of these",
+    "with computation(FORWARD):\n with interval(0, 1):\n  b = a\n with interval(3, 2): #\n  b = a": (
+        "ends above it"
+    ),
+    "with computation(BACKWARD): #\n with interval(0, 1):\n  b = a\n with interval(1, 2):\n  b = a": (
+        "from the top down"
+    ),
+    "with computation(FORWARD): #\n with interval(0, 2):\n  b = a\n with interval(1, 3):\n  b = a": (
+        "Overlapping"
+    ),
+}
+
+
+def check(body, before, pattern):
+    body = body if "#" in body else body + " #"
+    text = SIGNATURE + before + textwrap.indent(body, " " * 8)
+    number, line = next(item for item in enumerate(text.split("\n"), 1) if item[1].endswith("#"))
+    message = refusal(function_from_source(text, **NAMES))
+    assert re.search(pattern, message)
+    assert message.endswith(f"line {number}, in f\n    {line.strip()}")
+
+
+@pytest.mark.parametrize("body", IN_A_COMPUTATION)
+def test_mistakes_in_a_computation(body):
+    check(body, "    with computation(PARALLEL), interval(...):\n", IN_A_COMPUTATION[body])
+
+
+@pytest.mark.parametrize("body", AT_THE_TOP)
+def test_mistakes_around_computations(body):
+    check(body, "", AT_THE_TOP[body])
+
+
+@pytest.mark.parametrize(
+    ("parameter", "message"),
+    [
+        ("b", "'b' has no annotation"),
+        ("b: Field", "not a type"),
+        ("b: Field[complex]", "not a type that stencils compute with"),
+        ("b: Field['real']", "Missing 'real' dtype"),
+        ("b: Field[(J, I), float]", "order I, J, K"),
+        ("b: Typo", "'Typo' is not defined"),
+        ("b: Field[float] = 0", "only be None"),
+        ("b: int = 0.5", "not of type int64"),
+    ],
+)
+def test_mistakes_in_a_signature(parameter, message):
+    function = function_from_source(f"def f(\n    a: float,\n    {parameter},\n):\n    pass")
+    with pytest.raises(CompilationError, match=f"(?s){message}.*line 3, in f"):
+        captured(function)
+
+
+def noisy(x):
+    print(x)
+    return x
+
+
+def outer(x):
+    return 2 * noisy(x)
+
+
+def test_a_mistake_in_a_helper_shows_the_chain_of_calls():
+    broken = stencil(applying(outer))
+    with pytest.raises(CompilationError) as caught:
+        run(broken)
+    first = {f: inspect.getsourcelines(f)[1] for f in (outer, noisy)}
+    assert str(caught.value).endswith(
+        "in apply\n    out = helper(a)\n"
+        f'  File "{__file__}", line {first[outer] + 1}, in outer\n    return 2 * noisy(x)\n'
+        f'  File "{__file__}", line {first[noisy] + 1}, in noisy\n    print(x)'
+    )
+    assert caught.value.__cause__ is not None
+
+
+def even(n):
+    return True if n == 0 else odd(n - 1)
+
+
+def odd(n):
+    return False if n == 0 else even(n - 1)
+
+
+def checked(x):
+    assert x > 0
+    return x
+
+
+def half_returning(x):
+    if x > 0:
+        return x
+
+
+def writing(x):
+    x = 0.0
+
+
+@pytest.mark.parametrize(
+    ("helper", "message", "line"),
+    [
+        (even, "recursion", "else even(n - 1)"),
+        (checked, "no `assert`", "assert x > 0"),
+        (half_returning, "only one branch", "if x > 0:"),
+        (writing, "returns nothing", "out = helper(a)"),
+    ],
+)
+def test_helpers_that_cannot_be_inlined(helper, message, line):
+    found = refusal(applying(helper))
+    assert message in found
+    assert found.endswith(line)
+
+
+def doubled(helper):
+    return lambda x: helper(x) + helper(x)
+
+
+def test_helpers_that_fan_out_are_refused_before_they_are_inlined(monkeypatch):
+    helper = abs
+    for _ in range(60):
+        helper = doubled(helper)
+    monkeypatch.delattr(frontend.flattening, "Inliner")
+    assert f"more than {size.MAX_STATEMENTS:,} statements" in refusal(applying(helper))
