@@ -1,0 +1,142 @@
+"""What the caller must know to run one variant of a stencil. Stored with the cache entry."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from stencil_backends import zones
+from stencil_backends.compiler import ir
+from stencil_backends.compiler.flat import Interval
+from stencil_backends.geometry import Box, Span, Triple
+from stencil_backends.gpu.limits import Limits, block_for, fold
+from stencil_backends.gpu.scratch import Scratch
+from stencil_backends.gpu.variant import Constant
+from stencil_backends.interface import Interface
+
+_COLUMN_THREADS = 128
+"""There are few columns, and small blocks spread them over more multiprocessors."""
+
+
+class Word(NamedTuple):
+    """A parameter of a kernel. All but the scalars are 64-bit integers or addresses."""
+
+    kind: Literal[
+        "levels",  # of the box
+        "range",  # start (0) or stop (1) of this launch along the axis `name`
+        "zone",  # side `index` (I start, I stop, J start, J stop) of the zone numbered `name`
+        "field",  # the address of the box's first point
+        "origin",  # the same for a field in constant memory, as an index
+        "stride",  # of a field, along I, J, K or a data dimension
+        "limit",  # a field's first level (0), or one past its last (1)
+        "scratch",  # the address of the box's first point in a temporary
+        "scratch_stride",  # of all temporaries that have the axes `name`
+        "scalar",
+        "fault",  # the address at which a dropped write is reported
+    ]
+    name: str = ""
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Function:
+    """One kernel."""
+
+    name: str
+    columns: bool
+    zones: tuple[int, ...]
+    intervals: tuple[Interval, ...]
+    parameters: tuple[Word, ...] = ()
+    block: Triple | None = None
+    """`None` if it is chosen for each box."""
+
+
+class Run(NamedTuple):
+    """Kernels that are launched in turn: once, or for each level of a sweep."""
+
+    functions: tuple[Function, ...]
+    sweep: ir.Order = ir.Order.PARALLEL
+
+
+class Placed(NamedTuple):
+    """A kernel's launch on some of a box's points."""
+
+    function: Function
+    grid: Triple
+    block: Triple
+    words: dict[Word, int]
+    """The parameters that follow from the box."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    interface: Interface
+    order: str
+    limits: Limits
+    threads: int
+    """The most in a block."""
+    runs: tuple[Run, ...]
+    clips: tuple[zones.Clip, ...]
+    zones: tuple[zones.Zone, ...]
+    scratch: Scratch
+    constants: Mapping[Constant, str]
+    """The symbol of each array in constant memory."""
+    faults: tuple[str, ...] = ()
+    """For each non-zero report, the variable to which a write was dropped."""
+
+    @property
+    def functions(self) -> Iterator[Function]:
+        return (function for run in self.runs for function in run.functions)
+
+    def launches(self, box: Box) -> Iterator[Placed]:
+        """All that it takes to compute `box`, in order."""
+        whole = (0, box.domain[0]), (0, box.domain[1])
+        clipped = zones.evaluate_clips(self.clips, whole, box.frame or whole)
+        areas = [zones.evaluate(zone, clipped) for zone in self.zones]
+        words = self._box_words(box.domain, areas)
+        for run in self.runs:
+            intervals = [_levels(each, box.domain[2]) for each in run.functions[0].intervals]
+            if not (spans := [span for span in intervals if span[0] < span[1]]):
+                continue
+            sweep = [zones.hull(spans)]
+            if run.sweep is not ir.Order.PARALLEL:
+                sweep = [(k, k + 1) for k in range(*sweep[0])[:: run.sweep]]
+            for levels in sweep:
+                for function in run.functions:
+                    if own := [area for number in function.zones if (area := areas[number])]:
+                        i, j = (zones.hull(area[n] for area in own) for n in (0, 1))
+                        yield from self._placed(function, {"I": i, "J": j, "K": levels}, words)
+
+    def thread_axes(self, function: Function) -> str:
+        """The axes along which threads count as x, y and z."""
+        return self.order[::-1].replace("K", "") if function.columns else self.order[::-1]
+
+    def _placed(
+        self, function: Function, spans: dict[str, Span], words: dict[Word, int]
+    ) -> Iterator[Placed]:
+        axes = self.thread_axes(function)
+        along = [*(spans[axis] for axis in axes), (0, 1)][:3]
+        threads = min(self.threads, _COLUMN_THREADS) if function.columns else self.threads
+        lengths = [stop - start for start, stop in along]
+        block = function.block or block_for(threads, lengths, self.limits)
+        for part, grid in fold(along, block, self.limits):
+            ranges = {
+                Word("range", axis, end): span[end]
+                for axis, span in zip(axes, part, strict=False)
+                for end in (0, 1)
+            }
+            yield Placed(function, grid, block, words | ranges)
+
+    def _box_words(self, domain: Triple, areas: list[zones.Area | None]) -> dict[Word, int]:
+        words = {Word("levels"): domain[2]}
+        for number, area in enumerate(areas):
+            sides = (*area[0], *area[1]) if area else (0, 0, 0, 0)
+            words |= {Word("zone", str(number), n): side for n, side in enumerate(sides)}
+        for axes in {slot.axes for slot in self.scratch.slots}:
+            strides = self.scratch.strides(axes, domain)
+            words |= {Word("scratch_stride", axes, n): stride for n, stride in enumerate(strides)}
+        return words
+
+
+def _levels(interval: Interval, count: int) -> Span:
+    start, stop = interval.start.within((0, count)), interval.stop.within((0, count))
+    return (max(start, 0), min(stop, count)) if interval.clipped else (start, stop)
