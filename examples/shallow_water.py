@@ -152,6 +152,7 @@ def save_picture(indices, state, elapsed, path):
     night = "#0a0d1a"
     shades = ["#e8fdff", "#3cc3e8", "#1c4e9c", night, "#9c1f45", "#f5783b", "#fff3c4"]
     figure = Figure(figsize=(9, 8.2), facecolor=night, layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.15, h_pad=0.15)
     axes = figure.subplots()
     image = axes.imshow(
         vorticity.T,
@@ -163,7 +164,7 @@ def save_picture(indices, state, elapsed, path):
     axes.set_axis_off()
     size = indices.shape[0]
     title = f"Two unstable jets in rotating shallow water: t = {elapsed:g}, {size} × {size} cells"
-    axes.set_title(title, color="white", loc="left")
+    axes.set_title(title, color="white", loc="left", pad=10)
     bar = figure.colorbar(image, shrink=0.6, aspect=35, pad=0.02)
     bar.set_label("relative vorticity", color="white")
     bar.ax.tick_params(colors="white")

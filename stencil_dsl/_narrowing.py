@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from stencil_backends.kernel import Array
-from stencil_backends.overlap import _byte_bounds as byte_bounds
+from stencil_backends.overlap import byte_bounds
 from stencil_dsl._layers import Widths
 from stencil_dsl._layout import Layout
 from stencil_dsl._mpi import private_comm

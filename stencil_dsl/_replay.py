@@ -43,7 +43,7 @@ class Replay:
         self._changing = [(n, t.scalars) for n, t in enumerate(tasks) if callable(t.scalars)]
         self._stages = list(_stages(tasks))
         native = len(self._stages) == 1 and tasks[0].engine is not None and not split_grids
-        self.run: Stage = self._stages[0][0] if native else self._run_from_python
+        self._chain = self._stages[0][0] if native else None
 
     def scalars(self) -> Sequence[Scalars]:
         """For `run`. Raises if a `Parameter` has a bad value."""
@@ -54,10 +54,16 @@ class Replay:
             scalars[position] = read()
         return tuple(scalars)
 
+    def run(self, scalars: Sequence[Scalars], steps: int) -> None:
+        if self._chain is not None:
+            self._chain(scalars, steps)
+        elif self._stages or self._split_grids:
+            self._run_from_python(scalars, steps)
+
     def _run_from_python(self, scalars: Sequence[Scalars], steps: int) -> None:
         stages = [(stage, scalars[part]) for stage, part in self._stages]
         with _held_interrupts() as held:
-            for _ in range(steps if stages else 0):
+            for _ in range(steps):
                 for stage, own in stages:
                     stage(own, 1)
                 if self._split_grids:

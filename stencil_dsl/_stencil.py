@@ -55,6 +55,10 @@ class Stencil:
     def __repr__(self) -> str:
         return f"<Stencil {self._name!r} on {self._settings.backend!r}>"
 
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name, and a copy of it is itself."""
+        return getattr(self, "__qualname__", self._name)
+
     def __call__(
         self,
         indices: Indices,
@@ -121,7 +125,7 @@ class Stencil:
         if template.missing_externals and self._build is not None:
             # It was meant to be completed like this, so its own failure is no news.
             self._build.then(lambda kernel: None, recover=lambda error: None)
-        stencil = Stencil(self._function, self._settings, bound)
+        stencil = Stencil(self._function, self._settings.with_options({"externals": values}), bound)
         if callables and not values and not stencil._callables:
             self._variants.put(template.key(callables), stencil)
         return stencil
@@ -193,15 +197,18 @@ class Stencil:
         self, where: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         refuse_gt4py_keywords(self._name, kwargs)
-        stencil, indices = self, where[0]
+        indices, space, subdomain, update_pbcs = where
         check_grid(self._name, indices)
+        if self._callables:
+            with failing_together(indices):
+                variant, rest = self._choose_variant(args, kwargs)
+            variant(indices, space, subdomain=subdomain, update_pbcs=update_pbcs, **rest)
+            return
         with failing_together(indices):
-            if self._callables:
-                (stencil, kwargs), args = self._choose_variant(args, kwargs), ()
-            caller = stencil._caller or stencil._load()
+            caller = self._caller or self._load()
             call = caller.check(domain_of(self._name, *where), args, kwargs)
         caller.perform(call, where)
-        stencil._shortcut = caller.shortcut
+        self._shortcut = caller.shortcut
 
     def _load(self) -> Caller:
         kernel = self._kernel()
@@ -267,6 +274,11 @@ def stencil(*args: Any, **options: Any) -> Any:
 
 
 def _make_stencil(function: Any, /, backend: str | None = None, **options: Any) -> Stencil:
+    if isinstance(function, Stencil):
+        raise TypeError(
+            f"'{function.__name__}' is a stencil already. Pass its definition, "
+            f"{function.__name__}.__wrapped__."
+        )
     settings = config.settings_for(backend, options)
     template: Template | Exception
     try:

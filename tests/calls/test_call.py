@@ -1,5 +1,6 @@
 """What a call accepts, what it does, and how it refuses."""
 
+import copy
 import gc
 import logging
 import subprocess
@@ -78,6 +79,7 @@ def flux():
 def test_a_stencil_keeps_its_name_and_shows_its_state(scale):
     scale.wait()
     assert (scale.__name__, scale.__doc__, scale.ready) == ("scale", "Multiply, and add.", True)
+    assert copy.deepcopy(scale) is scale
     assert any("by * a + n" in text for text in scale.sources.values())
 
 
@@ -330,7 +332,7 @@ def test_debugging_logs_checksums_and_the_first_non_finite_value(scale, caplog):
 
 
 def test_the_stencil_object_takes_origin_and_domain(scale):
-    a, out = np.ones((3, 3, 3)), np.zeros((3, 3, 3))
+    a, out = (np.full((3, 3, 3), value).transpose(2, 0, 1) for value in (1.0, 0.0))
     scale.stencil_object(a, out, by=5.0, n=0, origin=(1, 1, 1), domain=(2, 1, 1))
     assert (out.sum(), out[2, 1, 1]) == (10, 5)
 

@@ -132,7 +132,6 @@ def test_a_program_keeps_its_fields_alive(stencils):
     program.run()
     assert b.min() == 3
     del program
-    gc.collect()
     assert alive() is None
 
 
