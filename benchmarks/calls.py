@@ -26,6 +26,8 @@ from suite.report import table
 from suite.timing import race
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "shallow_water.py"
+# dace:cpu_kfirst takes seconds for a step of a model with one level.
+PEERS = [name for name in GT4PY if name != "dace:cpu_kfirst"]
 HALO = 3
 HEADER = ("ours", "µs", "against", "µs", "speed-up", "goal")
 
@@ -185,7 +187,7 @@ def main():
     cache = os.environ.get("PEER_CACHE_DIR", platformdirs.user_cache_path("stencil-dsl-peers"))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--peers", nargs="+", choices=GT4PY, default=GT4PY)
+    parser.add_argument("--peers", nargs="+", choices=GT4PY, default=PEERS)
     parser.add_argument("--seconds", type=float, default=3.0, help="for each race")
     parser.add_argument("--cache", type=Path, default=cache, help="for the peers' builds")
     options = parser.parse_args()

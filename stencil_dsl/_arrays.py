@@ -102,13 +102,18 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def is_plain_array(value: object) -> bool:
+    """Whether `value` is its own view."""
+    return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
+
+
 def device_of(array: Array) -> int | None:
     """The number of the GPU that holds `array`, or `None` for the host."""
     return None if isinstance(array, np.ndarray) else int(array.device.id)
 
 
 def _import(buffer: Any, what: str) -> View:
-    if type(buffer) is np.ndarray or is_instance(buffer, "cupy", "ndarray"):
+    if is_plain_array(buffer):
         return View(buffer)
     if is_instance(buffer, "torch", "Tensor"):
         return View(_from_tensor(buffer, what), buffer)

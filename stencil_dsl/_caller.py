@@ -12,7 +12,7 @@ from stencil_dsl._domain import Domain
 from stencil_dsl._operands import Operand, check_devices, operand_of, place_of
 from stencil_dsl._parameter import Parameter
 from stencil_dsl._plan import Plan, check_plan, make_plan
-from stencil_dsl._shortcut import Shortcut, make_shortcut, no_shortcut
+from stencil_dsl._shortcut import Shape, Shortcut, make_shortcut, no_shortcut
 from stencil_dsl._signature import given_arguments
 from stencil_dsl._watch import run_watched
 
@@ -51,7 +51,9 @@ class Caller:
         """`parameters` are those that calls pass, and `constants` the values of the others."""
         self._stencil, self._parameters, self._constants = stencil, parameters, constants
         self._kernel = kernel
-        self._defaults = {parameter.name: parameter.default for parameter in parameters}
+        self._defaults: dict[str, Any] = {
+            parameter.name: parameter.default for parameter in parameters
+        }
         self._fields = [(use, subject(stencil, use.name)) for use in kernel.interface.used_fields]
         self._scalars = [scalar.name for scalar in kernel.interface.used_scalars]
         self._converters = tuple(
@@ -61,6 +63,7 @@ class Caller:
         self._plans: Memo[Plan] = Memo(64)
         self._bindings: Memo[Binding] = Memo(256)
         self._launches: Memo[Launch] = Memo(256)
+        self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
     def check(self, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
@@ -83,29 +86,31 @@ class Caller:
         binding = self._bindings.get_or_make(key, lambda: self._bind(domain, operands))
         return Call(self._stencil, binding, tuple(operands), tuple(values), self._converters)
 
-    def perform(self, call: Call, where: Hashable) -> None:
-        """Record or run a checked call. `where` will find it again through the shortcut."""
+    def perform(self, call: Call, *where: Hashable) -> None:
+        """Record or run a checked call. `where` is what precedes its arguments in the shortcut."""
         if _recording.state.recorder is not None:
             _recording.state.recorder.add_call(call)
             return
         run_watched(call)
-        passed = [
-            operand
-            for (use, _), operand in zip(self._fields, call.operands, strict=True)
-            if use.name not in self._constants
-        ]
-        if call.binding.plan.domain.indices.comm is None and all(map(_needs_no_care, passed)):
-            self._remember((where, *[operand.identity for operand in passed]), call.binding.launch)
+        # A tensor's autograd state must be looked at each time, and other ranks must be asked.
+        tensors = any(operand.view.tensor is not None for operand in call.operands)
+        if not tensors and call.binding.plan.domain.indices.comm is None:
+            self._remember(call, where)
 
-    def _remember(self, key: Hashable, launch: Launch) -> None:
+    def _remember(self, call: Call, where: Sequence[Hashable]) -> None:
+        pairs = zip(self._fields, call.operands, strict=True)
+        passed = {use.name: each for (use, _), each in pairs if use.name not in self._constants}
         try:
-            self._launches.put(key, launch)
+            self._launches.put(
+                (*where, *[p.identity for p in passed.values()]), call.binding.launch
+            )
         except TypeError:  # a subdomain with a list in it
             return
-        if self.shortcut is no_shortcut:
-            self.shortcut = make_shortcut(
-                self._parameters, self._kernel, self._constants, self._converters, self._launches
-            )
+        bare = self._bare | {name for name, operand in passed.items() if operand.field is None}
+        if self.shortcut is no_shortcut or bare != self._bare:
+            self._bare = bare
+            shape = Shape(len(where), self._parameters, bare, self._constants)
+            self.shortcut = make_shortcut(shape, self._kernel, self._converters, self._launches)
 
     def _bind(self, domain: Domain, operands: Sequence[Operand]) -> Binding:
         pairs = list(zip(self._fields, operands, strict=True))
@@ -129,8 +134,3 @@ class Caller:
 
 def subject(stencil: str, parameter: str) -> str:
     return f"The argument '{parameter}' of stencil '{stencil}'"
-
-
-def _needs_no_care(operand: Operand) -> bool:
-    """A bare array can change its shape between calls, and a tensor its autograd state."""
-    return operand.field is not None and operand.view.tensor is None

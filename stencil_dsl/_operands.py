@@ -54,9 +54,11 @@ def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
         raise TypeError(f"{what} is None, but the stencil uses it. Pass a Field or an array.")
     named = is_instance(value, "xarray", "DataArray")
     seen = view(value, what, _dimensions(use, domain) if named else ())
-    array = seen.array
-    identity = (address(array), array.shape, array.strides, array.dtype, device_of(array))
-    return Operand(seen, identity, None)
+    return Operand(seen, array_identity(seen.array), None)
+
+
+def array_identity(array: Array) -> Hashable:
+    return address(array), array.shape, array.strides, array.dtype, device_of(array)
 
 
 def place_of(operand: Operand, use: FieldUse, domain: Domain, what: str) -> Place | None:

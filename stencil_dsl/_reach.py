@@ -1,7 +1,7 @@
 """Whether a call stays on the points that its fields have, and what to do if it does not."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stencil_backends.geometry import Span
 from stencil_backends.interface import Touched
@@ -91,9 +91,9 @@ def _excesses(access: Access, allowed: ProductSet) -> Iterator[_Excess]:
 def _is_staggered(place: Place, domain: Domain) -> bool:
     shifts, topology = place.shifts(), domain.indices.topology
     if topology is not None:
-        pairs = zip(place.layout.space, shifts, strict=True)
+        axes: Any = place.layout.space
         return any(
-            axis != domain.space[n] and not isinstance(topology[n], Flat) for axis, (n, _) in pairs
+            domain.space[n] not in axes and not isinstance(topology[n], Flat) for n, _ in shifts
         )
     ours = domain.indices.space(domain.space).subset["definition"].bounds.spans
     theirs = place.space.subset["definition"].bounds.spans

@@ -1,28 +1,40 @@
 """The way past the checks for a call that has passed them before, with the very same fields.
 
 A small grid is computed in a microsecond or two, and a generic loop over the arguments would take
-longer. So each stencil gets a function with its own signature, such as:
+longer. So each stencil gets a function with its own signature, such as this for a static one:
 
-    def shortcut(_where, /, p, out, dx):
-        _launch = _launches[_where, p._serial, out._serial]
-        if not (out._array.flags.writeable): raise LookupError
+    def shortcut(p, out, dx):
+        _launch = _launches[p._serial, out._serial]
+        if not (out._array.flags.writeable): raise _miss
         return _launch, (p._array, out._array), (dx if _type(dx) is _float else _convert0(dx),)
 
-It checks only what can change between calls, and explains nothing: whatever it raises, the call
-then goes the long way.
+It checks only what can change between calls, and explains nothing: if it raises one of `MISSES`,
+the call goes the long way.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from stencil_backends.arguments import Converter
 from stencil_backends.definition import REQUIRED, Parameter
 from stencil_backends.kernel import Array, Kernel, Launch, Scalars
-from stencil_dsl._operands import Operand
+from stencil_dsl._arrays import is_plain_array
+from stencil_dsl._operands import Operand, array_identity
 
 Shortcut: TypeAlias = Callable[..., tuple[Launch, tuple[Array, ...], Scalars]]
 
 MISSES = (LookupError, AttributeError, TypeError, ValueError)
+
+
+class Shape(NamedTuple):
+    """What the calls of a stencil look like."""
+
+    leading: int
+    """How many arguments say where to run, before the stencil's own."""
+    parameters: Sequence[Parameter]
+    bare: Collection[str]
+    """The fields for which arrays are passed too, which take longer to recognise."""
+    constants: Mapping[str, Operand]
 
 
 def no_shortcut(*args: Any, **kwargs: Any) -> tuple[Launch, tuple[Array, ...], Scalars]:
@@ -30,35 +42,38 @@ def no_shortcut(*args: Any, **kwargs: Any) -> tuple[Launch, tuple[Array, ...], S
 
 
 def make_shortcut(
-    parameters: Sequence[Parameter],
-    kernel: Kernel,
-    constants: Mapping[str, Operand],
-    converters: Sequence[Converter],
-    launches: Mapping[Any, Launch],
+    shape: Shape, kernel: Kernel, converters: Sequence[Converter], launches: Mapping[Any, Launch]
 ) -> Shortcut:
-    """`launches` is keyed by `where` and the serial numbers of the used fields that are passed."""
+    """`launches` is keyed by the leading arguments and the identities of the operands passed."""
     own = "_"  # a prefix that no parameter has
-    while any(parameter.name.startswith(own) for parameter in parameters):
+    while any(parameter.name.startswith(own) for parameter in shape.parameters):
         own += "_"
-    names: dict[str, Any] = {"launches": launches, "type": type, "float": float, "miss": KeyError}
-    serials, arrays, guards, scalars = [], [], [], []
+    names: dict[str, Any] = {
+        **{"launches": launches, "miss": LookupError, "type": type, "float": float},
+        **{"identity": _identity, "array": _array},
+        "defaults": {parameter.name: parameter.default for parameter in shape.parameters},
+    }
+    leading = [f"{own}where{n}" for n in range(shape.leading)]
+    key, arrays, guards, scalars = leading.copy(), [], [], []
     for n, use in enumerate(kernel.interface.used_fields):
-        if use.name in constants:
-            names[f"constant{n}"] = constants[use.name].view.array
+        if use.name in shape.constants:
+            names[f"constant{n}"] = shape.constants[use.name].view.array
             arrays.append(f"{own}constant{n}")
-            continue
-        serials.append(f"{use.name}._serial")
-        arrays.append(f"{use.name}._array")
+        elif use.name in shape.bare:
+            key.append(f"{own}identity({use.name})")
+            arrays.append(f"{own}array({use.name})")
+        else:
+            key.append(f"{use.name}._serial")
+            arrays.append(f"{use.name}._array")
         if use.written and kernel.device == "cpu":
-            guards.append(f"{use.name}._array.flags.writeable")
+            guards.append(f"{arrays[-1]}.flags.writeable")
     for n, scalar in enumerate(kernel.interface.used_scalars):
         names[f"convert{n}"] = converters[n]
         as_it_is = f"{scalar.name} if {own}type({scalar.name}) is {own}float else "
         scalars.append(f"{as_it_is * (scalar.dtype == 'float64')}{own}convert{n}({scalar.name})")
-    names["defaults"] = {parameter.name: parameter.default for parameter in parameters}
     source = (
-        f"def shortcut({own}where, /, {_signature(parameters, f'{own}defaults')}):\n"
-        f" {own}launch = {own}launches[{_tuple([f'{own}where', *serials])}]\n"
+        f"def shortcut({', '.join(leading + _signature(shape.parameters, f'{own}defaults'))}):\n"
+        f" {own}launch = {own}launches[{_tuple(key)}]\n"
         f" if not ({' and '.join(guards) or True}): raise {own}miss\n"
         f" return {own}launch, {_tuple(arrays)}, {_tuple(scalars)}"
     )
@@ -68,14 +83,22 @@ def make_shortcut(
     return shortcut
 
 
-def _signature(parameters: Sequence[Parameter], defaults: str) -> str:
+def _identity(value: Any) -> Hashable:
+    return array_identity(value) if is_plain_array(value) else value._serial
+
+
+def _array(value: Any) -> Array:
+    return getattr(value, "_array", value)
+
+
+def _signature(parameters: Sequence[Parameter], defaults: str) -> list[str]:
     def spell(parameter: Parameter) -> str:
         name = parameter.name
         return name if parameter.default is REQUIRED else f"{name}={defaults}[{name!r}]"
 
     by_position = [spell(parameter) for parameter in parameters if not parameter.keyword_only]
     by_name = [spell(parameter) for parameter in parameters if parameter.keyword_only]
-    return ", ".join(by_position + ["*"] * bool(by_name) + by_name)
+    return by_position + ["*"] * bool(by_name) + by_name
 
 
 def _tuple(items: Sequence[str]) -> str:

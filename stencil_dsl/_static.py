@@ -54,7 +54,7 @@ class StaticStencil:
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if state.recorder is None and not (config.calls_may_be_watched and is_watched()):
             try:
-                launch, arrays, scalars = self._shortcut(None, *args, **kwargs)
+                launch, arrays, scalars = self._shortcut(*args, **kwargs)
             except MISSES:
                 pass
             else:
@@ -93,7 +93,7 @@ class StaticStencil:
             self._refuse_fixed(kwargs)
             caller = self._caller or self._load()
             call = caller.check(self._domain, args, kwargs)
-        caller.perform(call, None)
+        caller.perform(call)
         self._shortcut = caller.shortcut
 
     def _refuse_fixed(self, kwargs: Mapping[str, Any]) -> None:

@@ -74,15 +74,16 @@ class Stencil:
         With `update_pbcs=None` they are refreshed unless the subdomain is "covering". The call
         waits for this stencil's build only, and is checked before anything is written.
         """
-        where = (indices, index_space, subdomain, update_pbcs)
         if state.recorder is None and not (config.calls_may_be_watched and is_watched()):
             try:
-                launch, arrays, scalars = self._shortcut(where, *args, **kwargs)
+                launch, arrays, scalars = self._shortcut(
+                    indices, index_space, subdomain, update_pbcs, *args, **kwargs
+                )
             except MISSES:
                 pass
             else:
                 return launch(arrays, scalars)
-        return self._call_checked(where, args, kwargs)
+        return self._call_checked((indices, index_space, subdomain, update_pbcs), args, kwargs)
 
     @property
     def ready(self) -> bool:
@@ -207,7 +208,7 @@ class Stencil:
         with failing_together(indices):
             caller = self._caller or self._load()
             call = caller.check(domain_of(self._name, *where), args, kwargs)
-        caller.perform(call, where)
+        caller.perform(call, *where)
         self._shortcut = caller.shortcut
 
     def _load(self) -> Caller:
