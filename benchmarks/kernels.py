@@ -14,6 +14,7 @@ import platform
 from pathlib import Path
 
 import platformdirs
+
 from suite import overheads, report, speed
 from suite.cases import BASIC, CASES, KERNELS
 from suite.contestants import GT4PY, OURS, PEERS
@@ -73,15 +74,6 @@ def show_layers(plan: speed.Plan) -> None:
     print(report.table(["ms", "without layers", "with layers", "cost"], lines), flush=True)
 
 
-def show_build(plan: speed.Plan) -> None:
-    peer, lines = "gt:cpu_ifirst", []
-    for name in [name for name in plan.kernels if name in BASIC] or plan.kernels:
-        times = overheads.build_times(KERNELS[name], OURS, peer)
-        ours, theirs = times[OURS], times[peer]
-        lines.append([name, f"{ours:.3f}", f"{theirs:.1f}", f"{theirs / ours:.0f}×"])
-    print(report.table(["build, s", OURS, peer, "ratio"], lines))
-
-
 def main() -> None:
     options = parse_arguments()
     contestants = (OURS, *options.peers)
@@ -96,7 +88,8 @@ def main() -> None:
     if "layers" in options.parts:
         show_layers(plan)
     if "build" in options.parts:
-        show_build(plan)
+        names = [name for name in plan.kernels if name in BASIC] or plan.kernels
+        print(overheads.build_table([KERNELS[name] for name in names], OURS, "gt:cpu_ifirst"))
 
 
 if __name__ == "__main__":

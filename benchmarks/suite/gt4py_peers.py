@@ -11,6 +11,9 @@ def build(definition, backend: str, dtype: np.dtype, cache: Path, *, rebuild=Fal
     """The `StencilObject`, from `cache` if it is there."""
     from gt4py.cartesian import gtscript
 
+    best = (
+        {"device_sync": False} if backend.endswith(":gpu") else {"extra_opt_flags": "-march=native"}
+    )
     cache.mkdir(parents=True, exist_ok=True)
     with contextlib.chdir(cache):  # DaCe leaves files in the working directory
         return gtscript.stencil(
@@ -19,7 +22,7 @@ def build(definition, backend: str, dtype: np.dtype, cache: Path, *, rebuild=Fal
             name=f"{definition.__name__}_{dtype.name}",  # gt4py's fingerprint misses `dtypes`
             dtypes={"real": dtype.type},
             literal_float_precision=8 * dtype.itemsize,
-            extra_opt_flags="" if backend.endswith(":gpu") else "-march=native",
             cache_settings={"root_path": os.fspath(cache)},
             rebuild=rebuild,
+            **best,
         )

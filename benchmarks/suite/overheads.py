@@ -3,6 +3,7 @@
 import functools
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from . import gt4py_peers
 from .cases import HALO, Case, Kernel
 from .contestants import OURS, our_stencil
+from .report import table
 from .timing import race
 
 
@@ -37,7 +39,15 @@ def layer_times(kernel: Kernel, case: Case, seconds: float) -> dict[str, float]:
     return race(calls, seconds)
 
 
-def build_times(kernel: Kernel, ours: str, theirs: str) -> dict[str, float]:
+def build_table(kernels: Sequence[Kernel], ours: str, theirs: str) -> str:
+    lines = []
+    for kernel in kernels:
+        own, other = _build_times(kernel, ours, theirs)
+        lines.append([kernel.name, f"{own:.3f}", f"{other:.1f}", f"{other / own:.0f}×"])
+    return table(["build, s", ours, theirs, "ratio"], lines)
+
+
+def _build_times(kernel: Kernel, ours: str, theirs: str) -> tuple[float, float]:
     """Seconds from a definition to a callable stencil, with empty caches.
 
     Neither side is charged for importing gt4py, which each does once in a process.
@@ -51,4 +61,4 @@ def build_times(kernel: Kernel, ours: str, theirs: str) -> dict[str, float]:
         our_stencil(kernel, dtype, backend=ours, rebuild=True)
         middle = time.perf_counter()
         gt4py_peers.build(kernel.definition, theirs, dtype, Path(folder, "gt4py"), rebuild=True)
-        return {ours: middle - start, theirs: time.perf_counter() - middle}
+        return middle - start, time.perf_counter() - middle

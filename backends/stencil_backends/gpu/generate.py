@@ -153,7 +153,9 @@ def _kernel(
     constants = [f"const int64_t {n} = {known[w]};" for w, n in printer.words.items() if w in known]
     statements = [*constants, *position, f"if ({' || '.join(beyond)}) return;", *body]
     signature = "\n".join(indented(indented(declared))).removesuffix(",")
-    head = f'extern "C" __global__ void __launch_bounds__({manifest.threads}) {function.name}('
+    # Unless told that one block per multiprocessor will do, ptxas spills to fit more of them.
+    bounds = f"__launch_bounds__({manifest.threads}{', 1' * stage.columns})"
+    head = f'extern "C" __global__ void {bounds} {function.name}('
     kind = comment(f"A thread for each {'column' if stage.columns else 'point'}.")
     return parameters, [kind, *block(f"{head}\n{signature})", statements)]
 

@@ -40,7 +40,8 @@ def compile_cuda(
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         messages = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        log = f"$ nvrtc {name} {shlex.join(flags)}\n{messages[:-1].decode(errors='replace')}"
+        log = f"$ nvrtc {name} {shlex.join(flags)}\n"
+        log += messages.replace(b"\0", b"").decode(errors="replace")
         if status:
             raise CompilationError(f"NVRTC failed with {status.name}.\n{log}".rstrip())
         cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)

@@ -74,7 +74,7 @@ def schedule(stencil: flat.Flat) -> tuple[Group, ...]:
     last: _Footprint | None = None
     for section, columns in zip(stencil.sections, _by_columns(stencil.sections), strict=True):
         parts = _cut(section)
-        if section.order is not ir.Order.PARALLEL and len(parts) > 1:
+        if section.order is not ir.Order.PARALLEL and not _one_after_another(parts, stencil):
             groups.append(Group(tuple(Stage(False, (part,)) for part in parts), section))
             last = None
             continue
@@ -94,6 +94,26 @@ def _by_columns(sections: tuple[flat.Section, ...]) -> Iterator[bool]:
     for number, section in enumerate(sections):
         thin = section.interval.start.from_end == section.interval.stop.from_end
         yield sweeps[number] or (thin and any(sweeps[max(number - 1, 0) : number + 2]))
+
+
+def _one_after_another(parts: list[flat.Section], stencil: flat.Flat) -> bool:
+    """Whether each part of a sweep can go through all levels before the next part starts."""
+    touched: set[str] = set()
+    final: dict[str, bool] = {}  # whether each level keeps the value that an earlier part gave it
+    for part in parts:
+        accesses = [access for step in part.steps for access in flat.accesses(step)]
+        for ref, writes in accesses:
+            behind = ref.level is None and ref.offset[2] * part.order <= 0
+            if ref.name in touched and (writes or (ref.name in final and not behind)):
+                return False
+            if not final.get(ref.name, True):
+                return False
+        for ref, writes in accesses:
+            touched.add(ref.name)
+            if writes:
+                own_level = "K" in stencil.variables[ref.name].axes and not flat.leaves_level(ref)
+                final[ref.name] = final.get(ref.name, True) and own_level
+    return True
 
 
 def _cut(section: flat.Section) -> list[flat.Section]:

@@ -1,0 +1,82 @@
+"""The one launch that refreshes layers, against the same moves made by slicing on the host."""
+
+import random
+
+import numpy as np
+
+from stencil_backends import layers
+from stencil_backends.build import submit
+from stencil_backends.config import settings_for
+from stencil_backends.gpu import driver, limits, refresh
+from stencil_backends.gpu.jobs import RefreshJob
+from stencil_backends.gpu.launch import Runtime
+from stencil_backends.layers import Move
+from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic
+
+SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")
+
+
+def runtime():
+    architecture = driver.architecture(0)
+    cubin = submit(RefreshJob(architecture), settings_for("native:gpu", {})).result()
+    return Runtime(0, cubin, limits.limits_of(architecture))
+
+
+def random_field(seed, backend):
+    """Any mix of periodic and walled axes, staggerings, conditions, types and data dimensions."""
+    choose = random.Random(seed)
+    axes = [
+        Periodic(choose.randint(1, 5), halo=choose.randint(1, 3))
+        if choose.random() < 0.5
+        else Bounded(choose.randint(2, 5), ghosts=choose.randint(0, 2))
+        for _ in range(3)
+    ]
+    present = choose.choice([(0, 1, 2)] * 4 + [(0, 1), (2,)])
+    space = tuple((I, J, K)[n] - choose.choice([0, 1 / 2]) for n in present)
+    grid = Indices.regular(*axes)
+    shape = grid.index_spaces[space].subset["definition"].bounds.shape
+    dtype = choose.choice(["float64", "float64", "float32", "int8", "int16", "int32", "int64"])
+    values = np.random.default_rng(seed)
+    boundary = {}
+    for at, n in enumerate(present):
+        for side in SIDES[n] if isinstance(axes[n], Bounded) else ():
+            wall = values.uniform(0, 9, choose.choice([(), shape[:at] + shape[at + 1 :]]))
+            if choose.random() < 0.8:
+                kind = choose.choice([Dirichlet, Neumann])
+                boundary[side] = kind(np.asarray(wall).astype(dtype))
+    data_dims = choose.choice([(), (), (2,), (2, 3)])
+    return Field(grid, space, dtype=dtype, data_dims=data_dims, boundary=boundary, backend=backend)
+
+
+def check_refresh(cupy, engine, seed):
+    on_host, on_gpu = random_field(seed, "native:cpu"), random_field(seed, "native:gpu")
+    on_host.data[...] = np.random.default_rng(seed).uniform(-50, 50, on_host.data.shape)
+    on_gpu.data[...] = cupy.asarray(on_host.data)
+    layers.refresh(on_host.data, on_host._axes, on_host._layers)
+    arguments = on_gpu.data, on_gpu._axes, on_gpu._layers
+    engine.refresh(*arguments)((on_gpu.data,), ())
+    np.testing.assert_array_equal(on_gpu.data.get(), on_host.data, f"seed {seed}")
+    assert len(list(refresh.tables([arguments], limits.Limits()))) <= 1
+
+
+def test_one_launch_fills_edges_corners_and_walls(cupy):
+    engine = runtime()
+    for seed in range(80):
+        check_refresh(cupy, engine, seed)
+
+
+def test_the_refresh_is_folded_onto_a_tiny_grid(host):
+    import cupy
+
+    host.limits = limits.Limits(threads=2, block=(2, 2, 2), grid=(2, 3, 1))
+    engine = runtime()
+    for seed in range(80, 90):
+        check_refresh(cupy, engine, seed)
+
+
+def test_a_phase_that_overwrites_an_earlier_source_waits_for_it(cupy):
+    shift = (Move((0, 0, 0), (1, 0, 0), (1, 1, 1)),), (Move((1, 0, 0), (2, 0, 0), (1, 1, 1)),)
+    array = cupy.asarray(np.array([1.0, 2.0, 3.0]))
+    assert len(list(refresh.tables([(array, "I", shift)], limits.Limits()))) == 2
+    runtime().refresh(array, "I", shift)((array,), ())
+    assert array.get().tolist() == [2, 3, 3]

@@ -1,0 +1,109 @@
+"""What `import cupy` gives. Its arrays are not NumPy's, and never mix with them silently."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from host_gpu import machine as _m
+from host_gpu.modules import Module
+
+cuda = SimpleNamespace(
+    Device=_m.Device,
+    Module=Module,
+    Stream=_m.Stream,
+    alloc=_m.alloc,
+    get_current_stream=lambda: _m.machine.stream,
+    runtime=SimpleNamespace(
+        CUDARuntimeError=_m.CUDARuntimeError,
+        getDeviceCount=lambda: _m.Device() and len(_m.machine.capabilities),
+        memcpyAsync=_m.memcpy_async,
+        memcpyDefault=4,
+        memsetAsync=_m.memset_async,
+        streamSynchronize=_m.synchronize,
+    ),
+)
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, shape, dtype, memptr, strides):
+        self._values = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides)
+        self._device = memptr.device_id
+
+    @property
+    def device(self):
+        return _m.Device(self._device)
+
+    @property
+    def data(self):
+        root = self._values
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        block = root.reshape(-1, order="A").view(np.uint8)
+        return _m.MemoryPointer(block, self._values.ctypes.data - root.ctypes.data, self._device)
+
+    def get(self):
+        _m.synchronize(_m.machine.stream.ptr)
+        return self._values.copy()
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name in ("ctypes", "flags"):
+            raise AttributeError(name)
+        found = getattr(self._values, name)
+        if callable(found):
+            return lambda *args, **kwargs: self._apply(found, args, kwargs)
+        return _held(found, self._device) if isinstance(found, np.ndarray) else found
+
+    def __getitem__(self, index):
+        return self._apply(self._values.__getitem__, [index], {})
+
+    def __setitem__(self, index, values):
+        self._apply(self._values.__setitem__, [index, values], {})
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return self._apply(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        return self._apply(function, args, kwargs)
+
+    def __bool__(self):
+        return bool(self._values)
+
+    def __int__(self):
+        return int(self._values)
+
+    def __float__(self):
+        return float(self._values)
+
+    def _apply(self, function, args, kwargs):
+        def own(value):
+            if isinstance(value, tuple | list):
+                return type(value)(map(own, value))
+            if isinstance(value, np.ndarray) and value.ndim:
+                raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+            return value._values if isinstance(value, ndarray) else value
+
+        result = function(*own(args), **{name: own(value) for name, value in kwargs.items()})
+        if isinstance(result, np.ndarray | np.generic):
+            return _held(np.asarray(result), self._device)
+        return result
+
+
+def _held(values, device):
+    array = object.__new__(ndarray)
+    array._values, array._device = values, device
+    return array
+
+
+def zeros(shape, dtype=float):
+    return asarray(np.zeros(shape, dtype))
+
+
+def asarray(values):
+    device = _m.machine.current.device
+    if isinstance(values, ndarray):
+        return values if values._device == device else _held(values._values.copy(), device)
+    _m.machine.note("alloc", np.asarray(values).nbytes)
+    return _held(np.array(values), device)
