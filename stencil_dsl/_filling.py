@@ -31,7 +31,7 @@ def for_set(layout: Layout, value: Any, what: str) -> Array:
                 f"{what} has shape {array.shape}, but needs {whole.bounds.shape + layout.data_dims}"
                 ". Give it length 1 along the axes that it lacks."
             )
-    if array.ndim == spatial and array.shape != layout.data_dims:
+    if array.ndim == spatial:
         array = array[(..., *(None for _ in layout.data_dims))]  # the same for every component
     return _fitted(layout, array, whole, part, what)
 

@@ -41,7 +41,7 @@ def _attribute_key() -> int:
 
 
 def wait(requests: Sequence[Any]) -> None:
-    """MPI's own wait holds on to the core. That is a hundred times slower where ranks share cores,
+    """MPI's own wait holds on to the core. That is many times slower where ranks share cores,
     since the rank that is waited for cannot run, and it is deaf to Ctrl-C."""
     while not requests[0].Testall(requests):
         os.sched_yield()

@@ -128,6 +128,10 @@ class ProductSet(PointSet):
         return f"ProductSet({', '.join(map(repr, self.args))})"
 
     @property
+    def bounds(self) -> "ProductSet":
+        return self
+
+    @property
     def spans(self) -> Spans:
         """(start, stop) along each axis; all are (0, 0) if the box is empty."""
         return self._boxes[0] if self._boxes else ((0, 0),) * self.ndim

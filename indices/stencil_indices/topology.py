@@ -13,6 +13,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from stencil_indices.sets import integer
 
+MOST_LAYERS = 10_000
+"""A refresh takes a step for each ghost layer, and for each time that a halo wraps around."""
+
 
 @dataclass(frozen=True)
 class Periodic:
@@ -88,6 +91,10 @@ def _normalise(line: Periodic | Bounded, **least: int) -> None:
     kind = type(line).__name__
     for name, limit in least.items():
         value = integer(getattr(line, name), f"The {name!r} of a {kind} axis", limit)
+        if name != "n" and value > MOST_LAYERS:
+            raise ValueError(
+                f"The {name!r} of a {kind} axis must be at most {MOST_LAYERS}, not {value}."
+            )
         object.__setattr__(line, name, value)
     given: Any = extent_of(line) if line.extent is None else line.extent
     ends = tuple(given) if hasattr(given, "__len__") else ()

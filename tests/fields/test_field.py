@@ -97,6 +97,12 @@ def test_set_takes_arrays_functions_and_fields():
     np.testing.assert_array_equal(b, values[::-1])
 
 
+def test_a_profile_as_long_as_the_data_dimension_is_still_a_profile():
+    field = Field(GRID, (K,), data_dims=(2,))
+    field.set(lambda z: z)
+    assert field.gather().tolist() == [[0.5, 0.5], [1.5, 1.5]]
+
+
 def test_a_definition_that_is_a_union():
     square = ProductSet(UnitRange(0, 2), UnitRange(0, 2))
     corner = ProductSet(UnitRange(1, 2), UnitRange(1, 2))

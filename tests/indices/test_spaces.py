@@ -143,6 +143,7 @@ def _args(space=CENTRES, subdomain="definition", grid=CHANNEL):
     [
         (lambda: I + 1 / 2, ValueError, "faces are I - 1/2"),
         (lambda: Periodic(0), ValueError, "at least 1"),
+        (lambda: Periodic(1, halo=10**9), ValueError, "at most"),
         (lambda: Periodic(8.0), TypeError, "integer"),
         (lambda: Bounded(4, ghosts=-1), ValueError, "ghosts"),
         (lambda: Bounded(4, extent=(1, 1)), ValueError, "increasing"),

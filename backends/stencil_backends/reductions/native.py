@@ -49,26 +49,23 @@ class Library:
         return _packed_layout(header, a.shape, a.strides, strides_b)
 
 
-def start_builds() -> Build[ctypes.CDLL | None]:
-    """Start to build the library. The result is `None` where that cannot be done."""
+def start_builds() -> Build[ctypes.CDLL | Exception | None]:
+    """Start to build the library. Since NumPy can stand in, a failure is a result like another."""
     settings = settings_for("native:cpu")
     if not (settings.cache_only or Toolchain.find().identity):
         return Build.done(None)
     source = Path(__file__).with_name("reductions.c").read_text(encoding="utf-8")
     build = build_library("reductions", {"reductions.c": source}, _FLAGS, settings)
-    return build.then(lambda code: code, _do_without)
+    return build.then(lambda code: code, lambda error: error)
 
 
 @functools.cache
 def library() -> Library | None:
     code = start_builds().result()
-    return None if code is None else Library(code)
-
-
-def _do_without(error: Exception) -> ctypes.CDLL | None:
-    message = "Reductions run in NumPy, with the same results but more slowly. %s"
-    logging.getLogger("stencil_dsl").warning(message, error)
-    return None
+    if isinstance(code, Exception):
+        message = "Reductions run in NumPy, with the same results but more slowly. %s"
+        logging.getLogger("stencil_dsl").warning(message, code)
+    return Library(code) if isinstance(code, ctypes.CDLL) else None
 
 
 @functools.lru_cache(maxsize=256)
