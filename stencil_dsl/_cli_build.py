@@ -6,15 +6,24 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from stencil_backends import config, reductions
-from stencil_backends.build import Toolchain, upkeep, wait_for_compilation_completion
+from stencil_backends.build import (
+    Toolchain,
+    UnrunnableError,
+    upkeep,
+    wait_for_compilation_completion,
+)
 from stencil_backends.build.pool import jobs_submitted
 from stencil_backends.config import build_config
 from stencil_backends.errors import CompilationError
 from stencil_dsl._cli_cache import summary
+from stencil_dsl._static import StaticStencil
+from stencil_dsl._stencil import Stencil
 
 
 class CommandError(Exception):
@@ -24,7 +33,14 @@ class CommandError(Exception):
 def build(modules: Sequence[str]) -> None:
     config.build_ahead_of_time()
     for name in modules:
-        _import(name)
+        try:
+            _import(name)
+        except UnrunnableError as error:
+            wait_for_compilation_completion()
+            raise CommandError(
+                f"{error}\nImporting {name} stopped there, so only the stencils before that point "
+                "were built. Move its calls under `if __name__ == '__main__'`."
+            ) from None
     if not jobs_submitted():
         wait_for_compilation_completion()
         raise CommandError(
@@ -43,20 +59,21 @@ def show(reference: str) -> None:
     if not module or not path:
         raise CommandError(f"{reference!r} is not of the form MODULE:STENCIL.")
     imported = _import(module)
-    stencil = functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), imported)
-    if not _is_stencil(stencil):
-        names = ", ".join(name for name, value in vars(imported).items() if _is_stencil(value))
+    stencil: Any = functools.reduce(
+        lambda at, name: getattr(at, name, None), path.split("."), imported
+    )
+    if not isinstance(stencil, Stencil | StaticStencil):
+        names = ", ".join(name for name, at in vars(imported).items() if isinstance(at, Stencil))
         raise CommandError(f"{module} has no stencil {path!r}. It has {names or 'none'}.")
-    if not stencil.sources:
-        raise CommandError(
-            f"{path!r} is built on one of gt4py's backends. Give it keep=True to see gt4py's files."
-        )
-    for name, text in stencil.sources.items():
-        print(f"/* ===== {name} ===== */\n{text}")
-
-
-def _is_stencil(value: object) -> bool:
-    return hasattr(type(value), "sources")
+    try:
+        sources = stencil.sources
+    except TypeError as error:  # it has Callable parameters
+        raise CommandError(str(error)) from None
+    if not sources and isinstance(stencil, Stencil):
+        kernel: Any = stencil._concrete()._kernel()
+        sources = kernel.generated
+    for name, text in sources.items():
+        print(f"{'#' if name.endswith('.py') else '//'} ===== {name} =====\n{text}")
 
 
 def _import(name: str) -> ModuleType:
@@ -79,10 +96,8 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    from importlib.machinery import SourceFileLoader
-
     loader = SourceFileLoader(path.stem, str(path))
-    spec = importlib.machinery.ModuleSpec(path.stem, loader, origin=str(path))
+    spec = ModuleSpec(path.stem, loader, origin=str(path))
     spec.has_location = True
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(path.stem, module)

@@ -35,6 +35,11 @@ def test_build_fills_the_cache_for_a_node_without_a_compiler(box):
     assert "#pragma omp" in shown
 
 
+def test_show_prints_what_gt4py_generates_too(box):
+    (box.work / "model.py").write_text(MODEL)
+    assert "def run(" in box.command("show", "model:double", "--backend", "numpy").stdout
+
+
 @on_x86
 def test_build_serves_a_target_that_cannot_run_here(box):
     (box.work / "my model.py").write_text(MODEL)
@@ -62,7 +67,8 @@ def test_a_mistake_is_one_clear_message(box, arguments, message):
     (box.work / "wrong.py").write_text(f"{STENCILS}\nbroken = times([])")
     done = box.command(*arguments, status=1)
     assert done.stderr.startswith("stencil-dsl: ")
-    assert message in done.stderr
+    assert done.stderr.count(message) == 1
+    assert "builds failed" not in done.stderr
 
 
 def test_prune_and_clear_remove_only_idle_entries_of_ours(box):

@@ -121,7 +121,7 @@ def test_a_stencils_options_win_over_those_for_every_stencil():
 )
 def test_a_nodes_ranks_share_its_cores(monkeypatch, allowed, variable, text, share):
     monkeypatch.setattr(os, "environ", {variable: text})
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(machine, "_cores_on_node", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(allowed))
     monkeypatch.setattr(machine, "_quota", lambda: 0)
     assert machine.usable_cores() == share

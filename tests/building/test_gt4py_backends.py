@@ -154,6 +154,17 @@ def test_a_gpu_backend_says_what_is_missing(monkeypatch, tmp_path):
         stencil(accumulate, "gt:gpu").wait()
 
 
+def test_gt_gpu_reaches_nvcc_for_a_named_target_without_a_gpu(monkeypatch, tmp_path):
+    nvcc = tmp_path / "bin" / "nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text('#!/bin/sh\necho "nvcc got $*"\nexit 1\n')
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    wanted = r"nvcc got .*bindings\.cu.* -lineinfo .*-arch=sm_90"
+    with build_config.override(target="sm_90"), pytest.raises(CompilationError, match=wanted):
+        stencil(accumulate, "gt:gpu", compiler_options="-lineinfo").wait()
+
+
 def test_gt4pys_gpu_kernels_are_ordered_within_the_current_stream(monkeypatch):
     events = []
 

@@ -229,7 +229,6 @@ def test_the_bar_is_drawn_on_a_terminal_and_nothing_in_a_pipe(box):
     ours, theirs = pty.openpty()
     box.run(
         LIBRARIES,
-        "import termios; termios.tcsetwinsize(2, (24, 80))",
         script,
         N=2,
         CC=slow,
@@ -245,3 +244,36 @@ def test_builds_and_hits_are_logged(box):
     script = "import logging; logging.basicConfig(level='DEBUG'); library(1).result()"
     assert "INFO:stencil_dsl:Built 'library-1'" in box.run(LIBRARIES, script).stderr
     assert "DEBUG:stencil_dsl:Loaded 'library-1'" in box.run(LIBRARIES, script).stderr
+
+
+def test_an_exit_handler_that_runs_after_ours_gets_an_error_and_no_hang(box):
+    handler = """
+        import atexit
+
+        @atexit.register
+        def late():
+            for build in (unfinished, library(2)):
+                try:
+                    build.result()
+                except CompilationError as error:
+                    print(error)
+        """
+    box.hold()
+    done = box.run(handler, LIBRARIES, "unfinished = library(1)")
+    assert done.stdout == "The program is ending.\n" * 2
+
+
+def test_a_system_that_refuses_threads_gives_an_error_and_no_hang(box):
+    script = """
+        import threading
+        threading.stack_size(1 << 60)
+        try:
+            library(1).result()
+        except CompilationError as error:
+            print(error)
+        threading.stack_size(0)
+        print(library(1).result().value())
+        """
+    refusal, value = box.run(LIBRARIES, script).stdout.splitlines()
+    assert refusal.startswith("Could not start a thread")
+    assert value == "1"

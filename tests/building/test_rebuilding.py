@@ -164,6 +164,7 @@ def test_a_failing_compiler_speaks_through_the_error_and_not_the_users_streams(
             result(scale)
         except CompilationError as error:
             print(error)
+        wait_for_compilation_completion()  # has nothing more to say
         """
     done = box.run(STENCILS, script, **{variable: failing})
     assert done.stdout.startswith("Stencil 'scale' cannot be built.")

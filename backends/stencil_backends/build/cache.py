@@ -28,6 +28,7 @@ from stencil_backends.errors import CompilationError
 MANIFEST = "entry.json"
 ENTRIES = "entries"
 DAY = 24 * 3600
+_APPLICATION = "stencil-dsl"
 
 _held: set[Path] = set()
 """The locks of this process. The system does not keep its threads from each other's."""
@@ -46,7 +47,7 @@ def default_directory() -> Path:
 def _default_directory(*environment: str | None) -> Path:
     import platformdirs
 
-    return platformdirs.user_cache_path("stencil-dsl")
+    return platformdirs.user_cache_path(_APPLICATION)
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,13 @@ class Slot:
     key: Key
     private: bool
     """Whether this is the default cache, in which only its owner may write."""
+    folder: Path
 
-    @functools.cached_property
-    def folder(self) -> Path:
-        name = f"{digest(self.key.target)[:12]}-{digest(self.key.compiler)[:12]}"
-        return self.root / ENTRIES / self.key.content / name
+    @staticmethod
+    def of(root: Path, key: Key) -> "Slot":
+        private = root.name == _APPLICATION and root == default_directory()
+        name = f"{digest(key.target)[:12]}-{digest(key.compiler)[:12]}"
+        return Slot(root, key, private, root.joinpath(ENTRIES, key.content, name))
 
     def find(self, any_compiler: bool) -> Iterator[Path]:
         """The folders that hold a whole, undamaged entry for the key, the best first."""
@@ -136,7 +139,7 @@ class Slot:
         sound = (manifest["content"], manifest["target"]) == (self.key.content, self.key.target)
         try:
             for name, checksum in manifest["files"].items():
-                sound = sound and _checksum(folder / name) == checksum
+                sound = sound and _checksum(f"{folder}/{name}") == checksum
         except OSError:
             sound = False
         if sound:
@@ -210,8 +213,9 @@ def _aside(folder: Path) -> Path:
     return folder.with_suffix(f".{os.urandom(8).hex()}")
 
 
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _checksum(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.sha256(file.read()).hexdigest()
 
 
 def _mark_used(folder: Path) -> None:

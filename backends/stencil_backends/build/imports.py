@@ -8,7 +8,6 @@ none of it.
 import gc
 import importlib
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -29,7 +28,6 @@ def trim() -> None:
     """Make later imports of gt4py quicker. This is for workers, not for the user's program."""
     sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
     sys.meta_path.insert(0, _Finder())
-    warnings.filterwarnings("ignore", "GT4Py was unable to load DaCe")
     # Imports and passes make many objects and little garbage.
     gc.set_threshold(100_000)
 

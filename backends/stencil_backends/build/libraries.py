@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import hashlib
 import itertools
 import os
@@ -19,6 +20,7 @@ from stencil_backends.build.toolchain import NEEDS, Toolchain
 
 _loaded: dict[bytes, ctypes.CDLL] = {}
 _copies = itertools.count()
+_key = functools.lru_cache(Toolchain.key)  # every stencil asks for its backend's runtime again
 
 
 def build_library(
@@ -39,7 +41,7 @@ class _Library:
 
     @property
     def key(self) -> Key:
-        return self.toolchain.key(self.sources, self.flags)
+        return _key(self.toolchain, self.sources, self.flags)
 
     def build(self, folder: Path) -> None:
         for name, text in self.sources:

@@ -49,7 +49,7 @@ _INSTRUCTIONS = {
 
 def usable_cores() -> int:
     """The cores that this process may use, shared fairly among the MPI ranks of its node."""
-    on_node = os.cpu_count() or 1
+    on_node = _cores_on_node()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_node
     ranks = local_ranks()
     # Ranks are taken to be bound to equal, disjoint sets of cores if that many sets fit the node.
@@ -63,6 +63,11 @@ def local_ranks() -> int:
         if count := re.match(r"[1-9]\d*", os.environ.get(name, "")):
             return int(count[0])
     return 1
+
+
+@functools.cache
+def _cores_on_node() -> int:
+    return os.cpu_count() or 1
 
 
 @functools.cache

@@ -24,6 +24,7 @@ IDLE = 8.0
 """Seconds after which a worker without work goes away."""
 _POLL = 0.05
 """Seconds between looks at an entry that another process is building."""
+_ENDING = "The program is ending."
 
 
 class _Queue:
@@ -67,21 +68,22 @@ class _Pool:
         self._running = 0
 
     def submit(self, job: Job[T], settings: Settings) -> Build[T]:
-        private = settings.cache_dir.name == "stencil-dsl" and (
-            settings.cache_dir == cache.default_directory()
-        )
-        slot = cache.Slot(settings.cache_dir, job.key, private)
-        identity = (slot, settings.cache_only, settings.keep, settings.ahead_of_time)
+        key, root = job.key, settings.cache_dir
+        identity = (key, root, settings.cache_only, settings.keep, settings.ahead_of_time)
         with STATE:
             self.submitted += 1
-            if settings.rebuild or identity not in self._builds:
-                build: Build[T] = Build(lambda urgent: self._nudge(task, urgent), job.name)
-                task = Task(job, settings, slot, build)
-                self._builds[identity] = build
-                self._unfinished[task] = identity
-                self._unseen.put(task, first=False)
-                self._start_threads()
-            return self._builds[identity]
+            if identity in self._builds and not settings.rebuild:
+                return self._builds[identity]
+            if self._closed:
+                return Build.failed(CompilationError(_ENDING))
+            slot = cache.Slot.of(root, key)
+            build: Build[T] = Build(lambda urgent: self._nudge(task, urgent), job.name)
+            task = Task(job, settings, slot, build)
+            self._builds[identity] = build
+            self._unfinished[task] = identity
+            self._unseen.put(task, first=False)
+            self._start_threads()
+            return build
 
     def _nudge(self, task: Task, urgent: bool) -> None:
         if urgent:
@@ -92,18 +94,40 @@ class _Pool:
 
     def _start_threads(self) -> None:
         if self._unseen.tasks and not self._finding:
-            self._finding = True
-            threading.Thread(target=self._find, name="stencil-finder", daemon=True).start()
+            self._finding = self._start_thread(self._find, self._unseen, served=False)
         if self._drivers == self._running and self._next_miss():
-            self._drivers += 1
-            threading.Thread(target=self._drive, name="stencil-builder", daemon=True).start()
+            self._drivers += self._start_thread(self._drive, self._misses, self._drivers > 0)
+
+    def _start_thread(self, work: Callable[[], None], queue: _Queue, served: bool) -> bool:
+        """Whether the system allowed a thread. If not, and none serves `queue`, its tasks fail."""
+        try:
+            threading.Thread(target=work, name="stencil-dsl", daemon=True).start()
+        except RuntimeError as error:
+            if not served:
+                self._abandon(list(queue.tasks), f"Could not start a thread to build in: {error}.")
+            return False
+        return True
+
+    def _abandon(self, tasks: list[Task], reason: str) -> None:
+        for task in tasks:
+            self._unseen.tasks.pop(task, None)
+            self._misses.tasks.pop(task, None)
+        for task in tasks:
+            self._retire(task, CompilationError(reason))
+
+    def _retire(self, task: Task, failure: Exception | None) -> None:
+        identity = self._unfinished.pop(task, None)
+        self._urgent.discard(task)
+        if failure and not task.build.ready:
+            self._builds.pop(identity, None)  # the cause may be mended, so an equal job tries again
+            task.build.fail(failure)
 
     def _find(self) -> None:
         """Serve hits, which must not wait behind builds, and queue the rest."""
         while True:
             with STATE:
                 task = self._unseen.peek()
-                if task is None or self._closed:
+                if task is None:
                     self._finding = False
                     return
                 del self._unseen.tasks[task]
@@ -114,7 +138,7 @@ class _Pool:
             self._attempt(task, lambda task: task.run(self._worker), took_miss=True)
 
     def _next_miss(self) -> Task | None:
-        task = None if self._closed else self._misses.peek()
+        task = self._misses.peek()
         return task if task and self._running < task.settings.workers else None
 
     def _take_miss(self) -> Task | None:
@@ -148,13 +172,8 @@ class _Pool:
             failure.__cause__ = error
         with STATE:
             self._running -= took_miss
-            if failure and not task.build.ready:
-                # The cause may be mended, so the next equal job tries again.
-                self._builds.pop(self._unfinished[task], None)
-                task.build.fail(failure)
-            if task.build.ready:
-                del self._unfinished[task]
-                self._urgent.discard(task)
+            if failure or task.build.ready:
+                self._retire(task, failure)
             else:
                 self._misses.put(task, task in self._urgent, _POLL if took_miss else 0)
                 self._start_threads()
@@ -166,7 +185,7 @@ class _Pool:
             from stencil_backends.build.worker import Worker
 
             if self._closed:
-                raise CompilationError("The program is ending.")
+                raise CompilationError(_ENDING)
             thread = threading.get_ident()
             if thread in self._workers and not self._workers[thread].alive:
                 self._workers.pop(thread).close()
@@ -185,6 +204,7 @@ class _Pool:
                 worker.kill()
             for task in self._unfinished:
                 task.discard_staging()
+            self._abandon(list(self._unfinished), _ENDING)  # a later exit handler must not wait
 
     def after_fork(self) -> None:
         """The child has none of the threads. It takes up unfinished tasks once it wants one."""

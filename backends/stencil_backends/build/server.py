@@ -5,6 +5,7 @@ import pickle
 import queue
 import shutil
 import signal
+import tempfile
 import threading
 import traceback
 from multiprocessing.connection import Connection
@@ -49,6 +50,7 @@ def _build(request: Request) -> Reply:
     os.chdir(scratch)
     os.environ.clear()
     os.environ.update(request.environment, TMPDIR=str(scratch))
+    tempfile.tempdir = None
     job.build(folder)
     os.chdir("/")
     shutil.rmtree(scratch)

@@ -111,6 +111,8 @@ class Task:
             log.info("Built '%s' in %.2f s.", self.job.name, time.monotonic() - started)
             try:
                 self._load(folder)
+            except FileNotFoundError:
+                raise  # the cache was deleted just now
             except OSError as error:
                 raise CompilationError(f"The built code could not be loaded: {error}") from error
         except Exception:
@@ -150,7 +152,8 @@ class Task:
             value = self.job.load(folder)
             if self.settings.keep:
                 self._say_where(folder)
-            self.build.succeed(value)
+            if not self.build.ready:  # the pool gives up its builds when the program ends
+                self.build.succeed(value)
 
     def _say_where(self, folder: Path) -> None:
         # A warning is the least that shows where logging was never set up.

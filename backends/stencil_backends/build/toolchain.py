@@ -102,7 +102,7 @@ class Toolchain:
     def record_needs(self, folder: Path) -> None:
         """Note what the target asks of a processor, for machines that have no compiler to ask."""
         machine_options = [option for option in self.options if option.startswith("-m")]
-        if self.target or machine_options:
+        if self.target or machine_options or len(self.command) > 1:
             query = [self.target_flag, *machine_options, "-dM", "-E", "-x", "c", os.devnull]
             macros = re.findall(r"^#define (\w+)", self.run(query, folder), re.MULTILINE)
             (folder / NEEDS).write_text(" ".join(machine.instructions(macros)))
@@ -176,6 +176,10 @@ def _programs(word: str, path: str) -> Iterator[str]:
 
 def _identity(command: tuple[str, ...], files: tuple[str, ...]) -> str:
     versions = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
-    environment = [os.environ.get(name) for name in _ENVIRONMENT]
+    return _describe(command, tuple(versions), tuple(map(os.environ.get, _ENVIRONMENT)))
+
+
+@functools.lru_cache(maxsize=16)
+def _describe(command: tuple[str, ...], *state: object) -> str:
     libc = os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else ""
-    return f"{shlex.join(command)} ({digest(versions, environment, libc)[:12]})"
+    return f"{shlex.join(command)} ({digest(state, libc)[:12]})"

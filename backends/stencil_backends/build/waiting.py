@@ -4,8 +4,10 @@ import contextlib
 import math
 import sys
 import textwrap
+import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from stencil_backends.build import future
 from stencil_backends.build.future import STATE
@@ -67,9 +69,7 @@ def _bar(total: int) -> Iterator[Callable[[int], None]]:
     def show(left: int) -> None:
         nonlocal bar
         if bar is None:
-            from tqdm import tqdm
-
-            bar = tqdm(total=total, desc="Building stencils", unit="build", miniters=0, smoothing=0)
+            bar = _new_bar(total)
         bar.total = max(bar.total, bar.n + left)  # a build may start further ones
         bar.update(bar.total - left - bar.n)
 
@@ -80,6 +80,18 @@ def _bar(total: int) -> Iterator[Callable[[int], None]]:
     finally:
         if bar is not None:
             bar.close()
+
+
+def _new_bar(total: int) -> Any:
+    import shutil
+
+    from tqdm import tqdm
+
+    # tqdm would start a thread and make a semaphore, and both would outlive the bar.
+    plain = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
+    columns, rows = shutil.get_terminal_size()  # tqdm shows nothing on a terminal of unknown size
+    style = {"desc": "Building stencils", "unit": "build", "ncols": columns - 1, "nrows": rows}
+    return plain(total=total, miniters=0, smoothing=0, **style)
 
 
 def _report(news: list[Exception]) -> None:

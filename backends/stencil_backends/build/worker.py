@@ -26,6 +26,7 @@ _MAIN = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from stencil_backends.build.server import serve; serve(int(sys.argv[1]))"
 )
+_COMMAND = (sys.executable, "-Pu", "-W", "ignore", "-c", _MAIN)
 
 
 class WorkerError(Exception):
@@ -56,13 +57,13 @@ class Worker:
         self._output, output = Pipe(duplex=False)
         with theirs, output:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pu", "-c", _MAIN, str(theirs.fileno()), *_search_path()],
+                [*_COMMAND, str(theirs.fileno()), *_search_path()],
                 stdin=subprocess.DEVNULL,
                 stdout=output.fileno(),
                 stderr=output.fileno(),
                 pass_fds=[theirs.fileno()],
                 cwd="/",
-                env={**_environment(), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=_environment(),
                 start_new_session=True,  # one signal then ends it with its compilers
             )
 
@@ -134,4 +135,5 @@ def _search_path() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    return {name: text for name, text in os.environ.copy().items() if not name.startswith(_HIDDEN)}
+    shown = {name: text for name, text in os.environ.copy().items() if not name.startswith(_HIDDEN)}
+    return shown | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

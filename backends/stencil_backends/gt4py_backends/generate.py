@@ -41,13 +41,18 @@ def generate(job: Gt4pyJob, folder: Path) -> None:
         raise SourceError(message, Site()) from error
     users = [parameter.name for parameter in job.definition.parameters]
     arguments = dict(zip(users, _parameter_names(flat.function), strict=True))
+    needed, computation = _outputs(builder.module_path)
+    for path in (*needed, *computation):
+        shutil.copyfile(path, folder / path.name)
     manifest = Manifest(
         interface=widen(interface, builder, arguments),
         arguments=arguments,
-        files=_collect(builder, folder),
+        files=tuple(path.name for path in needed),
         class_name=builder.class_name,
         version=builder.stencil_id.version,
         source=flat.source,
+        generated={path.name: path.read_text(encoding="utf-8") for path in computation},
+        gpu_architecture=job.gpu_architecture,
     )
     (folder / MANIFEST).write_bytes(pickle.dumps(manifest))
 
@@ -114,15 +119,11 @@ def _builder(job: Gt4pyJob, flat: frontend.FlatFunction) -> Any:
     return builder
 
 
-def _collect(builder: Any, folder: Path) -> tuple[str, ...]:
-    """Copy gt4py's module, what it loads, and any C++ sources into `folder`."""
-    module: Path = builder.module_path
-    needed = [module] + [
-        path
-        for path in sorted(module.parent.iterdir())
-        if path != module and path.suffix in (".py", ".so", ".sdfgz")
-    ]
-    sources = [p for p in module.parent.glob("*_BUILD/*") if p.suffix in (".cpp", ".cu", ".hpp")]
-    for path in (*needed, *sources):
-        shutil.copyfile(path, folder / path.name)
-    return tuple(path.name for path in needed)
+def _outputs(module: Path) -> tuple[list[Path], list[Path]]:
+    """gt4py's module with the files that it loads, and the sources of its computation."""
+    beside = sorted(set(module.parent.iterdir()) - {module})
+    sources = [*beside, *sorted(module.parent.glob("*_BUILD/*"))]
+    return (
+        [module, *(path for path in beside if path.suffix in (".py", ".so", ".sdfgz"))],
+        [path for path in sources if path.suffix in (".py", ".hpp", ".cpp", ".cu")],
+    )

@@ -1,6 +1,7 @@
 """gt4py's `StencilObject` as a `Kernel`: one frozen call per box, then the layers by slicing."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stencil_backends import config, overlap
-from stencil_backends.build import Build
+from stencil_backends.build import Build, UnrunnableError
 from stencil_backends.geometry import Box
 from stencil_backends.gt4py_backends.module import GeneratedModule, Manifest
 from stencil_backends.kernel import Array, Device, Kernel, Launch, Scalars
@@ -21,6 +22,7 @@ class Gt4pyKernel:
         self.interface = manifest.interface
         self.device: Device = "gpu" if on_gpu(backend) else "cpu"
         self.sources: Mapping[str, str] = {}
+        self.generated = manifest.generated
         self._backend = backend
         self._manifest = manifest
         self._module = module
@@ -45,6 +47,8 @@ class Gt4pyKernel:
                 "or one rank."
             )
         overlap.refuse_unless_pointwise(self.interface, arrays, boxes)
+        if self._manifest.gpu_architecture and arrays:
+            _refuse_older_gpu(self._manifest, next(iter(arrays.values())).device)
         launch = _GpuLaunch if self.device == "gpu" else _Launch
         return launch(self._module.stencil_object(), self._manifest, boxes, layers)
 
@@ -136,6 +140,16 @@ def _on_default_stream() -> Iterator[None]:
     default.wait_event(current.record())
     yield
     current.wait_event(default.record())
+
+
+def _refuse_older_gpu(manifest: Manifest, device: Any) -> None:
+    """nvcc includes PTX, so its code also runs on later architectures than its own."""
+    built = re.fullmatch(r"sm_(\d+)\D*", manifest.gpu_architecture or "")
+    if built and int(device.compute_capability) < int(built[1]):
+        raise UnrunnableError(
+            f"Stencil '{manifest.interface.name}' was built for {built[0]}, but its fields are on "
+            f"a GPU of architecture sm_{device.compute_capability}. Set 'target' to that."
+        )
 
 
 def _origins(manifest: Manifest, box: Box) -> dict[str, tuple[int, ...]]:

@@ -29,6 +29,9 @@ class Manifest:
     version: str
     source: str
     """The flat GTScript that gt4py was given."""
+    generated: Mapping[str, str]
+    """The Python or C++ that computes the stencil, by file name."""
+    gpu_architecture: str | None
 
 
 @functools.cache
@@ -95,7 +98,7 @@ class GeneratedModule:
                     else:
                         (folder / name).write_bytes(data)
                 module = make_module_from_file(manifest.class_name, folder / manifest.files[0])
-        except (ImportError, OSError) as error:
+        except (ImportError, OSError, SyntaxError) as error:
             message = (
                 f"Stencil '{manifest.interface.name}' was built, but cannot be loaded: {error}"
             )
