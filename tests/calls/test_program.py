@@ -7,10 +7,12 @@ import random
 import signal
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from mpi_jobs import mpiexec
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_dsl import (
@@ -191,3 +193,8 @@ def test_ctrl_c_stops_after_a_whole_step_with_fresh_layers(stencils):
     with pytest.raises(KeyboardInterrupt):
         program.run(10**12)
     assert 0 < a.data.min() == a.data.max() == b.data.min() == b.data.max()
+
+
+def test_programs_on_four_ranks():
+    done = mpiexec(4, Path(__file__).with_name("programs_on_ranks.py"))
+    assert (done.returncode, done.stdout.strip()) == (0, "passed"), done.stderr
