@@ -84,7 +84,7 @@ def _overlaps(
     fields = sorted(interface.used_fields, key=lambda field: not field.written)
     if len(fields) < 2:
         return
-    bounds = {field.name: _byte_bounds(arrays[field.name]) for field in fields}
+    bounds = {field.name: byte_bounds(arrays[field.name]) for field in fields}
     for one, other in itertools.combinations(fields, 2):
         if not one.written:
             return
@@ -99,7 +99,7 @@ def _overlaps(
                 yield one, other
 
 
-def _byte_bounds(array: Any) -> tuple[int, int]:
+def byte_bounds(array: Any) -> tuple[int, int]:
     start = address(array)
     stop = start + array.itemsize
     for length, stride in zip(array.shape, array.strides, strict=True):

@@ -13,7 +13,7 @@ _PAGE = 4096
 # Axes from the largest stride to the smallest. gt4py's are those of its `layout_map`s, repeated
 # here so that making a field does not import it.
 _AXIS_ORDERS = {
-    "native:cpu": "JKI",
+    "native:cpu": "KJI",
     "native:gpu": "KJI",
     "gt:cpu_ifirst": "KJI",
     "gt:gpu": "KJI",

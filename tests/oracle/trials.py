@@ -38,7 +38,7 @@ class Trial:
 def trials(case, count):
     """Most calls share one of two layouts, since a backend may compile for each."""
     random = Random(case.seed)
-    usual = Layout("DJKI")
+    usual = Layout("DKJI")
     steps = tuple(random.choice([1, 1, 1, -1, 2, -3]) for _ in "IJK")
     other = random.choice([None, Layout("IJKD"), Layout("".join(random.sample("IJKD", 4)), steps)])
     alias = _alias(case, random) if random.random() < 0.5 else None

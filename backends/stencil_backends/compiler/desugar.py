@@ -31,7 +31,7 @@ def fix_intervals(stencil: ir.Stencil) -> ir.Stencil:
         written = {s.target.name for s in ir.statements(block.body) if isinstance(s, ir.Assign)}
         if not any(ref.name in written for ref in ir.refs(bound)):
             return bound
-        copy = ir.Ref(f"bound#{len(temporaries)}", dtype="int64")
+        copy = ir.Ref(f"#bound{len(temporaries)}", dtype="int64")
         temporaries.append(ir.Variable(copy.name, "int64", "IJ"))
         save = ir.Assign(copy, bound, block.site)
         blocks.append(ir.Block(ir.Order.FORWARD, BOTTOM, Bound(False, 1), (save,), block.site))

@@ -17,6 +17,8 @@ from stencil_backends.geometry import Region
 from stencil_backends.zones import BOX, NOWHERE, Clip, Extent, Zone
 
 Needs = MutableMapping[str, Zone]
+_MOST_TERMS = 500
+"""Bounds the search for whether one area holds another."""
 
 
 def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
@@ -139,8 +141,16 @@ class _Finder:
             return 0 in terms and terms[0].union(self.outer[area].plus(extent)) == terms[0]
 
         def covered(area: int, extent: Extent) -> bool:
-            if has(area, extent):
-                return True
-            return area > 0 and all(has(a, e.plus(extent)) for a, e in self.clips[area - 1].zone)
+            """A clipped area lies inside the zone that it was cut from."""
+            pending, seen = [(area, extent)], set()
+            while pending:
+                area, extent = term = pending.pop()
+                if term in seen or has(area, extent):
+                    continue
+                if area == 0 or len(seen) > _MOST_TERMS:
+                    return False
+                seen.add(term)
+                pending += [(a, e.plus(extent)) for a, e in self.clips[area - 1].zone]
+            return True
 
         return zones.join(known, tuple(term for term in more if not covered(*term)))

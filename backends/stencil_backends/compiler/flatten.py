@@ -194,7 +194,7 @@ class _Flattener:
         return head
 
     def new_mask(self) -> ir.Ref:
-        mask = ir.Ref(f"mask#{len(self.masks)}", dtype="bool")
+        mask = ir.Ref(f"#mask{len(self.masks)}", dtype="bool")
         if self.steps is not None:
             self.masks.append(ir.Variable(mask.name, "bool"))
         return mask

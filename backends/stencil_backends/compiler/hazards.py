@@ -44,7 +44,7 @@ def split_self_reads(stencil: flat.Flat) -> flat.Flat:
             def held(ref: ir.Ref, step: flat.Step = step) -> ir.Ref:
                 if not races(ref):
                     return ref
-                copy = ir.Ref(f"held#{len(temporaries)}", dtype=ref.dtype)
+                copy = ir.Ref(f"#held{len(temporaries)}", dtype=ref.dtype)
                 temporaries.append(ir.Variable(copy.name, copy.dtype))
                 steps.append(flat.Op(copy, ref, step.site, None, step.regions, step.when, True))
                 return copy

@@ -40,10 +40,11 @@ OP_INTEGER(i16, int16_t, uint32_t, -32768, 32767)
 OP_INTEGER(i32, int32_t, uint32_t, -2147483647 - 1, 2147483647)
 OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 9223372036854775807LL)
 
-/* `min` and `max` pass NaN on. F is the suffix of the functions of <math.h> for T. */
+/* `min` and `max` pass NaN on, and of equal operands give the first, as in Python.
+   F is the suffix of the functions of <math.h> for T. */
 #define OP_FLOAT(S, T, F, LARGEST)                                                    \
-  OP T op_min_##S(T a, T b) { const T r = a < b ? a : b; return a != a ? a : r; }     \
-  OP T op_max_##S(T a, T b) { const T r = a > b ? a : b; return a != a ? a : r; }     \
+  OP T op_min_##S(T a, T b) { const T r = b < a ? b : a; return b != b ? b : r; }     \
+  OP T op_max_##S(T a, T b) { const T r = b > a ? b : a; return b != b ? b : r; }     \
   OP T op_square_##S(T a) { return a * a; }                                           \
   OP T op_cube_##S(T a) { return a * a * a; }                                         \
   OP T op_select_##S(bool c, T a, T b) { return c ? a : b; }                          \

@@ -8,6 +8,7 @@ from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.flatten import flatten
 from stencil_backends.compiler.hazards import merge_aliases, relax_sweeps, split_self_reads
 from stencil_backends.compiler.inline import recompute
+from stencil_backends.compiler.shadows import shadow_outputs
 from stencil_backends.compiler.summary import summarise
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.compiler.unwritten import fill_unwritten
@@ -19,28 +20,31 @@ from stencil_backends.overlap import Alias
 
 def analyse(stencil: ir.Stencil) -> Interface:
     """What `stencil` touches. Raises `SourceError` if it has no meaning."""
-    return summarise(*_simplify(stencil, ()))
+    return _prepare(stencil)[0]
 
 
 def lower(
     stencil: ir.Stencil, aliases: tuple[Alias, ...], recompute_budget: int
 ) -> tuple[Interface, flat.Flat]:
     """The interface, and ops for a schedule to arrange. See `recompute` for the budget."""
-    simple, notices = _simplify(stencil, ())
-    interface = summarise(simple, notices)
-    if aliases:
-        simple, _ = _simplify(stencil, aliases)
-    return interface, find_zones(recompute(simple, recompute_budget))
+    interface, complete, ops = _prepare(stencil)
+    changed = merge_aliases(complete, aliases) if aliases else shadow_outputs(complete)
+    if changed is not complete:
+        ops = _to_ops(changed)
+    return interface, find_zones(recompute(ops, recompute_budget))
 
 
-def _simplify(stencil: ir.Stencil, aliases: tuple[Alias, ...]) -> tuple[flat.Flat, list[Notice]]:
+def _prepare(stencil: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
+    """The interface is taken before anything is optimised, so that no optimisation shows in it."""
     stencil = split_components(fix_intervals(infer_types(stencil)))
-    unused = list(_unused_fields(stencil))
-    if aliases:
-        stencil = merge_aliases(stencil, aliases)
-    stencil, unwritten = fill_unwritten(stencil)
-    simple = relax_sweeps(split_self_reads(rename_versions(*flatten(stencil))))
-    return simple, unused + unwritten
+    unused = _unused_fields(stencil)
+    complete, unwritten = fill_unwritten(stencil)
+    ops = _to_ops(complete)
+    return summarise(ops, [*unused, *unwritten]), complete, ops
+
+
+def _to_ops(stencil: ir.Stencil) -> flat.Flat:
+    return relax_sweeps(split_self_reads(rename_versions(*flatten(stencil))))
 
 
 def _unused_fields(stencil: ir.Stencil) -> Iterable[Notice]:

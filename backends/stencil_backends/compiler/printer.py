@@ -121,8 +121,6 @@ class Printer(ABC):
     def call(self, call: ir.Call) -> str:
         op, dtype = call.op, call.args[-1].dtype
         args = [self(arg) for arg in call.args]
-        if op in ("min", "max") and isinstance(call.args[1], ir.Literal):
-            args.reverse()  # only the first operand needs a test for NaN
         if op == "not":
             return f"!{args[0]}"
         if op in ("and", "or"):

@@ -80,6 +80,26 @@ def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
     return replace(stencil, blocks=tuple(blocks)), list(notices.values())
 
 
+def always_written_first(
+    blocks: tuple[ir.Block, ...], variables: dict[str, ir.Variable]
+) -> dict[str, ir.Variable]:
+    """The variables whose old values are never read, and never survive a block that writes them."""
+    if not variables:
+        return {}
+    uses: dict[str, list[_Use]] = defaultdict(list)
+    partly: set[str] = set()
+    for block in blocks:
+        scan = _Scan(block, variables)
+        for name in scan.names:
+            uses[name].append(scan.use((name, ())))
+        partly.update(name for (name, _), _ in scan.bits if (name, ()) not in scan.certain)
+    return {
+        name: variables[name]
+        for name, own in uses.items()
+        if name not in partly and not any(_find_gaps(tuple(own), True))
+    }
+
+
 def _zero(temporary: ir.Variable, component: Component) -> ir.Assign:
     index = tuple(ir.Literal(at, "int64") for at in component[1])
     target = ir.Ref(temporary.name, index=index, dtype=temporary.dtype)

@@ -26,8 +26,8 @@ def _rename(
         for ref, writes in flat.accesses(step):
             if ref.level is not None or ref.index or (writes and ref.offset[2]):
                 pinned.add(ref.name)
-    # The names of masks are already unique, and loops and `when` refer to them.
-    pinned |= {op.target.name for op in flat.ops(section.steps) if op.target.name[:5] == "mask#"}
+    # Names that the passes made up are already unique, and loops and `when` refer to them.
+    pinned |= {op.target.name for op in flat.ops(section.steps) if op.target.name[0] == "#"}
     last = {
         step.target.name: number
         for number, step in enumerate(section.steps)

@@ -7,22 +7,11 @@ from typing import NamedTuple
 
 from stencil_backends.compiler import flat, ir
 from stencil_backends.compiler.printer import C_TYPES, Names
+from stencil_backends.compiler.text import grouped, plus, times
 from stencil_backends.cpu.buffers import Buffer, Window
 from stencil_backends.cpu.manifest import pitch
 from stencil_backends.cpu.variant import Variant
 from stencil_backends.geometry import Bound
-
-
-def plus(text: str, number: int) -> str:
-    return f"{text} {'+' if number > 0 else '-'} {abs(number)}" if number else text
-
-
-def times(position: str, stride: str) -> str:
-    return position if stride == "1" else f"{_grouped(position)} * {stride}"
-
-
-def _grouped(text: str) -> str:
-    return f"({text})" if " " in text else text
 
 
 class Dimension(NamedTuple):
@@ -36,7 +25,7 @@ class Dimension(NamedTuple):
     def term(self, position: str) -> str:
         if self.ring == 1:
             return ""
-        position = f"{position} - {_grouped(self.origin)}" if self.origin else position
+        position = f"{position} - {grouped(self.origin)}" if self.origin else position
         if self.ring:
             position = f"(uint32_t)({position}) % {self.ring}"
         return times(position, self.stride)
@@ -81,7 +70,7 @@ class Memory:
     @cached_property
     def row_origin(self) -> str:
         """The position along the row of a buffer's first element."""
-        return _grouped(plus(f"c->tile.along[{self.order[2]}].start", -self.row_start))
+        return grouped(plus(f"c->tile.along[{self.order[2]}].start", -self.row_start))
 
     @cached_property
     def slot_pitch(self) -> str:
@@ -114,7 +103,7 @@ class Memory:
     def count(self, axis: str, window: Window) -> str:
         """How many positions a buffer holds along an outer axis."""
         length = plus(f"c->length[{axis}]", window.below + window.above)
-        return str(window.ring) if window.ring else _grouped(length)
+        return str(window.ring) if window.ring else grouped(length)
 
     def place(self, name: str) -> Place:
         variable = self.stencil.variables[name]

@@ -2,7 +2,9 @@
 
 import ctypes
 import dataclasses
+import os
 import pickle
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +32,26 @@ from stencil_backends.variants import Variants, checked_aliases, element_strides
 
 _EXACT = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 _FAST_MATH = ("-ffp-contract=fast", "-freciprocal-math", "-fno-signed-zeros")
+_GCC = (
+    # These passes turn selects back into branches, and the loop is then no longer vectorised.
+    *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
+    # These cost a third of the build, and gain nothing on loops like ours.
+    *("-fno-tree-slp-vectorize", "-fno-gcse", "-fno-tree-vrp", "--param=vect-epilogues-nomask=0"),
+    # Interleave independent chains of operations.
+    *("-fschedule-insns", "-fsched-pressure", "-fno-schedule-insns2"),
+)
+
+
+def kernel_flags(is_gcc: bool, fast_math: bool) -> tuple[str, ...]:
+    own = (*(_GCC if is_gcc else ()), *(_FAST_MATH if fast_math else ()))
+    return (*_EXACT, "-fopenmp-simd", *own, "-lm")
+
+
+@cache
+def _is_gcc(toolchain: Toolchain) -> bool:
+    """Other compilers define `__GNUC__` too, and may be installed as `cc` or `gcc`."""
+    macros = toolchain.run(["-dM", "-E", "-x", "c", os.devnull], Path(os.sep))
+    return "__GNUC__" in macros and not re.search("__(clang|INTEL_COMPILER|NVCOMPILER)", macros)
 
 
 def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
@@ -80,7 +102,7 @@ class _Job:
         for name, text in sources.items():
             (folder / name).write_text(text, encoding="utf-8")
         (folder / "manifest.pickle").write_bytes(pickle.dumps((manifest, tuple(sources))))
-        flags = (*_EXACT, "-fopenmp-simd", *(_FAST_MATH if self.fast_math else ()), "-lm")
+        flags = kernel_flags(_is_gcc(self.toolchain), self.fast_math)
         self.toolchain.compile(folder, ["kernel.c"], "kernel.so", flags)
 
     def load(self, folder: Path) -> Code:
@@ -113,8 +135,12 @@ class CpuKernel:
     ) -> Launch:
         aliases = checked_aliases(self.interface, arrays, boxes, shared=shared)
         variant = layout_variant(self.interface, arrays, aliases)
-        if self._job.variant.fixed:
+        if built := self._job.variant.fixed:
             variant = self._fixed(variant, arrays, boxes, layers)
+            # Other layers alone are not worth a build: the runtime refreshes those.
+            if variant.fixed and variant.fixed.strides == built.strides:
+                fixed = dataclasses.replace(variant.fixed, refresh=built.refresh)
+                variant = dataclasses.replace(variant, fixed=fixed)
         return self._runtime.bind(self._variants[variant], arrays, boxes, layers)
 
     def static(

@@ -74,12 +74,13 @@ def _lives(stencil: flat.Flat, schedule: Schedule) -> dict[str, _Life]:
     outer = zones.outer_extents(stencil.clips)
     lives: dict[str, _Life] = defaultdict(_Life)
     for number, (direction, stages) in enumerate(schedule.passes):
-        for position, (where, steps) in enumerate(stages):
+        for position, stage in enumerate(stages):
+            where = stage.placement
             extent = zones.outer_extent(where.zone, outer)
             start, stop, clipped = where.interval
             levels = (0, 0) if clipped else (start.offset, stop.offset)
             spans = {"I": extent[:2], "J": extent[2:], "K": levels}
-            for ref, _ in (access for step in steps for access in flat.accesses(step)):
+            for ref, _ in stage.accesses():
                 if ref.name in stencil.field_names:
                     continue
                 life = lives[ref.name]

@@ -9,12 +9,14 @@ from stencil_backends.compiler import flat, ir
 from stencil_backends.compiler.cost import cost
 from stencil_backends.compiler.hazards import coupling
 from stencil_backends.compiler.printer import C_TYPES, Names, comment, ops_header
+from stencil_backends.compiler.text import block, plus
 from stencil_backends.compiler.types import is_float
-from stencil_backends.cpu.addressing import Memory, plus
+from stencil_backends.cpu.addressing import Memory
 from stencil_backends.cpu.buffers import Buffer, Window, itemsize, plan_buffers
 from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest, Slab
-from stencil_backends.cpu.schedule import Pass, Schedule, along, schedule
-from stencil_backends.cpu.stages import StagePrinter, block, loads, math_header
+from stencil_backends.cpu.schedule import Pass, Schedule, schedule
+from stencil_backends.cpu.stages import StagePrinter, math_header
+from stencil_backends.cpu.traffic import plan_traffic
 from stencil_backends.cpu.variant import Copy, Variant
 from stencil_backends.interface import Interface
 
@@ -46,41 +48,22 @@ class _Writer:
     ) -> None:
         self.interface, self.stencil, self.plan, self.variant = interface, stencil, plan, variant
         self.order = plan.order
-        self.stages = [stage for one in plan.passes for stage in one.stages]
+        self.stages = [stage for _, stage in plan.stages()]
         self.coupled = "".join(
             a for a, is_so in zip("IJK", coupling(stencil), strict=True) if is_so
         )
+        self.traffic = plan_traffic(stencil, plan, variant)
         self.buffers = plan_buffers(stencil, plan)
         first_free = 1 + max(
             (b.slot for b in self.buffers.values() if b.slot is not None), default=-1
         )
-        self.streamed = {name: first_free + n for n, name in enumerate(self.streamable())}
+        self.streamed = {name: first_free + n for n, name in enumerate(self.traffic.streamed)}
         self.row_slots = first_free + len(self.streamed)
         domain = variant.fixed.domain if variant.fixed else None
         self.whole = domain if domain and domain[0] * domain[1] * domain[2] <= _SMALL else None
         self.memory = Memory(stencil, self.order, variant, self.buffers, self.widest(), Names())
         self.faults: list[str] = []
         self.uses_math = False
-
-    def streamable(self) -> list[str]:
-        """The fields that are only ever written, in whole contiguous rows."""
-        loaded = {name for stage in self.stages for name in loads(stage)}
-        for stage in self.stages:
-            if not stage.placement.vectorised:
-                loaded |= {op.target.name for op in flat.ops(stage.steps)}
-        return [
-            field.name
-            for field in self.stencil.fields
-            if field.name in self.stencil.written - loaded
-            and field.axes == "IJK"
-            and not field.data_dims
-            and field.name not in self.scattered()
-            and self.variant.contiguous_axis(field.name, field.axes) == self.order[2]
-        ]
-
-    def scattered(self) -> set[str]:
-        every = (op for stage in self.stages for op in flat.ops(stage.steps))
-        return {op.target.name for op in every if op.target.offset[2] or op.regions}
 
     def widest(self) -> int | None:
         if self.whole:
@@ -96,7 +79,8 @@ class _Writer:
         inline = "OP" if len(self.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
         outer, middle = self.order[:2].lower()
         for number, stage in enumerate(self.stages):
-            printer = StagePrinter(stage, self.memory, self.streamed, self.faults)
+            fetched = self.traffic.fetched.get(number, [])
+            printer = StagePrinter(stage, self.memory, self.streamed, fetched, self.faults)
             parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
             functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
             self.uses_math |= printer.uses_math
@@ -112,7 +96,7 @@ class _Writer:
 
     def structures(self) -> list[str]:
         """`launch.py` packs the first two."""
-        arguments = ["int64_t size[3];", "sd_span frame[2];", "int64_t stream;"]
+        arguments = ["int64_t size[3];", "sd_span frame[2];", "int64_t is_large;"]
         for field in self.interface.used_fields:
             c_type = "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype]
             members = f"{c_type} *at; sd_span levels; int64_t stride[{3 + len(field.data_dims)}];"
@@ -123,7 +107,7 @@ class _Writer:
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
         context = ["const arguments *arg;", "const scalars *scalar;", "sd_box tile;"]
-        context += ["int64_t length[3], pitch, fault;", "char *rows;"]
+        context += ["int64_t length[3], next[2], pitch, fault;", "char *rows;"]
         context += [f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.slabs()]
         structures = {"arguments": arguments, "scalars": scalars[1:] or scalars, "context": context}
         return [
@@ -161,7 +145,7 @@ class _Writer:
             lines += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
         if self.streamed:
-            lines.append("if (arg->stream) sd_end_streams();")
+            lines.append("if (arg->is_large) sd_end_streams();")
         parameters = (
             "const arguments *arg, const scalars *scalar, const sd_box *tile, char *scratch"
         )
@@ -212,6 +196,12 @@ class _Writer:
                 f"sd_has({box}.along[{outer}], {at[0]}) && sd_has({box}.along[{middle}], {at[1]})"
             )
             lines += calls if len(runs) == 1 else block(f"if ({test})", calls)
+        at, span = middle.lower(), f"{middle.lower()}s"
+        lines = [
+            f"c->next[0] = {at} + 1 < {span}.stop ? 0 : {one.direction};",
+            f"c->next[1] = {at} + 1 < {span}.stop ? 1 : {span}.start - {at};",
+            *lines,
+        ]
         spans = []
         for n, axis in ((1, outer), (2, middle)):
             spans.append(f"sd_span {axis.lower()}s = SD_NONE;")
@@ -242,32 +232,13 @@ class _Writer:
                 Slab(itemsize(b.dtype) * b.components, _count(b.windows[0]), _count(b.windows[1]))
                 for _, b in self.slabs()
             ),
-            reused=_summed(self.reused()),
+            reused=_summed(self.traffic.reused),
             strided=self.variant.order[2] != inner,
             cost=sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps)),
-            streams=bool(self.streamed),
             whole=self.whole is not None,
+            refresh=self.variant.fixed.refresh if self.whole and self.variant.fixed else None,
             faults=tuple(self.faults),
         )
-
-    def reused(self) -> list[Slab]:
-        """A field that is reached in several planes or passes is needed again after a while."""
-        positions: dict[str, set[tuple[int, int]]] = defaultdict(set)
-        for number, one in enumerate(self.plan.passes):
-            for where, steps in one.stages:
-                for ref, _ in (access for step in steps for access in flat.accesses(step)):
-                    if ref.name in self.stencil.field_names:
-                        ahead = where.lead[0] + one.direction * along(ref, self.order[0])
-                        positions[ref.name].add((number, ahead))
-        slabs = []
-        for name, seen in positions.items():
-            field = self.stencil.variables[name]
-            planes = max(ahead for _, ahead in seen) - min(ahead for _, ahead in seen) + 1
-            if field.axes == "IJK" and len({number for number, _ in seen}) > 1:
-                slabs.append(Slab(itemsize(field.dtype), (1, 0), (1, 0)))
-            elif set(self.order[1:]) <= set(field.axes) and (planes > 1 or field.axes != "IJK"):
-                slabs.append(Slab(itemsize(field.dtype), (0, planes), (1, 0)))
-        return slabs
 
 
 def _zone(zone: zones.Zone) -> str:

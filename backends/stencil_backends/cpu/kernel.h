@@ -113,6 +113,15 @@ OP double sd_to_f64(int64_t n) {
 #endif
 }
 
+OP void sd_fetch(const void *row, int64_t start, int64_t stop) {
+  for (int64_t at = start; at < stop; at += 64) __builtin_prefetch((const char *)row + at);
+}
+
+OP void sd_fetch_part(const void *memory, int64_t bytes, int64_t part, int64_t parts) {
+  const int64_t share = bytes / parts + 1;
+  sd_fetch(memory, part * share, (part + 1) * share);
+}
+
 /* Copies to memory past the caches, which saves reading what is about to be overwritten. */
 OP void sd_stream(void *to, const void *from, int64_t bytes) {
   char *target = to;

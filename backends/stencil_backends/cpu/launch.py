@@ -21,7 +21,7 @@ from stencil_backends.interface import Interface
 from stencil_backends.kernel import Array, Launch, Scalars
 from stencil_backends.layers import Layers, Move, spatial_view
 from stencil_backends.overlap import address
-from stencil_backends.variants import element_strides
+from stencil_backends.variants import dropped_write, element_strides
 
 _NO_MEMORY = -1
 _MOVE_COST = 4
@@ -77,19 +77,19 @@ class Runtime:
         point_bytes = sum(
             np.dtype(field.dtype).itemsize for field in interface.used_fields if field.axes == "IJK"
         )
-        stream = manifest.streams and points * point_bytes > tiling.STREAM_BYTES
+        is_large = points * point_bytes > tiling.STREAM_BYTES
         call = _Call(self, manifest, threads)
         tasks = []
         for box in boxes:
             cut = tiling.cut(manifest, box.domain, threads, point_bytes if early else 0)
             call.scratch_bytes = max(call.scratch_bytes, manifest.scratch_bytes(*cut.largest))
             by_axis = [manifest.order.index(axis) for axis in "IJK"]
-            tasks += [call.keep(_arguments(interface, arrays, box, stream)), *box.domain]
+            tasks += [call.keep(_arguments(interface, arrays, box, is_large)), *box.domain]
             tasks += [cut.counts[n] for n in by_axis]
             tasks += ["IJK".index(axis) for axis in manifest.order]
             tasks += [cut.grains[n] for n in by_axis]
         moves = call.moves(early, [[move for _, move in phase] for phase in named])
-        refresh = _address_of(code.library.refresh) if manifest.whole else 0
+        refresh = _address_of(code.library.refresh) if manifest.refresh == _copies(named) else 0
         call.finish(moves, _address_of(code.library.kernel), refresh, len(boxes), call.keep(tasks))
         return call
 
@@ -102,13 +102,13 @@ def _address_of(function: "ctypes._NamedFuncPointer") -> int:
 
 
 def _arguments(
-    interface: Interface, arrays: Mapping[str, Array], box: Box, stream: bool
+    interface: Interface, arrays: Mapping[str, Array], box: Box, is_large: bool
 ) -> Iterator[int]:
     """The structure `arguments` of the generated code."""
     yield from box.domain
     for span in box.frame or ((0, box.domain[0]), (0, box.domain[1])):
         yield from span
-    yield stream
+    yield is_large
     origins = dict(box.origins)
     for field in interface.used_fields:
         array, origin = arrays[field.name], origins[field.name]
@@ -192,9 +192,13 @@ def copies(
     interface: Interface, arrays: Mapping[str, Array], layers: Mapping[str, Layers]
 ) -> tuple[Copy | None, ...]:
     """The refresh of a static stencil, as `Fixed` holds it."""
+    return _copies(_phases(_refreshed(interface, arrays, layers)))
+
+
+def _copies(phases: _Phases) -> tuple[Copy | None, ...]:
     return tuple(
         Copy(move.size, move.strides, move.dtype.itemsize) if move.addend is None else None
-        for phase in _phases(_refreshed(interface, arrays, layers))
+        for phase in phases
         for _, move in phase
     )
 
@@ -286,10 +290,7 @@ class _Call:
                 f"Stencil '{name}' needs {self.scratch_bytes:,} bytes per thread for its "
                 "temporaries, which the system refused. Its results are incomplete."
             )
-        return IndexError(
-            f"Stencil '{name}' computed an index that lies outside "
-            f"'{self.manifest.faults[fault - 1]}'. That write was dropped; all others were made."
-        )
+        return dropped_write(name, self.manifest.faults[fault - 1])
 
 
 class _Chain:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from stencil_backends.cpu.variant import Copy
 from stencil_backends.geometry import Triple
 from stencil_backends.interface import Interface
 
@@ -48,10 +49,10 @@ class Manifest:
     """Whether the loops run across the arrays' rows instead of along them."""
     cost: int
     """Of one point, in additions."""
-    streams: bool
-    """Whether some field can be written past the caches."""
     whole: bool
-    """Whether the code was compiled for one tile that is the whole box, and its refresh."""
+    """Whether the code was compiled for one tile that is the whole box."""
+    refresh: tuple[Copy | None, ...] | None
+    """The refresh that is compiled in, if one is."""
     faults: tuple[str, ...]
     """For each of the kernel's non-zero results, the variable to which a write was dropped."""
 

@@ -38,6 +38,10 @@ class Stage(NamedTuple):
     steps: tuple[flat.Step, ...]
     """Ops, or one loop."""
 
+    def accesses(self) -> Iterator[tuple[ir.Ref, bool]]:
+        for step in self.steps:
+            yield from flat.accesses(step)
+
 
 class Pass(NamedTuple):
     direction: int
@@ -49,6 +53,10 @@ class Schedule(NamedTuple):
     order: str
     """The outer, the middle and the inner axis."""
     passes: tuple[Pass, ...]
+
+    def stages(self) -> Iterator[tuple[int, Stage]]:
+        """Every stage, with the number of its pass."""
+        return ((number, stage) for number, one in enumerate(self.passes) for stage in one.stages)
 
 
 def schedule(stencil: flat.Flat, memory_order: str) -> Schedule:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from stencil_backends.compiler import flat, ir
 from stencil_backends.compiler.printer import C_TYPES, SUFFIXES, Printer, comment
+from stencil_backends.compiler.text import bare, block, plus, times
 from stencil_backends.compiler.types import is_float
-from stencil_backends.cpu.addressing import Memory, plus
+from stencil_backends.cpu.addressing import Memory
 from stencil_backends.cpu.schedule import Stage
 from stencil_backends.geometry import Region
 
+_PIECE = 96
 _STRIP = 16
 """How many points go through a vectorised `while` together."""
 
@@ -26,45 +28,21 @@ def _own_functions() -> frozenset[str]:
     return frozenset(re.findall(r"\bsd_\w+_f(?:32|64)\b", math_header()))
 
 
-def indented(lines: list[str]) -> list[str]:
-    return [line if line.startswith("#") else f"  {line}" for line in lines]
-
-
-def block(head: str, lines: list[str]) -> list[str]:
-    return [f"{head} {{", *indented(lines), "}"]
-
-
-def _bare(text: str) -> str:
-    """`text` without the parentheses around the whole of it."""
-    depth = 0
-    for at, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if depth == 0:
-            return text[1:-1] if 0 < at == len(text) - 1 else text
-    return text
-
-
-def loads(stage: Stage) -> Iterator[str]:
-    """The variables whose values the stage may take from memory."""
-    known: set[ir.Ref] = set()
-    for step in stage.steps:
-        partly = isinstance(step, flat.Loop) or step.mask is not None
-        for ref, writes in flat.accesses(step):
-            if writes and not partly:
-                known.add(ref)
-            elif ref not in known or not stage.placement.vectorised:
-                yield ref.name
-
-
 class StagePrinter(Printer):
     """In a vectorised stage all stores come last, so no load has to wait for one."""
 
     def __init__(
-        self, stage: Stage, memory: Memory, streamed: dict[str, int], faults: list[str]
+        self,
+        stage: Stage,
+        memory: Memory,
+        streamed: dict[str, int],
+        fetched: list[ir.Ref],
+        faults: list[str],
     ) -> None:
         """`streamed` has a row slot for each field that may be written past the caches. `faults`
         gains each variable that is written at a computed index."""
         self.stage, self.memory, self.streamed, self.faults = stage, memory, streamed, faults
+        self.fetched = fetched
         self.inner = memory.order[2]
         self.at = self.inner.lower()
         self.setup: dict[str, str] = {}
@@ -72,7 +50,7 @@ class StagePrinter(Printer):
         self.held: dict[ir.Ref, str] = {}
         """The elements whose present value is in a local variable."""
         self.after: list[str] = []
-        accesses = [access for step in stage.steps for access in flat.accesses(step)]
+        accesses = stage.accesses()
         self.unsettled = {ref.name for ref, _ in accesses if ir.is_computed(ref)}
         self.uses_math = False
 
@@ -84,8 +62,39 @@ class StagePrinter(Printer):
         elif isinstance(first, flat.Loop):
             loop = self.vector_while(first)
         else:
-            loop = ["#pragma omp simd", *self.row(self.vector_ops(), "row.start", "row.stop")]
-        return [*self.setup.values(), *tests, *loop, *self.after]
+            loop = self.vector_row()
+        return [*self.setup.values(), *tests, *loop]
+
+    def vector_row(self) -> list[str]:
+        """A large call goes through the row in pieces, so that memory works while it computes."""
+        body = self.vector_ops()
+        across = self.memory.variant.order[2] != self.inner
+        fetches = list(map(self.fetch_columns if across else self.fetch_row, self.fetched))
+        before = block("if (c->arg->is_large)", fetches) if fetches else []
+        after = block("if (c->arg->is_large)", self.after) if self.after else []
+        if across or not (before or after):
+            return [*before, "#pragma omp simd", *self.row(body, "row.start", "row.stop")]
+        lines = [f"stop = c->arg->is_large ? op_min_i64(start + {_PIECE}, row.stop) : row.stop;"]
+        lines += [*before, "#pragma omp simd", *self.row(body, "start", "stop"), *after]
+        return block("for (int64_t start = row.start, stop; start < row.stop; start = stop)", lines)
+
+    def fetch_row(self, ref: ir.Ref) -> str:
+        """Ask for this piece of the row that the next iteration reaches."""
+        axes, row = self.memory.place(ref.name).axes, self.pointer(ref)
+        steps = (
+            times(f"c->next[{n}]", axes[a].stride) for n, a in enumerate(self.memory.order[:2])
+        )
+        ahead = self.constant("const void *const", " + ".join([row, *steps]), f"next {row}")
+        return f"sd_fetch({ahead}, start * sizeof *{row}, stop * sizeof *{row});"
+
+    def fetch_columns(self, ref: ir.Ref) -> str:
+        """The next tile's columns lie one after the other. Ask for this level's share of them."""
+        axes, row = self.memory.place(ref.name).axes, self.pointer(ref)
+        stride = axes[self.inner].stride
+        size = f"(row.stop - row.start) * {stride} * sizeof *{row}"
+        return (
+            f"sd_fetch_part({row} - k + row.stop * {stride}, {size}, k, {self.memory.size('K')});"
+        )
 
     def row(self, lines: list[str], start: str, stop: str) -> list[str]:
         at = self.at
@@ -122,7 +131,7 @@ class StagePrinter(Printer):
             target, value = op.target, op.value
             if op.mask is not None and (self.in_memory(target) or target in self.held):
                 value = ir.Call("select", (op.mask, value, target), target.dtype)
-            text = _bare(self(value))
+            text = bare(self(value))
             if target.name in self.unsettled:
                 lines.append(self.store(target, text))
             elif target in self.held:
@@ -164,7 +173,7 @@ class StagePrinter(Printer):
         return f"sd_has({i}, i) && sd_has({j}, j)"
 
     def assignment(self, op: flat.Op) -> list[str]:
-        target, value = op.target, _bare(self(op.value))
+        target, value = op.target, bare(self(op.value))
         if not self.in_memory(target):
             return [f"{self.held[target]} = {value};"]
         tests = [f"{low} <= {at} && {at} <= {high}" for at, low, high in self.limits(target)]
@@ -193,11 +202,9 @@ class StagePrinter(Printer):
             return f"{self.element(ref)} = {value};"
         row, c_type = self.pointer(ref), self.memory.place(ref.name).c_type
         slot = self.memory.slot(self.streamed[ref.name], c_type)
-        way = self.constant(f"{c_type} *const", f"c->arg->stream ? {slot} : {row}", f"to {row}")
-        size = f"(row.stop - row.start) * sizeof({c_type})"
-        self.after.append(
-            f"if (c->arg->stream) sd_stream({row} + row.start, {way} + row.start, {size});"
-        )
+        way = self.constant(f"{c_type} *const", f"c->arg->is_large ? {slot} : {row}", f"to {row}")
+        size = f"(stop - start) * sizeof({c_type})"
+        self.after.append(f"sd_stream({row} + start, {way} + start, {size});")
         return f"{way}[{self.at}] = {value};"
 
     def constant(self, c_type: str, text: str, wish: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stencil_backends.cpu.manifest import Manifest
 from stencil_backends.geometry import Triple
 
-CACHE_BYTES = 256 << 10
+CACHE_BYTES = 1 << 20
 """How much of the second-level cache a tile may count on."""
 WORK_PER_THREAD = 100_000
 """In additions. Less than this is done before another thread would have woken up."""
@@ -15,7 +15,10 @@ ROW_GRAIN = 16
 STREAM_BYTES = 48 << 20
 """A call that touches more would push its results out of the caches anyway."""
 
-_SHORTEST_ROW = 64
+SHORTEST_ROW = 64
+OVERLAP_FACTOR = 8
+"""A tile is at least this many times as long as what it computes of its neighbours'."""
+
 _STRIDED_ROW = 16
 
 
@@ -73,7 +76,7 @@ class _Cutter:
 
     def shortest(self, axis: int) -> int:
         """A shorter tile would spend too much on what its neighbours compute too."""
-        return max(_SHORTEST_ROW if axis == 2 else 1, 8 * self.manifest.overlap[axis])
+        return max(SHORTEST_ROW if axis == 2 else 1, OVERLAP_FACTOR * self.manifest.overlap[axis])
 
     def fit_rows(self) -> None:
         if self.manifest.widest:
