@@ -104,6 +104,24 @@ def test_enums_tuples_defaults_and_absent_fields():
     same(dst, src - 0.5)
 
 
+@gtscript.function
+def _scale_in_place(shared, own, by):
+    shared *= by
+    own = own * by
+    return own
+
+
+def test_a_helper_changes_its_callers_variable_by_augmented_assignment_only():
+    @native
+    def stencil(a: Real, b: Real, dst: Real):
+        with computation(PARALLEL), interval(...):
+            dst = _scale_in_place(a, b, 2.0)
+
+    a, b, dst = noise(0), noise(1), zeros()
+    stencil(a, b, dst)
+    same([a, b, dst], [2 * noise(0), noise(1), 2 * noise(1)])
+
+
 def test_parameters_may_have_the_names_of_generated_code():
     @native
     def stencil(i: Real, double: Real, *, j: float, k: float, θ: float, self: float):

@@ -9,7 +9,17 @@ import pytest
 from gt4py.cartesian import gtscript
 from gt4py.cartesian.definitions import AccessKind
 from gt4py.cartesian.frontend.exceptions import GTScriptSyntaxError
-from gt4py.cartesian.gtscript import FORWARD, PARALLEL, Field, K, computation, interval
+from gt4py.cartesian.gtscript import (
+    FORWARD,
+    PARALLEL,
+    Field,
+    I,
+    K,
+    computation,
+    horizontal,
+    interval,
+    region,
+)
 from gt4py.cartesian.stencil_object import StencilObject
 from numpy.testing import assert_array_equal as same
 
@@ -68,6 +78,18 @@ def test_it_describes_itself_as_on_gt4pys_backends(stencil, tmp_path):
 def test_the_domain_defaults_to_the_largest_that_fits(stencil, fields):
     stencil(*fields.values(), origin=ORIGIN, times=2)
     same(fields["dst"], expected(fields, 2))
+
+
+def test_a_region_does_not_stretch_the_default_domain():
+    @native
+    def inner(dst: Real):
+        with computation(PARALLEL), interval(...), horizontal(region[I[0] + 1 : I[-1], :]):
+            dst = 1.0
+
+    dst = zeros()
+    inner(dst)
+    same(dst[:, 0, 0], [0, 1, 1, 1, 0])
+    assert tuple(inner.field_info["dst"].boundary) == ((0, 0),) * 3
 
 
 def test_arrays_may_bring_their_origin_and_the_order_of_their_axes(stencil, fields):

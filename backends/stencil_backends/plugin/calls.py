@@ -11,7 +11,6 @@ from time import perf_counter
 from typing import Any, TypeAlias
 
 import numpy as np
-from gt4py.cartesian.definitions import DomainInfo, FieldInfo
 from gt4py.cartesian.stencil_object import ArgsInfo, StencilObject
 from gt4py.storage.cartesian.utils import get_origin
 
@@ -39,18 +38,11 @@ class _Plan:
 
 
 class Caller:
-    def __init__(
-        self,
-        stencil: str,
-        kernel: Kernel,
-        field_info: dict[str, FieldInfo],
-        domain_info: DomainInfo,
-        synchronise: bool,
-    ) -> None:
-        self._stencil = stencil
+    def __init__(self, owner: StencilObject, kernel: Kernel, synchronise: bool) -> None:
+        self._stencil = stencil = owner.options["name"]
         self._kernel = kernel
-        self._field_info = field_info
-        self._domain_info = domain_info
+        self._field_info = owner.field_info
+        self._domain_info = owner.domain_info
         self._synchronise = synchronise
         self._uses = kernel.interface.used_fields
         self._names = [use.name for use in self._uses]
@@ -59,7 +51,8 @@ class Caller:
             for use in kernel.interface.used_scalars
         ]
         self._on_host = kernel.device == "cpu"
-        self._plans: dict[Hashable, _Plan] = {}
+        # Kept where gt4py's `clean_call_args_cache` finds them.
+        self._plans: dict[Hashable, _Plan] = owner._domain_origin_cache
 
     def __call__(
         self, given: Mapping[str, Any], domain: Any, origin: Any, advise: bool, exec_info: ExecInfo
@@ -88,9 +81,6 @@ class Caller:
             arrays[0].device.synchronize()
         if exec_info is not None:
             exec_info["run_end_time"] = perf_counter()
-
-    def forget(self) -> None:
-        self._plans.clear()
 
     def _arrays(self, given: Mapping[str, Any]) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
         """The used fields' arrays, and the origins that came with them if any did."""

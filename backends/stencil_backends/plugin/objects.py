@@ -35,20 +35,17 @@ def stencil_class(
     """As in gt4py, each stencil has a class of its own, with one instance."""
     version = definition.digest[:10]
     name = f"{definition.name}__{settings.backend.replace(':', '_')}_{version}"
-    field_info = _field_info(kernel.interface)
-    domain_info = DomainInfo(("I", "J"), "K", kernel.interface.min_levels, 3)
     synchronise = kernel.device == "gpu" and settings.gt4py_options.get("device_sync", True)
     attributes = {
         "__doc__": function.__doc__,
         "__module__": options["module"],
         "_gt_id_": version,
         "_binder": _Binder(definition),
-        "_caller": Caller(definition.name, kernel, field_info, domain_info, synchronise),
         "definition_func": staticmethod(function),
         "backend": settings.backend,
         "source": {definition.name: "\n".join(definition.origins[0].lines)},
-        "domain_info": domain_info,
-        "field_info": field_info,
+        "domain_info": DomainInfo(("I", "J"), "K", kernel.interface.min_levels, 3),
+        "field_info": _field_info(kernel.interface),
         "parameter_info": {
             use.name: ParameterInfo(AccessKind(AccessKind.READ * use.used), np.dtype(use.dtype))
             for use in kernel.interface.scalars
@@ -56,7 +53,9 @@ def stencil_class(
         "constants": {n: v for n, v in settings.externals.items() if isinstance(v, numbers.Number)},
         "options": dict(options),
     }
-    return type(name, (_NativeStencilObject,), attributes)
+    result: Any = type(name, (_NativeStencilObject,), attributes)
+    result._caller = Caller(result(), kernel, synchronise)
+    return result  # type: ignore[no-any-return]
 
 
 class _NativeStencilObject(StencilObject):  # type: ignore[misc]
@@ -87,9 +86,6 @@ class _NativeStencilObject(StencilObject):  # type: ignore[misc]
 
     def run(self, /, _domain_: Any, _origin_: Any, exec_info: ExecInfo, **arguments: Any) -> None:
         self._caller(self._binder((), arguments), _domain_, _origin_, False, exec_info)
-
-    def clean_call_args_cache(self) -> None:
-        self._caller.forget()
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -144,9 +140,14 @@ def _field_info(interface: Interface) -> dict[str, FieldInfo]:
     result = {}
     for use in interface.fields:
         areas = [spans for spans in touched.get(use.name, ())[:2] if spans]
+        i, j, k = ([area[axis] for area in areas] for axis in range(3))
+        if any(area for reach in use.reaches for area, _ in reach.zone):
+            # In gt4py's view a field that is touched in a region covers the box, so that an
+            # inferred domain is never larger than the field.
+            i, j = [*i, (0, _LARGE)], [*j, (0, _LARGE)]
         result[use.name] = FieldInfo(
             access=AccessKind(AccessKind.READ * use.read + AccessKind.WRITE * use.written),
-            boundary=Boundary(*(_margins([area[axis] for area in areas]) for axis in range(3))),
+            boundary=Boundary(*map(_margins, (i, j, k))),
             axes=tuple(use.axes),
             data_dims=use.data_dims,
             dtype=np.dtype(use.dtype),
