@@ -72,7 +72,12 @@ region = _Region()
 
 
 def function(helper: _Function) -> _Function:
-    """Says that a function is a helper for stencils. Any function can be one without it."""
+    """Marks a helper as GTScript, like `gtscript.function`. Helpers work without it too.
+
+    In a marked helper, `x += 1` on a parameter changes the caller's variable, unless the helper
+    also assigns `x` with a plain `=`. In any other helper it changes a copy.
+    """
+    vars(helper)["__gtscript_function__"] = True
     return helper
 
 

@@ -87,6 +87,9 @@ class Function:
     defaults: Names
     types: tuple[tuple[str, "FieldType | Unusable"], ...]
     """The meaning of each annotation in its body, by the annotation's text."""
+    shared: tuple[str, ...]
+    """The parameters through which it changes its caller's variables. As in gt4py, these are the
+    ones that a function marked as GTScript updates, as in `x *= 2`, but never assigns with `=`."""
 
 
 @dataclass(frozen=True)

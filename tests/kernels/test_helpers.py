@@ -188,6 +188,23 @@ def test_a_helper_changes_only_its_own_copies():
     assert_array_equal(run(keep), ((X + 1) * 2 + 4) * 100 + X)
 
 
+@pytest.mark.parametrize("mark", [gtscript.function, stencil_dsl.function])
+def test_a_marked_helper_updates_its_callers_variable_as_in_gt4py(mark):
+    @mark
+    def scale(x, old):
+        x *= 2.0
+        return old
+
+    @stencil
+    def update(a: F, out: F):
+        with computation(PARALLEL), interval(...):
+            t = a
+            before = affine(t) + scale(t, t[0, 0, 0]) + scale(t[0, 0, 0], 0.0)
+            out = 100.0 * t + before
+
+    assert_array_equal(run(update), 100 * (2 * X) + 3 * X)
+
+
 def ddx(x):
     return x[1, 0, 0] - x
 

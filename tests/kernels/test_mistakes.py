@@ -38,6 +38,7 @@ IN_A_COMPUTATION = {
     "b = sqrt(a, a)": "'sqrt' takes one argument",
     "b = a // 2": r"floor\(a / b\)",
     "b = (a > 0) & (a < 1)": "a and b",
+    "b = 1.0 if I == 0 else a": "only K is a value",
     "b = I": "only K is a value",
     "b = a[0, 0]": r"as in a\[0, 0, 0\]",
     "b = a[n, 0, 0]": "offset along I must be a constant",
@@ -91,13 +92,13 @@ AT_THE_TOP = {
     "with interval(...): #\n b = a": "belongs in `with computation",
     "with computation(FORWARD):\n b = a #": "outside any interval",
     "with computation(FORWARD), interval(0, n + 1): #\n b = a": r"`n \+ 1` is none of these",
-    "with computation(FORWARD):\n with interval(0, 1):\n  b = a\n with interval(3, 2): #\n  b = a": (
+    "with computation(FORWARD):\n with interval(0, 1): b = a\n with interval(3, 2): #\n  b = a": (
         "ends above it"
     ),
-    "with computation(BACKWARD): #\n with interval(0, 1):\n  b = a\n with interval(1, 2):\n  b = a": (
+    "with computation(BACKWARD): #\n with interval(0, 1): b = a\n with interval(1, 2): b = a": (
         "from the top down"
     ),
-    "with computation(FORWARD): #\n with interval(0, 2):\n  b = a\n with interval(1, 3):\n  b = a": (
+    "with computation(FORWARD): #\n with interval(0, 2): b = a\n with interval(1, 3): b = a": (
         "Overlapping"
     ),
 }

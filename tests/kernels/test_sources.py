@@ -78,7 +78,7 @@ def test_a_reloaded_module_gives_the_new_text(tmp_path):
 def test_without_source_the_error_names_the_way_out():
     namespace = {}
     exec(MODEL, namespace)
-    with pytest.raises(CompilationError, match="no source .* function_from_source"):
+    with pytest.raises(CompilationError, match=r"no source .* function_from_source"):
         captured(namespace["step"])
     assert "function_from_source" in refusal(applying(namespace["helper"]))
 

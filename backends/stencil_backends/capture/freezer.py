@@ -34,6 +34,7 @@ _LIBRARIES = frozenset(
     {"cupy", "gt4py", "mpmath", "numpy", "scipy", "stencil_dsl", "sympy", "torch"}
 )
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
+_MARKS = frozenset({"_gtscript_", "__gtscript_function__"})  # of gt4py's `function`, and of ours
 _NO_COUNTERPART = Unusable("has no counterpart in GTScript.")
 _TOO_MANY = Unusable(f"is past the limit of {MAX_OBJECTS:,} helpers or objects in one stencil.")
 
@@ -178,11 +179,13 @@ class Freezer:
             except BadHint as error:
                 return Unusable(f"is not a type of a temporary. {error}")
 
+        is_marked = not _MARKS.isdisjoint(vars(function)) and "computation" not in source.uses.paths
         return Function(
             source.text,
             tuple((p, self._path(function, snapshot, source, p)) for p in source.uses.paths),
             self._freeze_all(snapshot.defaults(function), snapshot),
             tuple((text, meaning(text)) for text in source.uses.annotations),
+            source.uses.updated if is_marked else (),
         )
 
     def _path(self, function: FunctionType, snapshot: Snapshot, source: Source, path: str) -> Value:

@@ -77,7 +77,11 @@ class Types:
         if not isinstance(hint, FieldType):
             return None
         if hint.dtype in self.dtypes:
-            return replace(hint, dtype=self.scalar(self.dtypes[hint.dtype]))
+            try:
+                element = field_type(self.dtypes[hint.dtype])
+            except TypeError as error:
+                raise BadHint(str(error)) from error
+            hint = FieldType(element.dtype, hint.axes, hint.data_dims or element.data_dims)
         return replace(hint, dtype=self.scalar(hint.dtype))
 
     def scalar(self, hint: Any) -> str:

@@ -16,6 +16,8 @@ class Uses:
     """The names that it imports from `__gtscript__`."""
     annotations: tuple[str, ...]
     """The text of each annotation in its body."""
+    updated: tuple[str, ...]
+    """The parameters that it assigns, but only with operators such as `+=`."""
 
 
 def dotted(node: ast.AST) -> str | None:
@@ -33,28 +35,40 @@ def import_source(node: ast.ImportFrom) -> str:
 
 def find_uses(function: ast.FunctionDef) -> Uses:
     read: set[str] = set()
-    own: set[str] = set()
+    assigned: set[str] = set()
+    augmented: set[str] = set()
     inner: set[str] = set()  # a lambda's parameter may hide a global that is used elsewhere
-    parameters = set(ast.walk(function.args))
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     attributes: set[str] = set()
     imports: dict[str, dict[str, str]] = {"__externals__": {}, "__gtscript__": {}}
     annotations: set[str] = set()
-    pending: list[ast.AST] = [function]
+    pending: list[ast.AST] = [*function.body]
     for node in pending:
         if isinstance(node, ast.Name):
-            (read if isinstance(node.ctx, ast.Load) else own).add(node.id)
+            (read if isinstance(node.ctx, ast.Load) else assigned).add(node.id)
         elif isinstance(node, ast.Constant):
             pass
         elif isinstance(node, ast.BinOp):
             pending += (node.left, node.right)
+        elif isinstance(node, ast.Subscript):
+            pending += (node.value, node.slice)
+        elif isinstance(node, ast.Tuple):
+            pending += node.elts
         elif isinstance(node, ast.arg):
-            (own if node in parameters else inner).add(node.arg)
+            inner.add(node.arg)
         elif isinstance(node, ast.Attribute):
             if path := dotted(node):
                 read.add(path)
             else:
                 attributes.add(node.attr)
                 pending.append(node.value)
+        elif isinstance(node, ast.AugAssign):
+            target = node.target
+            while isinstance(target, ast.Subscript):
+                pending.append(target.slice)
+                target = target.value  # type: ignore[assignment]
+            augmented.add(dotted(target) or "")
+            pending.append(node.value)
         elif isinstance(node, ast.AnnAssign):
             annotations.add(ast.unparse(node.annotation))
             pending += filter(None, (node.target, node.value))
@@ -63,7 +77,7 @@ def find_uses(function: ast.FunctionDef) -> Uses:
             imports.get(import_source(node), {}).update(names)
         else:
             pending += ast.iter_child_nodes(node)
-    paths = []
+    own, paths = parameters | assigned | augmented, []
     for path in sorted(read):
         root, *rest = path.split(".")
         if root in own or root in inner:
@@ -76,4 +90,5 @@ def find_uses(function: ast.FunctionDef) -> Uses:
         imports["__externals__"],
         frozenset(imports["__gtscript__"]),
         tuple(sorted(annotations)),
+        tuple(sorted(augmented & parameters - assigned)),
     )

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.capture.uses import dotted
 from stencil_backends.capture.vocabulary import BUILT_IN
+from stencil_backends.compiler import ir
 from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Unusable, Word
 from stencil_backends.frontend import access, tensors, values
 from stencil_backends.frontend.operands import (
@@ -43,6 +44,7 @@ class Evaluator:
         self.output = output
         self._inline = inline
         self._records = [dict(record) for record in definition.records]
+        self._has_side_effects = any(function.shared for function in definition.functions)
         self._optional = {p.name for p in definition.parameters if p.default is None}
 
     def evaluate(self, node: ast.expr, scope: Scope) -> Operand:
@@ -70,7 +72,7 @@ class Evaluator:
             case ast.Attribute():
                 return self._attribute(node, scope)
             case ast.Tuple(items):
-                return self._sequence(items, scope)
+                return self._sequence(items, scope, self.evaluate)
             case ast.Constant(str() | None as text):
                 return Constant(text)
             case ast.Lambda(args):
@@ -101,7 +103,23 @@ class Evaluator:
             return self.call(function, (*callee.args, *args), {**dict(callee.keywords), **keywords})
         if isinstance(callee, Record) and "__call__" in self._records[callee.index]:
             return self.call(self._member(callee, "__call__", "__call__"), args, keywords)
-        return self._inline(callee, args, keywords)
+        return self._as_of_now(self._inline(callee, args, keywords), "result")
+
+    def _as_of_now(self, value: Operand, label: str) -> Operand:
+        """An expression can wait to be computed, unless some helper changes its caller's data."""
+        if not self._has_side_effects:
+            return value
+        if isinstance(value, tuple):
+            return tuple(self._as_of_now(item, label) for item in value)
+        if not isinstance(value, ir.Ref | ir.Call) or ir.is_uniform(value):
+            return value
+        if isinstance(value, ir.Ref) and self.output.variables[value.name].data_dims:
+            return self.output.store(label, value, argument=True) if value.index else value
+        return self.output.store(label, value, argument=True)
+
+    def _argument(self, node: ast.expr, scope: Scope) -> Operand:
+        value = self.evaluate(node, scope)
+        return value if isinstance(node, ast.Name) else self._as_of_now(value, "argument")
 
     def _lookup(self, path: str, scope: Scope) -> Operand:
         if path in scope.variables:
@@ -175,8 +193,14 @@ class Evaluator:
             return (entries,)
         return tuple(values.usable(entry, "An index", self.output) for entry in entries)
 
+    def _list(self, node: ast.expr, scope: Scope) -> Operand:
+        return self.evaluate(ast.Tuple(node.elts) if isinstance(node, ast.List) else node, scope)
+
     def _sequence(
-        self, nodes: Sequence[ast.expr], scope: Scope, lists: bool = False
+        self,
+        nodes: Sequence[ast.expr],
+        scope: Scope,
+        evaluate: Callable[[ast.expr, Scope], Operand],
     ) -> tuple[Operand, ...]:
         items: list[Operand] = []
         for node in nodes:
@@ -184,10 +208,8 @@ class Evaluator:
                 if not isinstance(many := self.evaluate(node.value, scope), tuple):
                     raise Mistake(f"Only a tuple can be unpacked with *, not {describe(many)}.")
                 items += (values.usable(item, _name(node.value), self.output) for item in many)
-            elif lists and isinstance(node, ast.List):
-                items.append(self._sequence(node.elts, scope))
             else:
-                items.append(self.evaluate(node, scope))
+                items.append(evaluate(node, scope))
         return tuple(items)
 
     def _call(self, node: ast.Call, scope: Scope) -> Operand:
@@ -197,11 +219,13 @@ class Evaluator:
         callee = self.callee(node.func, scope)
         if not isinstance(callee, CALLABLES):
             raise Mistake(f"'{_name(node.func)}' is {describe(callee)}, not a function.")
-        lists = isinstance(callee, Word) and callee.name in TAKE_LISTS
-        args = self._sequence(node.args, scope, lists)
+        evaluate = self._argument
+        if isinstance(callee, Word):
+            evaluate = self._list if callee.name in TAKE_LISTS else self.evaluate
+        args = self._sequence(node.args, scope, evaluate)
         keywords: dict[str, Operand] = {}
         for keyword in node.keywords:
-            value = self.evaluate(keyword.value, scope)
+            value = evaluate(keyword.value, scope)
             if keyword.arg is not None:
                 keywords[keyword.arg] = value
             elif isinstance(value, Partial) and value.function == Constant(None):
@@ -224,7 +248,7 @@ class Evaluator:
         )
         if not index.elts:
             return base
-        return access.at_index(base, name, self._sequence(index.elts, scope), output)
+        return access.at_index(base, name, self._sequence(index.elts, scope, self.evaluate), output)
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Operand:
         left, links = self.evaluate(node.left, scope), []

@@ -49,6 +49,13 @@ class _AbsoluteLevel(nodes.AbsoluteKIndex):  # type: ignore[misc]
         return default
 
 
+class _Interval(ast.With):
+    """gt4py copies each nested interval whole, though it only adds to its `items`."""
+
+    def __deepcopy__(self, memo: object) -> ast.With:
+        return ast.copy_location(ast.With([*self.items], self.body), self)
+
+
 class _Parser(IRMaker):  # type: ignore[misc]
     def __init__(self, definition: Definition, flat: Flat) -> None:
         self._flat = flat
@@ -73,6 +80,10 @@ class _Parser(IRMaker):  # type: ignore[misc]
         super().__init__(fields, scalars, {}, "native", domain=domain, options=options)
 
     def parse(self) -> Sequence[Any]:
+        for computation in self._flat.computations:
+            if isinstance(computation, ast.With) and len(computation.items) == 1:
+                for interval in computation.body:
+                    interval.__class__ = _Interval
         function = ast.FunctionDef("stencil", None, self._flat.computations, [])  # type: ignore[arg-type]
         blocks: Sequence[Any] = self(ast.Module([function], []))
         return blocks

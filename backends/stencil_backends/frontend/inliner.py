@@ -198,7 +198,8 @@ class Inliner:
             code = self._codes[callee.index]
             scope = Scope(code, caller, depth=self.output.depth)
             given = _bind(code.node.name, code.signature, code.defaults, args, keywords)
-            body, assigned = code.node.body, code.assigned
+            shared = {name for name in code.shared if isinstance(given[name], ir.Ref)}
+            body, assigned = code.node.body, code.assigned - shared
         else:
             raise Mistake(f"Found {describe(callee)} where a function is needed.")
         with self._entered(callee, given):
@@ -206,10 +207,7 @@ class Inliner:
                 self._pass(scope, name, value, name in assigned)
             result = self.run(body, scope)
         if result is None:
-            raise Mistake(
-                "The helper returns nothing. A helper cannot write to its caller's fields: "
-                "return the values, and assign them here."
-            )
+            raise Mistake("The helper returns nothing. Return its results, and assign them here.")
         return result
 
     @contextmanager

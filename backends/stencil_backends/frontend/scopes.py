@@ -18,6 +18,7 @@ class Code:
         self.names = dict(function.names)
         self.defaults = dict(function.defaults)
         self.types = dict(function.types)
+        self.shared = function.shared
         self.lines = function.source.split("\n")
         self.node: ast.FunctionDef = ast.parse(function.source).body[0]  # type: ignore[assignment]
 

@@ -18,7 +18,6 @@ from stencil_backends.frontend.operands import (
     Tensor,
     as_axis,
     describe,
-    is_number,
     known_integer,
     known_value,
 )
@@ -131,8 +130,7 @@ def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Ope
             raise Mistake("`is` compares only constants. To compare values, write ==.")
         return Constant(_same(left, right) == isinstance(op, ast.Is))
     symbol = _COMPARISONS[type(op)]
-    numbers = all(is_number(side) and not isinstance(side, Constant) for side in (left, right))
-    if symbol in ("==", "!=") and not (numbers or _is_computed(left) or _is_computed(right)):
+    if symbol in ("==", "!=") and _is_settled(left, right):
         return Constant(_same(left, right) == (symbol == "=="))
     return operate(symbol, (left, right), output)
 
@@ -169,6 +167,15 @@ def _is_integer_literal(operand: Operand) -> bool:
     return isinstance(operand, ir.Literal) and isinstance(operand.value, int)
 
 
+def _is_settled(left: Operand, right: Operand) -> bool:
+    """`kind == "upwind"` and `axis == I` are settled here. `n == 1` and `I == 0` are not."""
+    if as_axis(left) and as_axis(right):
+        return True
+    if _is_computed(left) or _is_computed(right):
+        return False
+    return not all(isinstance(side, EXPRESSIONS) or as_axis(side) for side in (left, right))
+
+
 def _is_computed(operand: Operand) -> bool:
     return isinstance(operand, (*EXPRESSIONS, Tensor)) and known_value(operand) is None
 
@@ -176,4 +183,4 @@ def _is_computed(operand: Operand) -> bool:
 def _same(left: Operand, right: Operand) -> bool:
     if (value := known_value(left)) is not None:
         return value == known_value(right)
-    return left == right
+    return (as_axis(left) or left) == (as_axis(right) or right)
