@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from stencil_dsl._field import Field
 from stencil_indices import Indices, PointSet
 
 
@@ -21,12 +22,13 @@ class Domain:
         return repr(self.space) + ("" if self.subdomain == "definition" else f", {self.subdomain}")
 
 
-def check_grid(stencil: str, indices: object) -> None:
-    if not isinstance(indices, Indices):
+def check_grid(stencil: str, indices: object, space: object) -> None:
+    """Catch a call that starts with the stencil's own arguments."""
+    if not isinstance(indices, Indices) or isinstance(space, Field):
         raise TypeError(
             f"Stencil '{stencil}' takes the grid and an index space before its own arguments, as "
-            f"in {stencil}(indices, (I, J, K), ...), but the first is of type "
-            f"{type(indices).__name__!r}."
+            f"in {stencil}(indices, (I, J, K), ...), but the first two are of the types "
+            f"{type(indices).__name__!r} and {type(space).__name__!r}."
         )
 
 

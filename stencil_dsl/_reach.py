@@ -134,18 +134,19 @@ def _explanation(domain: Domain, excess: _Excess, found: Sequence[_Excess]) -> s
             f"at an offset along {axis}, which is Flat and has no layers. Remove the offset, or "
             f"make {axis} Periodic or Bounded."
         )
+    # More layers do not help a call on the covering, which would grow with them.
+    grows = domain.subdomain == "covering"
     if isinstance(line, Bounded):
         direction = {"bottom": "below", "top": "above"}.get(side, f"{side} of")
         have = f"only {line.ghosts} ghost layer(s)" if line.ghosts else "no ghost layers"
         needed = line.ghosts + excess.by
+        widen = "" if grows else f", or use Bounded({line.n}, ghosts={needed})"
         return (
             f"{_points(needed)} {direction} the {side} wall, where the grid has {have}. Run it on "
-            f"subdomain={_safe_subdomain(domain, found)}, or use Bounded({line.n}, "
-            f"ghosts={needed})."
+            f"subdomain={_safe_subdomain(domain, found)}{widen}."
         )
     needed = line.halo + excess.by
-    inside = not domain.points - domain.indices.points(domain.space, "definition")
-    fix = f"Use Periodic({line.n}, halo={needed})" if inside else 'Run it on the "definition"'
+    fix = 'Run it on subdomain="definition"' if grows else f"Use Periodic({line.n}, halo={needed})"
     return (
         f"{_points(needed)} past the {side} end of the periodic axis {axis}, where the halo has "
         f"only {line.halo} layer(s). {fix}."
@@ -162,7 +163,8 @@ def _safe_subdomain(domain: Domain, found: Sequence[_Excess]) -> str:
 
     bounds = domain.points.bounds
     widths = [max(min(inset(bounds, n, False), inset(bounds, n, True)), 0) for n in range(3)]
-    for excess in found:
+    topology = domain.indices.topology or ()
+    for excess in (each for each in found if isinstance(topology[each.axis], Bounded)):
         needed = inset(excess.access.box, excess.axis, excess.upper) + excess.by
         widths[excess.axis] = max(widths[excess.axis], needed)
     return f'("interior", {tuple(widths)})' if any(widths) else '"definition"'

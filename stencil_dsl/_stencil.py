@@ -147,7 +147,7 @@ class Stencil:
         out of the call. `options` are those of `@stencil`.
         """
         refuse_gt4py_keywords(self._name, options)
-        check_grid(self._name, indices)
+        check_grid(self._name, indices, index_space)
         domain = domain_of(self._name, indices, index_space, subdomain, update_pbcs)
         base = self._concrete()._with_options(options)
         definition, constants = base._template.definition, constant_arrays or {}
@@ -199,7 +199,7 @@ class Stencil:
     ) -> None:
         refuse_gt4py_keywords(self._name, kwargs)
         indices, space, subdomain, update_pbcs = where
-        check_grid(self._name, indices)
+        check_grid(self._name, indices, space)
         if self._callables:
             with failing_together(indices):
                 variant, rest = self._choose_variant(args, kwargs)
@@ -268,10 +268,11 @@ def stencil(*args: Any, **options: Any) -> Any:
     `block_size`.
     """
     if "definition" in options:
-        args = (options.pop("definition"), *args)
-    if args and args[0] is not None and not isinstance(args[0], str):
-        return _make_stencil(*args, **options)
-    return lambda definition: _make_stencil(definition, *args, **options)
+        args += (options.pop("definition"),)
+    backends = [each for each in args if each is None or isinstance(each, str)]
+    if definitions := [each for each in args if each is not None and not isinstance(each, str)]:
+        return _make_stencil(*definitions, *backends, **options)
+    return lambda definition: _make_stencil(definition, *backends, **options)
 
 
 def _make_stencil(function: Any, /, backend: str | None = None, **options: Any) -> Stencil:

@@ -153,8 +153,9 @@ def test_a_bad_call_is_refused_between_good_ones(scale, change, kind, message):
 
 def test_misplaced_arguments_are_explained(scale):
     a, out = filled(), Field(GRID, IJK)
-    with pytest.raises(TypeError, match="takes the grid and an index space"):
-        scale(a, out)
+    for arguments in [(a, out), (GRID, a, out)]:
+        with pytest.raises(TypeError, match="takes the grid and an index space"):
+            scale(*arguments)
     with pytest.raises(TypeError, match=r"missing the argument.*'out'"):
         scale(GRID, IJK, a)
     with pytest.raises(TypeError, match=r"3 argument\(s\) by position \(a, out, spare\)"):
@@ -192,6 +193,12 @@ def test_an_offset_past_the_layers_names_the_fix(flux, topology, message):
     with pytest.raises(ValueError, match="reads 'theta'") as caught:
         flux(indices, IJK, Field(indices, IJK), Field(indices, IJK))
     assert message in str(caught.value)
+
+
+def test_more_layers_are_not_offered_for_the_covering(flux):
+    indices = Indices.regular(Periodic(4), Flat(), Bounded(4, ghosts=2))
+    with pytest.raises(ValueError, match=r'Run it on subdomain="definition"\.$'):
+        flux(indices, IJK, Field(indices, IJK), Field(indices, IJK), subdomain="covering")
 
 
 def test_a_staggered_output_stays_in_its_definition(scale):

@@ -16,12 +16,18 @@ from mpi_jobs import mpiexec
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_dsl import (
+    FORWARD,
+    IJ,
     IJK,
     Field,
+    I,
     Indices,
+    J,
     Parameter,
     Periodic,
     build_config,
+    computation,
+    interval,
     record,
     stencil,
     update_periodic_layers,
@@ -104,6 +110,33 @@ def test_layers_that_are_read_through_another_view_stay_fresh(stencils):
     for _ in range(3):
         calls(*theirs)
     np.testing.assert_array_equal(ours[1].data, theirs[1].data)
+
+
+def test_computed_levels_planes_and_components_are_refreshed_as_far_as_they_are_read():
+    @stencil
+    def gather(
+        a: Field[float], n: int, out: Field[float], s: Field[IJ, float], v: Field[IJK, (float, 2)]
+    ):
+        with computation(FORWARD), interval(...):
+            out = a[0, 0, n] + v[0, 0, 1][0] + s
+            s = out
+            v[0, 0, 0][0] = out
+
+    def calls(a, b, s, v):
+        gather(GRID, IJK, a, -2, b, s, v)
+        gather(GRID, IJK, b, 3, a, s, v)
+
+    ours = [*fields("ab"), Field(GRID, (I, J)), Field(GRID, IJK, data_dims=(2,))]
+    ours[0].set(lambda x, y, z: x + y * z)
+    theirs = copy.deepcopy(ours)
+    with record() as program:
+        calls(*ours)
+    program.run(3)
+    for _ in range(3):
+        calls(*theirs)
+    for pair in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(pair[0].data, pair[1].data)
+    assert "refresh b: bottom 3, top 3" in str(program)
 
 
 def test_only_parameters_change_between_runs(stencils):
