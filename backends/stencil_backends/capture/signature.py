@@ -26,14 +26,16 @@ def unwrap(definition: Any) -> tuple[FunctionType, dict[str, Any]]:
     """The function behind a method, a partial or a callable object, and what is bound in it."""
     args: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
-    while not isinstance(definition, FunctionType):
+    while not isinstance(definition, FunctionType) or hasattr(definition, "__wrapped__"):
         if isinstance(definition, MethodType):
             definition, args = definition.__func__, (definition.__self__, *args)
         elif isinstance(definition, functools.partial):
             args, keywords = (*definition.args, *args), definition.keywords | keywords
             definition = definition.func
-        elif isinstance(definition, staticmethod):
-            definition = definition.__func__
+        elif hasattr(definition, "__wrapped__"):  # a definition never runs, nor does its wrapper
+            definition = definition.__wrapped__
+        elif hasattr(definition, "definition_func"):  # gt4py's `StencilObject`
+            definition = definition.definition_func
         elif callable(definition) and isinstance(definition.__call__, MethodType):
             definition = definition.__call__
         else:
