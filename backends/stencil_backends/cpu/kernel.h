@@ -113,13 +113,20 @@ OP double sd_to_f64(int64_t n) {
 #endif
 }
 
-OP void sd_fetch(const void *row, int64_t start, int64_t stop) {
-  for (int64_t at = start; at < stop; at += 64) __builtin_prefetch((const char *)row + at);
+/* Whether a row of masks, which are all ones or all zeros, has one that differs from `other`. */
+__attribute__((noinline, unused)) static bool sd_any(const void *masks, int64_t bytes, int32_t other) {
+  typedef int32_t vector __attribute__((vector_size(32), aligned(4), may_alias));
+  typedef int32_t word __attribute__((may_alias));
+  const char *at = masks, *const end = at + bytes;
+  vector many = {0};
+  for (; end - at >= 32; at += 32) many |= *(const vector *)at ^ other;
+  int32_t any = many[0] | many[1] | many[2] | many[3] | many[4] | many[5] | many[6] | many[7];
+  for (; at < end; at += 4) any |= *(const word *)at ^ other;
+  return any;
 }
 
-OP void sd_fetch_part(const void *memory, int64_t bytes, int64_t part, int64_t parts) {
-  const int64_t share = bytes / parts + 1;
-  sd_fetch(memory, part * share, (part + 1) * share);
+OP void sd_fetch(const void *row, int64_t start, int64_t stop) {
+  for (int64_t at = start; at < stop; at += 64) __builtin_prefetch((const char *)row + at);
 }
 
 /* Copies to memory past the caches, which saves reading what is about to be overwritten. */

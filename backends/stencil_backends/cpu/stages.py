@@ -13,7 +13,9 @@ from stencil_backends.cpu.addressing import Memory
 from stencil_backends.cpu.schedule import Stage
 from stencil_backends.geometry import Region
 
+_PIECES = "for (int64_t start = row.start, stop; start < row.stop; start = stop)"
 _PIECE = 96
+"""How many points a large call computes between its requests to memory."""
 _STRIP = 16
 """How many points go through a vectorised `while` together."""
 
@@ -55,7 +57,8 @@ class StagePrinter(Printer):
         self.uses_math = False
 
     def body(self) -> list[str]:
-        tests = [line for condition in self.stage.placement.when for line in self.skip(condition)]
+        when = (self.anywhere(c, "row.start", "row.stop") for c in self.stage.placement.when)
+        tests = [f"if (!{test}) return;" for test in when if test]
         first = self.stage.steps[0]
         if not self.stage.placement.vectorised:
             loop = self.row(self.scalar_steps(), "row.start", "row.stop")
@@ -68,17 +71,17 @@ class StagePrinter(Printer):
     def vector_row(self) -> list[str]:
         """A large call goes through the row in pieces, so that memory works while it computes."""
         body = self.vector_ops()
-        across = self.memory.variant.order[2] != self.inner
-        fetches = list(map(self.fetch_columns if across else self.fetch_row, self.fetched))
-        before = block("if (c->arg->is_large)", fetches) if fetches else []
-        after = block("if (c->arg->is_large)", self.after) if self.after else []
-        if across or not (before or after):
-            return [*before, "#pragma omp simd", *self.row(body, "row.start", "row.stop")]
+        if not self.fetched and not self.after:
+            return ["#pragma omp simd", *self.row(body, "row.start", "row.stop")]
+        before, after = (
+            block("if (c->arg->is_large)", own) if own else []
+            for own in (list(map(self.fetch, self.fetched)), self.after)
+        )
         lines = [f"stop = c->arg->is_large ? op_min_i64(start + {_PIECE}, row.stop) : row.stop;"]
         lines += [*before, "#pragma omp simd", *self.row(body, "start", "stop"), *after]
-        return block("for (int64_t start = row.start, stop; start < row.stop; start = stop)", lines)
+        return block(_PIECES, lines)
 
-    def fetch_row(self, ref: ir.Ref) -> str:
+    def fetch(self, ref: ir.Ref) -> str:
         """Ask for this piece of the row that the next iteration reaches."""
         axes, row = self.memory.place(ref.name).axes, self.pointer(ref)
         steps = (
@@ -87,42 +90,28 @@ class StagePrinter(Printer):
         ahead = self.constant("const void *const", " + ".join([row, *steps]), f"next {row}")
         return f"sd_fetch({ahead}, start * sizeof *{row}, stop * sizeof *{row});"
 
-    def fetch_columns(self, ref: ir.Ref) -> str:
-        """The next tile's columns lie one after the other. Ask for this level's share of them."""
-        axes, row = self.memory.place(ref.name).axes, self.pointer(ref)
-        stride = axes[self.inner].stride
-        size = f"(row.stop - row.start) * {stride} * sizeof *{row}"
-        return (
-            f"sd_fetch_part({row} - k + row.stop * {stride}, {size}, k, {self.memory.size('K')});"
-        )
-
     def row(self, lines: list[str], start: str, stop: str) -> list[str]:
         at = self.at
         return block(f"for (int64_t {at} = {start}; {at} < {stop}; {at}++)", lines)
 
-    def any_point(self, lines: list[str], condition: ir.Expr, start: str, stop: str) -> list[str]:
-        wide = isinstance(condition, ir.Ref) and condition.name in self.memory.buffers
-        if isinstance(condition, ir.Ref) and wide and condition not in self.held:
-            value = self.element(condition)
-        else:
-            value = f"op_select_i64({self(condition)}, 1, 0)"
-        loop = self.row([*lines, f"any |= {value};"], start, stop)
-        return ["any = 0;", "#pragma omp simd reduction(|:any)", *loop]
-
-    def skip(self, condition: ir.Expr) -> list[str]:
-        varies = self.inner == "K" and any(isinstance(n, ir.Level) for n in ir.walk(condition))
-        if ir.is_uniform(condition) and not varies:
-            return [f"if (!{self(condition)}) return;"]
-        self.setup["any"] = "int64_t any;"
-        return [*self.any_point([], condition, "row.start", "row.stop"), "if (!any) return;"]
+    def anywhere(self, condition: ir.Expr, start: str, stop: str) -> str | None:
+        """A test of whether `condition` holds at some point of a row, if there is a cheap one."""
+        match condition:
+            case ir.Ref() as mask:
+                other = 0
+            case ir.Call("not", (ir.Ref() as mask,)):
+                other = -1
+            case _:
+                has_level = any(isinstance(node, ir.Level) for node in ir.walk(condition))
+                return None if has_level and self.inner == "K" else self(condition)
+        row = self.pointer(mask)
+        return f"sd_any({row} + {start}, ({stop} - {start}) * sizeof *{row}, {other})"
 
     def vector_while(self, loop: flat.Loop) -> list[str]:
-        self.setup["any"] = "int64_t any;"
-        first = self.any_point([], loop.active, "strip", "stop")
-        again = self.any_point(self.vector_ops(), loop.active, "strip", "stop")
-        stop = f"const int64_t stop = op_min_i64(strip + {_STRIP}, row.stop);"
-        head = f"for (int64_t strip = row.start; strip < row.stop; strip += {_STRIP})"
-        return block(head, [stop, *first, *block("while (any)", again)])
+        body = ["#pragma omp simd", *self.row(self.vector_ops(), "start", "stop")]
+        lines = [f"stop = op_min_i64(start + {_STRIP}, row.stop);"]
+        lines += block(f"while ({self.anywhere(loop.active, 'start', 'stop')})", body)
+        return block(_PIECES, lines)
 
     def vector_ops(self) -> list[str]:
         lines: list[str] = []
@@ -197,7 +186,7 @@ class StagePrinter(Printer):
 
     def store(self, ref: ir.Ref, value: str) -> str:
         if ref.dtype == "bool" and ref.name in self.memory.buffers:
-            value = f"op_select_{SUFFIXES[self.memory.buffers[ref.name].dtype]}({value}, 1, 0)"
+            value = f"op_select_{SUFFIXES[self.memory.buffers[ref.name].dtype]}({value}, -1, 0)"
         if ref.name not in self.streamed:
             return f"{self.element(ref)} = {value};"
         row, c_type = self.pointer(ref), self.memory.place(ref.name).c_type

@@ -19,7 +19,7 @@ SHORTEST_ROW = 64
 OVERLAP_FACTOR = 8
 """A tile is at least this many times as long as what it computes of its neighbours'."""
 
-_STRIDED_ROW = 16
+_STRIDED_ROW = 64
 
 
 class Tiling(NamedTuple):

@@ -42,12 +42,10 @@ def plan_traffic(stencil: flat.Flat, schedule: Schedule, variant: Variant) -> Tr
         name
         for name in visits
         if (field := stencil.variables[name]).axes == "IJK"
-        and variant.contiguous_axis(name, field.axes) == variant.order[2]
+        and variant.contiguous_axis(name, field.axes) == schedule.order[2]
     ]
-    streamed: tuple[str, ...] = ()
-    if variant.order[2] == schedule.order[2]:
-        loaded = {name for one in schedule.passes for s in one.stages for name in _loads(s)}
-        streamed = tuple(n for n in dense if n not in loaded and not stencil.variables[n].data_dims)
+    loaded = {name for _, stage in schedule.stages() for name in _loads(stage)}
+    streamed = tuple(n for n in dense if n not in loaded and not stencil.variables[n].data_dims)
     fetched = _leading(schedule, [visits[name] for name in dense if name not in streamed])
     reused = (_reuse(stencil.variables[name], own, schedule.order) for name, own in visits.items())
     return Traffic(streamed, fetched, tuple(filter(None, reused)))
@@ -66,7 +64,7 @@ def _visits(stencil: flat.Flat, schedule: Schedule) -> dict[str, list[_Visit]]:
 
 
 def _loads(stage: Stage) -> Iterator[str]:
-    """The variables whose values the stage may take from memory, or may leave in part as they are."""
+    """The variables that the stage may read from memory, or leave in part as they are."""
     known: set[ir.Ref] = set()
     for step in stage.steps:
         whole = isinstance(step, flat.Op) and step.mask is None and stage.placement.vectorised
