@@ -102,10 +102,12 @@ class _Cloner:
             self.steps.append(flat.map_ops(step, rewrite))
         return replace(section, steps=tuple(self.steps))
 
-    def copy(self, ref: ir.Ref, regions: tuple[Region, ...]) -> ir.Ref:
+    def copy(self, ref: ir.Ref, regions: tuple[Region, ...]) -> ir.Expr:
         if ref.name not in self.chosen or ref.level is not None:
             return ref
         home, op = self.chosen[ref.name]
+        if isinstance(op.value, ir.Literal | ir.Scalar):
+            return op.value
         if home == self.number and ref.offset == ir.CENTRE:
             return ref
         if (ref, regions) not in self.copies:

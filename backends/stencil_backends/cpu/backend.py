@@ -36,7 +36,8 @@ _GCC = (
     # These passes turn selects back into branches, and the loop is then no longer vectorised.
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     # These cost a third of the build, and gain nothing on loops like ours.
-    *("-fno-tree-slp-vectorize", "-fno-gcse", "-fno-tree-vrp", "--param=vect-epilogues-nomask=0"),
+    *("-fno-tree-slp-vectorize", "-fno-gcse", "-fno-tree-vrp", "-fno-predictive-commoning"),
+    "--param=vect-epilogues-nomask=0",
     # Interleave independent chains of operations.
     *("-fschedule-insns", "-fsched-pressure", "-fno-schedule-insns2"),
 )
@@ -59,8 +60,9 @@ def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
     runtime = build_library("runtime", _runtime_sources(), (*_EXACT, "-fopenmp"), settings)
     job = _Job(definition, Variant(), Toolchain.find(settings), settings.fast_math)
     code = submit(job, settings)
+    code.speak_for(runtime)
     if settings.ahead_of_time:
-        submit(dataclasses.replace(job, variant=ANY_STRIDES), settings)
+        code.speak_for(submit(dataclasses.replace(job, variant=ANY_STRIDES), settings))
 
     def join(loaded: Code) -> Build[Kernel]:
         def kernel(library: ctypes.CDLL) -> Kernel:
