@@ -165,10 +165,10 @@ started = time.perf_counter()
 stencils = [stencil(definition) for definition in stencils]
 print((time.perf_counter() - started) / len(stencils) * 1e3)
 """
-    each = statistics.median(float(runner.run(definitions(100, "") + timed)) for _ in range(3))
-    report(
-        "decorate", "milliseconds a stencil, of 100, while they build", each, "about 1", each < 2
-    )
+    script = definitions(100, "") + timed
+    each = statistics.median(float(runner.run(script, workers=1)) for _ in range(3))
+    measured = "milliseconds a stencil, of 100, while one worker builds"
+    report("decorate", measured, each, "about 1", each < 1.5)
 
 
 def workers(runner, count=40, backend="native:cpu"):
@@ -182,7 +182,7 @@ def workers(runner, count=40, backend="native:cpu"):
 
 
 def workers_gt(runner):
-    workers(runner, 4, "gt:cpu_ifirst")
+    workers(runner, 2, "gt:cpu_ifirst")
 
 
 def main_thread(runner):

@@ -1,6 +1,5 @@
 """`stencil-dsl build` and `stencil-dsl show`: import the user's modules, and wait for builds."""
 
-import functools
 import importlib
 import importlib.util
 import sys
@@ -59,9 +58,9 @@ def show(reference: str) -> None:
     if not module or not path:
         raise CommandError(f"{reference!r} is not of the form MODULE:STENCIL.")
     imported = _import(module)
-    stencil: Any = functools.reduce(
-        lambda at, name: getattr(at, name, None), path.split("."), imported
-    )
+    stencil: object = imported
+    for name in path.split("."):
+        stencil = getattr(stencil, name, None)
     if not isinstance(stencil, Stencil | StaticStencil):
         names = ", ".join(name for name, at in vars(imported).items() if isinstance(at, Stencil))
         raise CommandError(f"{module} has no stencil {path!r}. It has {names or 'none'}.")

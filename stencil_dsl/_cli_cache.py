@@ -18,6 +18,7 @@ def show() -> None:
             _size(entry.size),
         )
         for entry in entries
+        if entry.size  # a build that failed leaves only its lock
     ]
     if rows:
         print(table(("name", "target", "last used", "size"), rows, text_columns=3))
@@ -33,8 +34,8 @@ def clear() -> None:
 
 
 def summary(entries: Sequence[upkeep.Entry]) -> str:
-    size = _size(sum(entry.size for entry in entries))
-    return f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'} ({size})"
+    sizes = [entry.size for entry in entries if entry.size]
+    return f"{len(sizes)} {'entry' if len(sizes) == 1 else 'entries'} ({_size(sum(sizes))})"
 
 
 def _remove(entries: Sequence[upkeep.Entry]) -> None:

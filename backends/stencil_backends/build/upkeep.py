@@ -68,8 +68,9 @@ def remove(entry: Entry) -> bool:
         return False
     except FileNotFoundError:
         pass
-    with contextlib.suppress(OSError):  # it holds other entries
+    with contextlib.suppress(OSError):  # they hold other entries
         folder.parent.rmdir()
+        folder.parent.parent.rmdir()
     return True
 
 
