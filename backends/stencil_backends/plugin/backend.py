@@ -118,7 +118,7 @@ class _Builder(StencilBuilder):  # type: ignore[misc]
 
     def with_caching(self, *args: Any, **kwargs: Any) -> "_Builder":
         super().with_caching(*args, **kwargs)
-        vars(self.backend).pop("captured", None)
+        self.backend.__dict__.pop("captured", None)
         self.caching.capture_externals = lambda: self.backend.captured
         return self
 
