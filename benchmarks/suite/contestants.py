@@ -167,7 +167,8 @@ class _Devito:
 
     def bind(self, built, case, arguments):
         operator, function = built
-        values = operator.arguments(**arguments)
+        with np.errstate(divide="ignore"):  # the spacing of an axis with one point, never used
+            values = operator.arguments(**arguments)
         return functools.partial(function, *(values[each.name] for each in operator.parameters))
 
 

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 
 _SAMPLE = 2e-3  # seconds; shorter calls are timed in batches
 _FEWEST_ROUNDS = 3
-_HOPELESS = 4.0  # times the best; such a contestant leaves the remaining time to the others
+# A contestant that takes so many times the best, after the first rounds and after all later ones,
+# leaves the remaining time to the others.
+_HOPELESS_AT_ONCE, _HOPELESS = 20.0, 4.0
 
 
 def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
@@ -23,9 +25,9 @@ def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str,
             samples[name].append(_time(calls[name], batches[name]))
             batches[name] = math.ceil(_SAMPLE / min(samples[name]))
         rounds += 1
-        if rounds >= _FEWEST_ROUNDS:
-            best = min(statistics.median(samples[name]) for name in running)
-            running = [name for name in running if min(samples[name]) < _HOPELESS * best]
+        limit = min(statistics.median(samples[name]) for name in running)
+        limit *= _HOPELESS_AT_ONCE if rounds < _FEWEST_ROUNDS else _HOPELESS
+        running = [name for name in running if min(samples[name]) < max(limit, _SAMPLE)]
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -28,8 +28,9 @@ def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
     variant = Variant(architecture)
     code = _start(definition, settings, variant)
     refresh = _start_refresh(architecture, settings)
+    code.speak_for(refresh)
     if settings.ahead_of_time:
-        _start(definition, settings, replace(variant, contiguous=False))
+        code.speak_for(_start(definition, settings, replace(variant, contiguous=False)))
 
     def join(built: Code) -> Build[Kernel]:
         def kernel(_: bytes) -> Kernel:

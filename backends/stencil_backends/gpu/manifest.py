@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from stencil_backends import zones
 from stencil_backends.compiler import ir
 from stencil_backends.compiler.flat import Interval
 from stencil_backends.geometry import Box, Span, Triple
@@ -12,6 +11,7 @@ from stencil_backends.gpu.limits import Limits, block_for, fold
 from stencil_backends.gpu.scratch import Scratch
 from stencil_backends.gpu.variant import Constant
 from stencil_backends.interface import Interface
+from stencil_backends.zones import Area, Clip, Zone, evaluate, evaluate_clips, hull
 
 _COLUMN_THREADS = 128
 """There are few columns, and small blocks spread them over more multiprocessors."""
@@ -23,7 +23,7 @@ class Word(NamedTuple):
     kind: Literal[
         "levels",  # of the box
         "range",  # start (0) or stop (1) of this launch along the axis `name`
-        "zone",  # side `index` (I start, I stop, J start, J stop) of the zone numbered `name`
+        "zone",  # side `number` (I start, I stop, J start, J stop) of the zone numbered `name`
         "field",  # the address of the box's first point
         "origin",  # the same for a field in constant memory, as an index
         "stride",  # of a field, along I, J, K or a data dimension
@@ -34,7 +34,7 @@ class Word(NamedTuple):
         "fault",  # the address at which a dropped write is reported
     ]
     name: str = ""
-    index: int = 0
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Manifest:
     threads: int
     """The most in a block."""
     runs: tuple[Run, ...]
-    clips: tuple[zones.Clip, ...]
-    zones: tuple[zones.Zone, ...]
+    clips: tuple[Clip, ...]
+    zones: tuple[Zone, ...]
     scratch: Scratch
     constants: Mapping[Constant, str]
     """The symbol of each array in constant memory."""
@@ -90,20 +90,20 @@ class Manifest:
     def launches(self, box: Box) -> Iterator[Placed]:
         """All that it takes to compute `box`, in order."""
         whole = (0, box.domain[0]), (0, box.domain[1])
-        clipped = zones.evaluate_clips(self.clips, whole, box.frame or whole)
-        areas = [zones.evaluate(zone, clipped) for zone in self.zones]
+        clipped = evaluate_clips(self.clips, whole, box.frame or whole)
+        areas = [evaluate(zone, clipped) for zone in self.zones]
         words = self._box_words(box.domain, areas)
         for run in self.runs:
             intervals = [_levels(each, box.domain[2]) for each in run.functions[0].intervals]
             if not (spans := [span for span in intervals if span[0] < span[1]]):
                 continue
-            sweep = [zones.hull(spans)]
+            sweep = [hull(spans)]
             if run.sweep is not ir.Order.PARALLEL:
                 sweep = [(k, k + 1) for k in range(*sweep[0])[:: run.sweep]]
             for levels in sweep:
                 for function in run.functions:
                     if own := [area for number in function.zones if (area := areas[number])]:
-                        i, j = (zones.hull(area[n] for area in own) for n in (0, 1))
+                        i, j = (hull(area[n] for area in own) for n in (0, 1))
                         yield from self._placed(function, {"I": i, "J": j, "K": levels}, words)
 
     def thread_axes(self, function: Function) -> str:
@@ -126,7 +126,7 @@ class Manifest:
             }
             yield Placed(function, grid, block, words | ranges)
 
-    def _box_words(self, domain: Triple, areas: list[zones.Area | None]) -> dict[Word, int]:
+    def _box_words(self, domain: Triple, areas: list[Area | None]) -> dict[Word, int]:
         words = {Word("levels"): domain[2]}
         for number, area in enumerate(areas):
             sides = (*area[0], *area[1]) if area else (0, 0, 0, 0)

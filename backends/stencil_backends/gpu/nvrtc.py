@@ -64,7 +64,7 @@ def _load() -> Any:
     return nvrtc
 
 
-def _checked(result: tuple[Any, Any]) -> Any:
+def _checked(result: tuple[Any, ...]) -> Any:
     status, value = result
     if status:
         raise CompilationError(f"NVRTC failed with {status.name}.")

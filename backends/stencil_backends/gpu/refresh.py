@@ -80,7 +80,7 @@ def _rounds(layers: Layers) -> list[list[_Piece]]:
 
 def _after(pieces: list[_Piece], moves: Sequence[Move]) -> list[_Piece]:
     """The pieces that do what `pieces` and then `moves` do."""
-    kept, added = pieces, []
+    kept, added = pieces, list[_Piece]()
     for move in moves:
         target = tuple((at, at + n) for at, n in zip(move.target, move.size, strict=True))
         kept = [
