@@ -1,5 +1,6 @@
 """Whatever is not GTScript is refused with its file, its line and a sentence that helps."""
 
+import functools
 import inspect
 import re
 import textwrap
@@ -9,7 +10,7 @@ import pytest
 
 from kernel_runs import applying, captured, refusal, run
 from stencil_backends import frontend
-from stencil_backends.frontend import size
+from stencil_backends.frontend.output import MAX_STATEMENTS, Output
 from stencil_dsl import CompilationError, function_from_source, stencil
 
 SIGNATURE = (
@@ -201,13 +202,26 @@ def test_helpers_that_cannot_be_inlined(helper, message, line):
     assert found.endswith(line)
 
 
-def doubled(helper):
-    return lambda x: helper(x) + helper(x)
+def twice(f, x):
+    return f(f(x))
 
 
-def test_helpers_that_fan_out_are_refused_before_they_are_inlined(monkeypatch):
-    helper = abs
+@pytest.mark.parametrize(
+    "doubled", [lambda f: lambda x: f(x) + f(x), lambda f: functools.partial(twice, f)]
+)
+def test_helpers_that_fan_out_are_refused_before_they_are_inlined(doubled, monkeypatch):
+    helper, steps = abs, []
     for _ in range(60):
         helper = doubled(helper)
-    monkeypatch.delattr(frontend.flattening, "Inliner")
-    assert f"more than {size.MAX_STATEMENTS:,} statements" in refusal(applying(helper))
+    count = Output.count
+    monkeypatch.setattr(Output, "count", lambda *args: steps.append(count(*args)))
+    assert f"more than {MAX_STATEMENTS:,} statements" in refusal(applying(helper))
+    assert len(steps) < MAX_STATEMENTS / 50
+
+
+def test_many_calls_within_the_limit_are_all_inlined():
+    helper = functools.partial(twice, lambda x: x + 1.0)
+    for _ in range(9):
+        helper = functools.partial(twice, helper)
+    source = frontend.gtscript_definition(captured(applying(helper))).source
+    assert source.count("+ 1.0") == 2**10

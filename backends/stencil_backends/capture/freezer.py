@@ -118,7 +118,9 @@ class Freezer:
         if type(value).__name__ == "AxisIndex":
             return Edge(value.axis, value.index < 0, int(value.index + value.offset))
         if hasattr(type(value), "stencil_object") or hasattr(type(value), "field_info"):
-            return Unusable("is a stencil, which no other can call. Move what they share to a helper.")
+            return Unusable(
+                "is a stencil, which no other can call. Move what they share to a helper."
+            )
         if callable(value) and not isinstance(value, type):
             call = snapshot.attribute(value, "__call__")
             if not isinstance(call, MethodType | FunctionType) or _is_from_library(value):

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.sources import TEXT_KEY
 from stencil_backends.errors import CompilationError
 
@@ -27,12 +28,19 @@ def function_from_source(text: str, /, **names: Any) -> FunctionType:
     if not isinstance(text, str):
         raise TypeError(f"function_from_source takes text, not a {type(text).__name__}.")
     text = _dedented(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    namespace = {"__name__": "generated", "math": math, "np": np, **names, TEXT_KEY: text}
     try:
-        tree = ast.parse(text, _FILE)
+        with deep_recursion():
+            return _define(text, namespace)
+    except RecursionError as error:
+        raise CompilationError("An expression of the text is too long. Split it up.") from error
     except SyntaxError as error:
         where = f'  File "{_FILE}", line {error.lineno}\n    {(error.text or "").strip()}'
         raise CompilationError(f"The text is not valid Python: {error.msg}.\n{where}") from error
-    namespace = {"__name__": "generated", "math": math, "np": np, **names, TEXT_KEY: text}
+
+
+def _define(text: str, namespace: dict[str, Any]) -> FunctionType:
+    tree = ast.parse(text, _FILE)
     # Postponed, annotations can use GTScript's names without an import.
     options: dict[str, Any] = {"flags": _POSTPONED, "dont_inherit": True}
     match tree.body:

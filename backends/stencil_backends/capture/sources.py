@@ -62,6 +62,8 @@ def _read_however_deep(function: FunctionType) -> Source:
 
 def _read(function: FunctionType) -> Source:
     code = function.__code__
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise NoSource("is an `async def`, which GTScript cannot express.")
     file = _file_of(function)
     try:
         found = file.find(code)

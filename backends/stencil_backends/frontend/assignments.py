@@ -52,7 +52,7 @@ def declare(scope: Scope, node: ast.AnnAssign, output: Output) -> None:
     if isinstance(hint, Unusable):
         raise Mistake(f"'{text}' {hint.reason}")
     if hint.axes not in ("IJK", "IJ"):
-        raise Mistake(f"Typed temporaries must be IJ or IJK, but '{name}' is {hint}.")
+        raise Mistake(f"Typed temporaries must be IJ, or IJK, but '{name}' is {hint}.")
     if name not in scope.variables:
         output.variable(scope, name, hint)
     elif isinstance(known := scope.variables[name], ir.Ref):

@@ -8,11 +8,10 @@ from stencil_backends.compiler import ir
 from stencil_backends.definition import Definition
 from stencil_backends.errors import Site, SourceError
 from stencil_backends.frontend import assignments, clauses, syntax
-from stencil_backends.frontend.inliner import Inliner
+from stencil_backends.frontend.inliner import Estimator, Inliner
 from stencil_backends.frontend.operands import Mistake, known_truth
-from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.output import MAX_STATEMENTS, TOO_LARGE, Output
 from stencil_backends.frontend.scopes import Code, Scope
-from stencil_backends.frontend.size import MAX_STATEMENTS, TOO_LARGE, least_size
 
 _OUTSIDE = (
     "This statement is outside any interval. "
@@ -35,19 +34,33 @@ def flatten(definition: Definition) -> Flat:
     for parameter in definition.parameters:
         if parameter.kind == "callable":
             raise SourceError(f"No helper is bound to its parameter '{parameter.name}'.", Site())
-    codes = [Code(*entry) for entry in enumerate(definition.functions)]
-    if least_size(codes) > MAX_STATEMENTS:
+    if len(definition.origins[0].spans) > MAX_STATEMENTS:
         raise SourceError(TOO_LARGE, Site())
+    codes = [Code(*entry) for entry in enumerate(definition.functions)]
     root = codes[0]
-    output = Output(definition, root.assigned | set(root.signature.parameters))
-    scope = Scope(root, variables=dict(definition.bound), depth=1)
-    for p in definition.parameters:
-        scope.variables[p.name] = ir.Ref(p.name) if p.kind == "field" else ir.Scalar(p.name)
-    with output.aside() as computations:
-        _TopLevel(Inliner(definition, codes, output), scope).run()
+    reserved = root.assigned | set(root.signature.parameters)
+
+    def check_size() -> None:
+        try:
+            _run(definition, root, Estimator(definition, codes, Output(definition, reserved)))
+        except SourceError as error:
+            if error.message == TOO_LARGE:  # other mistakes are for the real pass to find
+                raise
+
+    output = Output(definition, reserved)
+    computations = _run(definition, root, Inliner(definition, codes, output, check_size))
     spellings = {name: output.writer.spell(name) for name in output.variables}
     variables = _with_optional(definition, root, output.variables)
     return Flat(computations, output.sites, variables, output.writer.spellings | spellings)
+
+
+def _run(definition: Definition, root: Code, inliner: Inliner) -> list[ast.stmt]:
+    scope = Scope(root, variables=dict(definition.bound), depth=1)
+    for p in definition.parameters:
+        scope.variables[p.name] = ir.Ref(p.name) if p.kind == "field" else ir.Scalar(p.name)
+    with inliner.output.aside() as computations:
+        _TopLevel(inliner, scope).run()
+    return computations
 
 
 def _with_optional(

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,8 +24,9 @@ from stencil_backends.frontend.operands import (
 )
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
-from stencil_backends.frontend.size import MAX_CALL_DEPTH
 
+MAX_CALL_DEPTH = 200
+_MANY_CALLS = 1000
 _SMALL = 16
 """An argument of up to this many constants, scalars and operators gets no temporary."""
 
@@ -41,7 +42,16 @@ _REWRITES: dict[type, str] = {
 
 
 class Inliner:
-    def __init__(self, definition: Definition, codes: Sequence[Code], output: Output) -> None:
+    """`check_size` is called once, if the calls of helpers become many."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        codes: Sequence[Code],
+        output: Output,
+        check_size: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._check_size = check_size
         self.output = output
         self.evaluator = Evaluator(definition, output, self._inline)
         self._codes = codes
@@ -186,6 +196,8 @@ class Inliner:
         self, callee: Operand, args: Sequence[Operand], keywords: Mapping[str, Operand]
     ) -> Operand:
         self._calls += 1
+        if self._calls == _MANY_CALLS:
+            self._check_size()
         caller = self.output.site.chain
         if isinstance(callee, Closure):
             outer: Scope = callee.scope
@@ -246,6 +258,34 @@ class Inliner:
             if count >= _SMALL or isinstance(node, ir.Ref):
                 return self.output.store(name, value, argument=True)
         return value
+
+
+class Estimator(Inliner):
+    """Finds the size of a stencil quickly, even if its helpers fan out. Its output is no use.
+
+    A call like an earlier one is not inlined again, only counted.
+    """
+
+    def __init__(self, definition: Definition, codes: Sequence[Code], output: Output) -> None:
+        super().__init__(definition, codes, output)
+        self._seen: dict[Hashable, tuple[int, Operand]] = {}
+
+    def _inline(
+        self, callee: Operand, args: Sequence[Operand], keywords: Mapping[str, Operand]
+    ) -> Operand:
+        given = (*args, *keywords.values())
+        key = (callee, *keywords, *(None if _varies(value) else value for value in given))
+        if key in self._seen:
+            self.output.count(self._seen[key][0])
+        else:
+            before = self.output.size
+            result = super()._inline(callee, args, keywords)
+            self._seen[key] = (self.output.size - before, self._argument("result", result))
+        return self._seen[key][1]
+
+
+def _varies(value: Operand) -> bool:
+    return isinstance(value, ir.Ref | ir.Call | Tensor | tuple)
 
 
 def _bind(

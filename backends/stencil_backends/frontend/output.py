@@ -13,9 +13,13 @@ from stencil_backends.definition import Definition
 from stencil_backends.errors import Site
 from stencil_backends.frontend.operands import Mistake
 from stencil_backends.frontend.scopes import Scope
-from stencil_backends.frontend.size import MAX_STATEMENTS, TOO_LARGE
 from stencil_backends.frontend.syntax import Writer
 
+MAX_STATEMENTS = 100_000
+TOO_LARGE = (
+    f"It has more than {MAX_STATEMENTS:,} statements once its helpers are inlined, which is the "
+    "limit. Split it into several stencils."
+)
 _UNANNOTATED = FieldType(ir.UNTYPED)
 _MAX_DEPTH = 48
 """Deeper expressions are split, for the sake of recursive passes and of compilers."""
@@ -58,7 +62,7 @@ class Output:
         self._reserved = reserved
         self._serial = itertools.count(1)
         self._statements: list[ast.stmt] = []
-        self._size = 0
+        self.size = 0
         self._versions: Counter[str] = Counter()
         self._recipes: list[dict[str, _Recipe]] = [{}]
         self._partial = self._in_region = False
@@ -126,8 +130,8 @@ class Output:
         return self.writer.expression(self.settle(value))
 
     def count(self, statements: int = 1) -> None:
-        self._size += statements
-        if self._size > MAX_STATEMENTS:
+        self.size += statements
+        if self.size > MAX_STATEMENTS:
             raise Mistake(TOO_LARGE)
 
     def settle(self, value: ir.Expr) -> ir.Expr:
