@@ -1,5 +1,6 @@
 """Arrays laid out as each backend likes them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike
 
 _CACHE_LINE = 64
 _PAGE = 4096
+_places = itertools.count(0, 23 * _CACHE_LINE)
 
 # Axes from the largest stride to the smallest. gt4py's are those of its `layout_map`s, repeated
 # here so that making a field does not import it.
@@ -55,8 +57,11 @@ def zeros(
         return cupy.ndarray(tuple(shape), dtype, memory + start, strides)
     # The system hands out large zeroed blocks untouched, so the thread that first writes a page
     # decides on which memory node it lies.
-    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -(buffer.ctypes.data + before) % _CACHE_LINE
+    # Such blocks all start at the same place in a page. Arrays are spread over it, or the same
+    # point of each would compete for one cache set.
+    period = _PAGE if size > 4 * _PAGE else _CACHE_LINE
+    buffer = np.zeros(size + period, np.uint8)
+    start = (next(_places) - buffer.ctypes.data - before) % period
     return np.ndarray(tuple(shape), dtype, buffer, start, strides)
 
 

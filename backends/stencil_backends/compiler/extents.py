@@ -133,7 +133,7 @@ class _Finder:
         """Leaves out areas that are known to lie inside the rest, which keeps formulas short."""
         if not known or known == more:
             return more
-        terms = dict(known)
+        terms: dict[int, Extent] = {}
 
         def has(area: int, extent: Extent) -> bool:
             if area in terms and terms[area].union(extent) == terms[area]:
@@ -153,4 +153,7 @@ class _Finder:
                 pending += [(a, e.plus(extent)) for a, e in self.clips[area - 1].zone]
             return True
 
-        return zones.join(known, tuple(term for term in more if not covered(*term)))
+        for area, extent in zones.join(known, more):  # an area follows those that it was cut from
+            if not covered(area, extent):
+                terms[area] = extent
+        return tuple(terms.items())

@@ -85,7 +85,7 @@ class Memory:
         fixed = self.variant.fixed
         if fixed and fixed.domain:
             return str(fixed.domain["IJK".index(axis)])
-        return f"c->arg->size[{axis}]"
+        return f"c->arg.size[{axis}]"
 
     def level(self, bound: Bound) -> str:
         return plus(self.size("K"), bound.offset) if bound.from_end else str(bound.offset)
@@ -95,7 +95,7 @@ class Memory:
         ends = [
             far
             if bound is None
-            else plus(f"c->arg->frame[{axis}].{('start', 'stop')[bound.from_end]}", bound.offset)
+            else plus(f"c->arg.frame[{axis}].{('start', 'stop')[bound.from_end]}", bound.offset)
             for bound, far in ((start, "-SD_FAR"), (stop, "SD_FAR"))
         ]
         return f"(sd_span){{{ends[0]}, {ends[1]}}}"
@@ -110,7 +110,7 @@ class Memory:
         return self._buffer(variable) if name in self.buffers else self._field(variable)
 
     def _field(self, field: ir.Variable) -> Place:
-        member = f"c->arg->{self.name(field.name)}"
+        member = f"c->arg.{self.name(field.name)}"
         strides = [f"{member}.stride[{n}]" for n in (*"IJK", *range(3, 3 + len(field.data_dims)))]
         if self.variant.fixed:
             strides = list(map(str, dict(self.variant.fixed.strides)[field.name]))

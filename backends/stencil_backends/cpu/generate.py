@@ -21,11 +21,13 @@ from stencil_backends.cpu.variant import Copy, Variant
 from stencil_backends.interface import Interface
 
 _RECOMPUTE_BUDGET = 16
-_ROW_BYTES = 24 << 10
-"""How much of the first-level cache the row buffers may fill."""
+_WIDE_ROW, _FEW_ROWS, _NARROW_ROW = 1024, 48, 64
+"""Row buffers should stay in the first-level cache, but memory prefers long rows."""
 _SMALL = 4096
 """The most points of a static stencil's box that is compiled as a single tile."""
 _INLINED_STAGES = 6
+_FIELD_COST = 5
+"""Of bringing one element into a register, in additions."""
 
 
 def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str, str]]:
@@ -54,11 +56,7 @@ class _Writer:
         )
         self.traffic = plan_traffic(stencil, plan, variant)
         self.buffers = plan_buffers(stencil, plan)
-        first_free = 1 + max(
-            (b.slot for b in self.buffers.values() if b.slot is not None), default=-1
-        )
-        self.streamed = {name: first_free + n for n, name in enumerate(self.traffic.streamed)}
-        self.row_slots = first_free + len(self.streamed)
+        self.row_slots = len({b.slot for b in self.buffers.values()} - {None})
         domain = variant.fixed.domain if variant.fixed else None
         self.whole = domain if domain and domain[0] * domain[1] * domain[2] <= _SMALL else None
         self.memory = Memory(stencil, self.order, variant, self.buffers, self.widest(), Names())
@@ -68,9 +66,11 @@ class _Writer:
     def widest(self) -> int | None:
         if self.whole:
             return self.whole["IJK".index(self.order[2])]
-        if self.order[2] in self.coupled or not self.row_slots:
+        rings = (b.windows[:2] for b in self.buffers.values() if b.slot is None)
+        rows = self.row_slots + sum(middle.ring or 0 for outer, middle in rings if outer.ring == 1)
+        if self.order[2] in self.coupled or not rows:
             return None
-        return min(max(_ROW_BYTES // (8 * self.row_slots) // 32 * 32, 64), 1024)
+        return _WIDE_ROW if rows <= _FEW_ROWS else _NARROW_ROW
 
     # ---- The file ----
 
@@ -80,7 +80,7 @@ class _Writer:
         outer, middle = self.order[:2].lower()
         for number, stage in enumerate(self.stages):
             fetched = self.traffic.fetched.get(number, [])
-            printer = StagePrinter(stage, self.memory, self.streamed, fetched, self.faults)
+            printer = StagePrinter(stage, self.memory, self.traffic.streamed, fetched, self.faults)
             parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
             functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
             self.uses_math |= printer.uses_math
@@ -101,15 +101,15 @@ class _Writer:
             c_type = "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype]
             members = f"{c_type} *at; sd_span levels; int64_t stride[{3 + len(field.data_dims)}];"
             arguments.append(f"struct {{ {members} }} {self.memory.name(field.name)};")
-        scalars = ["char none[0];"]
+        scalars = []
         for scalar in self.interface.used_scalars:
             c_type = "double" if is_float(scalar.dtype) else "int64_t"
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
-        context = ["const arguments *arg;", "const scalars *scalar;", "sd_box tile;"]
+        context = ["arguments arg;", "scalars scalar;", "sd_box tile;"]
         context += ["int64_t length[3], next[2], pitch, fault;", "char *rows;"]
         context += [f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.slabs()]
-        structures = {"arguments": arguments, "scalars": scalars[1:] or scalars, "context": context}
+        structures = {"arguments": arguments, "scalars": scalars, "context": context}
         return [
             line
             for name, members in structures.items()
@@ -125,7 +125,7 @@ class _Writer:
         tile = "*tile"
         if self.whole:
             tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.whole) + "}}"
-        lines = [f"context own = {{arg, scalar, {tile}}}, *const c = &own;"]
+        lines = [f"context own = {{*arg, *scalar, {tile}}}, *const c = &own;"]
         lines += [
             f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
             for axis in "IJK"
@@ -144,7 +144,7 @@ class _Writer:
         for one in self.plan.passes:
             lines += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
-        if self.streamed:
+        if self.traffic.streamed:
             lines.append("if (arg->is_large) sd_end_streams();")
         parameters = (
             "const arguments *arg, const scalars *scalar, const sd_box *tile, char *scratch"
@@ -234,7 +234,8 @@ class _Writer:
             ),
             reused=_summed(self.traffic.reused),
             strided=self.variant.order[2] != inner,
-            cost=sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps)),
+            cost=_FIELD_COST * len(self.interface.used_fields)
+            + sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps)),
             whole=self.whole is not None,
             refresh=self.variant.fixed.refresh if self.whole and self.variant.fixed else None,
             faults=tuple(self.faults),

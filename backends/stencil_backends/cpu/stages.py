@@ -14,7 +14,7 @@ from stencil_backends.cpu.schedule import Stage
 from stencil_backends.geometry import Region
 
 _PIECES = "for (int64_t start = row.start, stop; start < row.stop; start = stop)"
-_PIECE = 96
+_PIECE = 128
 """How many points a large call computes between its requests to memory."""
 _STRIP = 16
 """How many points go through a vectorised `while` together."""
@@ -37,12 +37,11 @@ class StagePrinter(Printer):
         self,
         stage: Stage,
         memory: Memory,
-        streamed: dict[str, int],
+        streamed: tuple[str, ...],
         fetched: list[ir.Ref],
         faults: list[str],
     ) -> None:
-        """`streamed` has a row slot for each field that may be written past the caches. `faults`
-        gains each variable that is written at a computed index."""
+        """See `Traffic`. `faults` gains each variable that is written at a computed index."""
         self.stage, self.memory, self.streamed, self.faults = stage, memory, streamed, faults
         self.fetched = fetched
         self.inner = memory.order[2]
@@ -51,7 +50,10 @@ class StagePrinter(Printer):
         """The declarations that stand before the loop, by what they declare."""
         self.held: dict[ir.Ref, str] = {}
         """The elements whose present value is in a local variable."""
+        self.misalignment = ""
+        self.before: list[str] = []
         self.after: list[str] = []
+        """What surrounds each piece of the row."""
         accesses = stage.accesses()
         self.unsettled = {ref.name for ref, _ in accesses if ir.is_computed(ref)}
         self.uses_math = False
@@ -73,12 +75,14 @@ class StagePrinter(Printer):
         body = self.vector_ops()
         if not self.fetched and not self.after:
             return ["#pragma omp simd", *self.row(body, "row.start", "row.stop")]
-        before, after = (
-            block("if (c->arg->is_large)", own) if own else []
-            for own in (list(map(self.fetch, self.fetched)), self.after)
-        )
-        lines = [f"stop = c->arg->is_large ? op_min_i64(start + {_PIECE}, row.stop) : row.stop;"]
-        lines += [*before, "#pragma omp simd", *self.row(body, "start", "stop"), *after]
+        # Pieces end with cache lines of the output, which can then be streamed whole.
+        end = f"start + {_PIECE}{self.misalignment}"
+        lines = [f"stop = c->arg.is_large ? op_min_i64({end}, row.stop) : row.stop;"]
+        if self.fetched:
+            lines += block("if (c->arg.is_large)", list(map(self.fetch, self.fetched)))
+        lines += [*self.before, "#pragma omp simd", *self.row(body, "start", "stop")]
+        if self.after:
+            lines += block("if (c->arg.is_large)", self.after)
         return block(_PIECES, lines)
 
     def fetch(self, ref: ir.Ref) -> str:
@@ -190,10 +194,11 @@ class StagePrinter(Printer):
         if ref.name not in self.streamed:
             return f"{self.element(ref)} = {value};"
         row, c_type = self.pointer(ref), self.memory.place(ref.name).c_type
-        slot = self.memory.slot(self.streamed[ref.name], c_type)
-        way = self.constant(f"{c_type} *const", f"c->arg->is_large ? {slot} : {row}", f"to {row}")
-        size = f"(stop - start) * sizeof({c_type})"
-        self.after.append(f"sd_stream({row} + start, {way} + start, {size});")
+        piece, way = (self.memory.names((use, row), f"{ref.name} {use}") for use in ("piece", "to"))
+        self.misalignment = f" - (int64_t)((uintptr_t)({row} + start) % 64 / sizeof *{row})"
+        self.setup[piece] = f"_Alignas(64) {c_type} {piece}[{_PIECE}];"
+        self.before.append(f"{c_type} *const {way} = c->arg.is_large ? {piece} - start : {row};")
+        self.after.append(f"sd_stream({row} + start, {piece}, (stop - start) * sizeof *{row});")
         return f"{way}[{self.at}] = {value};"
 
     def constant(self, c_type: str, text: str, wish: str) -> str:
@@ -261,7 +266,7 @@ class StagePrinter(Printer):
 
     def scalar(self, scalar: ir.Scalar) -> str:
         member = self.memory.names(scalar.name, scalar.name)
-        return self.constant(f"const {C_TYPES[scalar.dtype]}", f"c->scalar->{member}", scalar.name)
+        return self.constant(f"const {C_TYPES[scalar.dtype]}", f"c->scalar.{member}", scalar.name)
 
     def libm(self, name: str) -> str:
         return f"__builtin_{name}"

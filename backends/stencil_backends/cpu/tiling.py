@@ -7,7 +7,7 @@ from stencil_backends.cpu.manifest import Manifest
 from stencil_backends.geometry import Triple
 
 CACHE_BYTES = 1 << 20
-"""How much of the second-level cache a tile may count on."""
+"""How much of the caches a tile may count on."""
 WORK_PER_THREAD = 100_000
 """In additions. Less than this is done before another thread would have woken up."""
 ROW_GRAIN = 16
