@@ -1,7 +1,10 @@
 """stencil-dsl and its peers behind one interface: build a kernel, make an array, bind the two."""
 
+import ctypes
 import functools
 import os
+import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,6 +132,10 @@ class _Numba:
 
         built = kernels(dtype)[kernel.name]
         built.compile((numba.from_dtype(dtype)[:, :, ::1],) * len(kernel.roles))
+        if numba.get_num_threads() and numba.threading_layer() == "omp":
+            # Numba turns nesting on for the process, so DaCe's inner loops would start threads.
+            pool = ctypes.CDLL(sys.modules["numba.np.ufunc.omppool"].__file__)
+            pool.omp_set_max_active_levels(1)
         return built
 
     def bind(self, built, case, arguments):
@@ -158,6 +165,8 @@ class _Devito:
 
         if kernel.name not in EQUATIONS:
             return None
+        # It works out a spacing that no kernel uses, also for an axis with one point.
+        warnings.filterwarnings("ignore", "divide by zero", module="devito")
         devito.configuration["language"] = "openmp"
         devito.configuration["log-level"] = "ERROR"
         model = Case("model", (8, 8, 8), dtype.name)
@@ -167,8 +176,7 @@ class _Devito:
 
     def bind(self, built, case, arguments):
         operator, function = built
-        with np.errstate(divide="ignore"):  # the spacing of an axis with one point, never used
-            values = operator.arguments(**arguments)
+        values = operator.arguments(**arguments)
         return functools.partial(function, *(values[each.name] for each in operator.parameters))
 
 

@@ -13,12 +13,13 @@ from unittest import mock
 import numpy as np
 
 from .cases import HALO, KERNELS, Case, Kernel
-from .contestants import Array, contestant
-from .timing import race
+from .contestants import OURS, Array, contestant
+from .timing import race, time_of
 
 # Some contestants contract or reorder arithmetic, and an iteration may then take one step more.
 _TOLERANCES = {"float64": 1e-11, "float32": 3e-4}
 _MOST_POINTS_CHECKED = 6_000_000
+_SLOW_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _measure_case(plan: Plan, case: Case) -> list[Row]:
 
 
 def _measure_kernel(plan: Plan, case: Case, kernel: Kernel, arrays: dict) -> Row:
-    calls, expected = {}, None
+    calls, first_times, expected = {}, {}, None
     for name in plan.contestants:
         runner = contestant(name, plan.cache)
         layout = runner.layout(case)
@@ -72,13 +73,17 @@ def _measure_kernel(plan: Plan, case: Case, kernel: Kernel, arrays: dict) -> Row
         outputs = [_checked_points(case, array) for array in list(own.values())[-kernel.outputs :]]
         for output in outputs:
             output[...] = np.nan
-        calls[name]()
+        first_times[name] = time_of(calls[name])
         expected = expected or [output.copy("K") for output in outputs]
         for found, wanted in zip(outputs, expected, strict=True):
             if not agree(found, wanted, kernel):
                 first = next(iter(calls))
                 raise RuntimeError(f"'{name}' and '{first}' differ on {kernel.name} in {case}.")
-    return Row(case, kernel.name, race(calls, plan.seconds))
+    # Our first call may include a build. A peer's is its time, if more calls would be a waste.
+    limit = max(_SLOW_SECONDS, 20 * min(first_times.values()))
+    slow = {name: time for name, time in first_times.items() if time > limit and name != OURS}
+    times = race({name: call for name, call in calls.items() if name not in slow}, plan.seconds)
+    return Row(case, kernel.name, times | slow)
 
 
 def _array(runner, case: Case, role: str, arrays: dict) -> Array:

@@ -22,7 +22,7 @@ def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str,
     while rounds < _FEWEST_ROUNDS or time.perf_counter() < end:
         order.shuffle(running)
         for name in running:
-            samples[name].append(_time(calls[name], batches[name]))
+            samples[name].append(time_of(calls[name], batches[name]))
             batches[name] = math.ceil(_SAMPLE / min(samples[name]))
         rounds += 1
         limit = min(statistics.median(samples[name]) for name in running)
@@ -31,7 +31,7 @@ def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str,
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def _time(call: Callable[[], object], batch: int) -> float:
+def time_of(call: Callable[[], object], batch: int = 1) -> float:
     if batch > 1:
         call()  # brings its arrays back into the cache
     start = time.perf_counter()
