@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stencil_backends.build import usable_cores
+from stencil_backends.build.machine import local_ranks, usable_cores
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.manifest import Manifest
 from stencil_backends.cpu.variant import Copy
@@ -77,7 +77,7 @@ class Runtime:
         point_bytes = sum(
             np.dtype(field.dtype).itemsize for field in interface.used_fields if field.axes == "IJK"
         )
-        is_large = points * point_bytes > tiling.STREAM_BYTES
+        is_large = points * point_bytes * local_ranks() > tiling.STREAM_BYTES
         call = _Call(self, manifest, threads)
         tasks = []
         for box in boxes:

@@ -12,8 +12,8 @@ WORK_PER_THREAD = 100_000
 """In additions. Less than this is done before another thread would have woken up."""
 ROW_GRAIN = 16
 """Rows are cut at multiples of this, so that vectors stay whole and aligned."""
-STREAM_BYTES = 48 << 20
-"""A call that touches more would push its results out of the caches anyway."""
+STREAM_BYTES = 38 << 20
+"""A call that touches more, on all ranks of a node, would push its results out of the caches anyway."""
 
 SHORTEST_ROW = 64
 OVERLAP_FACTOR = 8
