@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends import storage
+from stencil_backends import cpu, storage
 from stencil_backends.annotations import DTYPES
-from stencil_backends.config import build_config, check_backend
+from stencil_backends.config import build_config, check_backend, settings_for
 from stencil_backends.kernel import Array
 from stencil_dsl._arrays import device_of
 from stencil_dsl._mpi import use_own_gpu
@@ -22,7 +22,10 @@ def zeros(
         _require_gpu(backend)
         use_own_gpu(indices)
     aligned = space.to_memory(space.owned).bounds.start
-    return storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
+    array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
+    if backend == "native:cpu":
+        cpu.spread(array, settings_for(backend))
+    return array
 
 
 def check_buffer(

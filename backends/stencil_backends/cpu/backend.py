@@ -1,5 +1,6 @@
 """Build a stencil's variants in the pool, and pick one for each call."""
 
+import contextlib
 import ctypes
 import dataclasses
 import os
@@ -21,15 +22,17 @@ from stencil_backends.build import (
     load_library,
     submit,
 )
-from stencil_backends.cpu import launch
+from stencil_backends.cpu import launch, moves
 from stencil_backends.cpu.launch import Code, Runtime
 from stencil_backends.cpu.variant import ANY_STRIDES, Fixed, Variant, layout_variant
 from stencil_backends.definition import Definition
+from stencil_backends.errors import CompilationError
 from stencil_backends.geometry import Box
 from stencil_backends.kernel import Array, Device, Kernel, Launch
 from stencil_backends.layers import Layers
 from stencil_backends.variants import Variants, checked_aliases, element_strides
 
+_SPREAD_BYTES = 4 << 20
 _EXACT = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 _FAST_MATH = ("-ffp-contract=fast", "-freciprocal-math", "-fno-signed-zeros")
 _GCC = (
@@ -57,7 +60,7 @@ def _is_gcc(toolchain: Toolchain) -> bool:
 
 def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
     # Everything is submitted at once: for a foreign target nothing loads, so nothing follows.
-    runtime = build_library("runtime", _runtime_sources(), (*_EXACT, "-fopenmp"), settings)
+    runtime = _start_runtime(settings)
     job = _Job(definition, Variant(), Toolchain.find(settings), settings.fast_math)
     code = submit(job, settings)
     code.speak_for(runtime)
@@ -71,6 +74,20 @@ def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
         return runtime.then(kernel)
 
     return code.then(join)
+
+
+def spread(array: Array, settings: Settings) -> None:
+    """Put a new array's pages on the memory nodes of the threads that will work on them.
+
+    That is a matter of speed only, so a runtime that cannot be built is left for a stencil to tell.
+    """
+    if array.nbytes >= _SPREAD_BYTES:
+        with contextlib.suppress(CompilationError):
+            launch.runtime_of(_start_runtime(settings).result()).touch(array)
+
+
+def _start_runtime(settings: Settings) -> Build[ctypes.CDLL]:
+    return build_library("runtime", _runtime_sources(), (*_EXACT, "-fopenmp"), settings)
 
 
 @cache
@@ -176,6 +193,6 @@ class CpuKernel:
         fixed = Fixed(
             boxes[0].domain if len(boxes) == 1 else None,
             tuple((field.name, element_strides(field, arrays[field.name])) for field in fields),
-            launch.copies(self.interface, arrays, layers),
+            moves.copies(moves.of_call(self.interface, arrays, layers)),
         )
         return dataclasses.replace(variant, fixed=fixed)

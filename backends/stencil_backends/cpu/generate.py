@@ -1,39 +1,26 @@
 """A stencil as a C file: a function that computes one tile, and one function per stage."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
-from stencil_backends import compiler, zones
+from stencil_backends import zones
 from stencil_backends.compiler import flat, ir
-from stencil_backends.compiler.cost import cost
-from stencil_backends.compiler.hazards import coupling
-from stencil_backends.compiler.printer import C_TYPES, Names, comment, ops_header
+from stencil_backends.compiler.printer import C_TYPES, comment, ops_header
 from stencil_backends.compiler.text import block, plus
 from stencil_backends.compiler.types import is_float
-from stencil_backends.cpu.addressing import Memory
-from stencil_backends.cpu.buffers import Buffer, Window, itemsize, plan_buffers
-from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest, Slab
-from stencil_backends.cpu.schedule import Pass, Schedule, schedule
+from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest
+from stencil_backends.cpu.plan import Plan
+from stencil_backends.cpu.schedule import Pass
 from stencil_backends.cpu.stages import StagePrinter, math_header
-from stencil_backends.cpu.traffic import plan_traffic
 from stencil_backends.cpu.variant import Copy, Variant
-from stencil_backends.interface import Interface
 
-_RECOMPUTE_BUDGET = 16
-_WIDE_ROW, _FEW_ROWS, _NARROW_ROW = 1024, 48, 64
-"""Row buffers should stay in the first-level cache, but memory prefers long rows."""
-_SMALL = 4096
-"""The most points of a static stencil's box that is compiled as a single tile."""
 _INLINED_STAGES = 6
-_FIELD_COST = 5
-"""Of bringing one element into a register, in additions."""
+"""Beyond this, one function for all stages would take too long to compile."""
 
 
 def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str, str]]:
     """The manifest, and the files by name. `kernel.c` includes the others."""
-    interface, ops = compiler.lower(stencil, variant.aliases, _RECOMPUTE_BUDGET)
-    writer = _Writer(interface, ops, schedule(ops, variant.order), variant)
+    plan = Plan(stencil, variant)
+    writer = _Writer(plan)
     files = {
         "kernel.c": "\n".join(writer.file()) + "\n",
         "kernel.h": Path(__file__).with_name("kernel.h").read_text(encoding="utf-8"),
@@ -41,74 +28,58 @@ def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str,
     }
     if writer.uses_math:
         files["math.h"] = math_header()
-    return writer.manifest(), files
+    return plan.manifest(tuple(writer.faults)), files
 
 
 class _Writer:
-    def __init__(
-        self, interface: Interface, stencil: flat.Flat, plan: Schedule, variant: Variant
-    ) -> None:
-        self.interface, self.stencil, self.plan, self.variant = interface, stencil, plan, variant
-        self.order = plan.order
-        self.stages = [stage for _, stage in plan.stages()]
-        self.coupled = "".join(
-            a for a, is_so in zip("IJK", coupling(stencil), strict=True) if is_so
-        )
-        self.traffic = plan_traffic(stencil, plan, variant)
-        self.buffers = plan_buffers(stencil, plan)
-        self.row_slots = len({b.slot for b in self.buffers.values()} - {None})
-        domain = variant.fixed.domain if variant.fixed else None
-        self.whole = domain if domain and domain[0] * domain[1] * domain[2] <= _SMALL else None
-        self.memory = Memory(stencil, self.order, variant, self.buffers, self.widest(), Names())
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.memory, self.order = plan, plan.memory, plan.order
         self.faults: list[str] = []
         self.uses_math = False
 
-    def widest(self) -> int | None:
-        if self.whole:
-            return self.whole["IJK".index(self.order[2])]
-        rings = (b.windows[:2] for b in self.buffers.values() if b.slot is None)
-        rows = self.row_slots + sum(middle.ring or 0 for outer, middle in rings if outer.ring == 1)
-        if self.order[2] in self.coupled or not rows:
-            return None
-        return _WIDE_ROW if rows <= _FEW_ROWS else _NARROW_ROW
-
-    # ---- The file ----
-
     def file(self) -> list[str]:
         functions = []
-        inline = "OP" if len(self.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
+        inline = (
+            "OP" if len(self.plan.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
+        )
         outer, middle = self.order[:2].lower()
-        for number, stage in enumerate(self.stages):
-            fetched = self.traffic.fetched.get(number, [])
-            printer = StagePrinter(stage, self.memory, self.traffic.streamed, fetched, self.faults)
+        for number, stage in enumerate(self.plan.stages):
+            fetched = self.plan.traffic.fetched.get(number, [])
+            printer = StagePrinter(
+                stage, self.memory, self.plan.traffic.streamed, fetched, self.faults
+            )
             parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
             functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
             self.uses_math |= printer.uses_math
         headers = ["kernel.h", "ops.h", *(["math.h"] if self.uses_math else [])]
         lines = [
-            comment(f"The stencil {self.stencil.name}, with loops over {', '.join(self.order)}")
+            comment(
+                f"The stencil {self.plan.stencil.name}, with loops over {', '.join(self.order)}"
+            )
         ]
         lines += ["", *(f'#include "{header}"' for header in headers), ""]
         lines += [*self.structures(), *functions, *self.kernel()]
-        if self.whole and self.variant.fixed:
-            lines += ["", *_refresh(self.variant.fixed.refresh)]
+        if self.plan.refresh is not None:
+            lines += ["", *_refresh(self.plan.refresh)]
         return lines
 
     def structures(self) -> list[str]:
         """`launch.py` packs the first two."""
         arguments = ["int64_t size[3];", "sd_span frame[2];", "int64_t is_large;"]
-        for field in self.interface.used_fields:
+        for field in self.plan.interface.used_fields:
             c_type = "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype]
             members = f"{c_type} *at; sd_span levels; int64_t stride[{3 + len(field.data_dims)}];"
             arguments.append(f"struct {{ {members} }} {self.memory.name(field.name)};")
         scalars = []
-        for scalar in self.interface.used_scalars:
+        for scalar in self.plan.interface.used_scalars:
             c_type = "double" if is_float(scalar.dtype) else "int64_t"
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
         context = ["arguments arg;", "scalars scalar;", "sd_box tile;"]
         context += ["int64_t length[3], next[2], pitch, fault;", "char *rows;"]
-        context += [f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.slabs()]
+        context += [
+            f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.plan.slabs.items()
+        ]
         structures = {"arguments": arguments, "scalars": scalars, "context": context}
         return [
             line
@@ -116,15 +87,10 @@ class _Writer:
             for line in (*block("typedef struct", members)[:-1], f"}} {name};", "")
         ]
 
-    def slabs(self) -> list[tuple[str, Buffer]]:
-        """Wider types first, which keeps all of them aligned."""
-        slabs = [(name, buffer) for name, buffer in self.buffers.items() if buffer.slot is None]
-        return sorted(slabs, key=lambda slab: -itemsize(slab[1].dtype))
-
     def kernel(self) -> list[str]:
         tile = "*tile"
-        if self.whole:
-            tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.whole) + "}}"
+        if self.plan.whole:
+            tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.plan.whole) + "}}"
         lines = [f"context own = {{*arg, *scalar, {tile}}}, *const c = &own;"]
         lines += [
             f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
@@ -132,19 +98,19 @@ class _Writer:
         ]
         lines += self.scratch()
         boxes: dict[tuple[flat.Interval, zones.Zone], str] = {}
-        for stage in self.stages:
+        for stage in self.plan.stages:
             boxes.setdefault(stage.placement[:2], f"box{len(boxes)}")
         lines += self.areas()
         for (interval, zone), name in boxes.items():
             levels = f"(sd_span){{{', '.join(map(self.memory.level, interval[:2]))}}}"
-            if interval.clipped or "K" not in self.coupled:
+            if interval.clipped or "K" not in self.plan.coupled:
                 levels = f"sd_meet({levels}, c->tile.along[K])"
             lines.append(f"const sd_box {name} = sd_clip({_zone(zone)}, all, all, {levels});")
         first = 0
-        for one in self.plan.passes:
+        for one in self.plan.schedule.passes:
             lines += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
-        if self.traffic.streamed:
+        if self.plan.traffic.streamed:
             lines.append("if (arg->is_large) sd_end_streams();")
         parameters = (
             "const arguments *arg, const scalars *scalar, const sd_box *tile, char *scratch"
@@ -156,8 +122,8 @@ class _Writer:
         memory, inner = self.memory, self.order[2]
         padded = plus(f"c->length[{inner}]", memory.row_margin + PITCH_GRAIN - 1)
         lines = [f"c->pitch = ({padded}) / {PITCH_GRAIN} * {PITCH_GRAIN};", "c->rows = scratch;"]
-        lines.append(f"scratch += {self.row_slots * 8} * {memory.slot_pitch};")
-        for name, buffer in self.slabs():
+        lines.append(f"scratch += {self.plan.row_slots * 8} * {memory.slot_pitch};")
+        for name, buffer in self.plan.slabs.items():
             c_type = C_TYPES[buffer.dtype]
             counts = " * ".join(map(memory.count, self.order[:2], buffer.windows))
             lines += [
@@ -169,7 +135,7 @@ class _Writer:
     def areas(self) -> list[str]:
         """The zones' areas, for this tile."""
         lines = ["const sd_span all = SD_ALL;", "const sd_box area0 = c->tile;"]
-        for number, clip in enumerate(self.stencil.clips, 1):
+        for number, clip in enumerate(self.plan.stencil.clips, 1):
             area = _zone(clip.zone)
             for region in clip.regions:
                 i, j = self.memory.span("I", *region[:2]), self.memory.span("J", *region[2:])
@@ -211,36 +177,6 @@ class _Writer:
         lines = block(_for(outer, one.direction), block(_for(middle, 1), lines))
         return ["{", *block("", [*spans, *lines])[1:]]
 
-    # ---- The manifest ----
-
-    def manifest(self) -> Manifest:
-        outer = zones.outer_extents(self.stencil.clips)
-        extent = zones.Extent()
-        for stage in self.stages:
-            extent = extent.union(zones.outer_extent(stage.placement.zone, outer))
-        overlap = {"I": extent.i_high - extent.i_low, "J": extent.j_high - extent.j_low, "K": 0}
-        inner = self.order[2]
-        return Manifest(
-            interface=self.interface,
-            order=self.order,
-            coupled=self.coupled,
-            overlap=(overlap[self.order[0]], overlap[self.order[1]], overlap[inner]),
-            widest=self.memory.widest,
-            row_margin=self.memory.row_margin,
-            row_slots=self.row_slots,
-            slabs=_summed(
-                Slab(itemsize(b.dtype) * b.components, _count(b.windows[0]), _count(b.windows[1]))
-                for _, b in self.slabs()
-            ),
-            reused=_summed(self.traffic.reused),
-            strided=self.variant.order[2] != inner,
-            cost=_FIELD_COST * len(self.interface.used_fields)
-            + sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps)),
-            whole=self.whole is not None,
-            refresh=self.variant.fixed.refresh if self.whole and self.variant.fixed else None,
-            faults=tuple(self.faults),
-        )
-
 
 def _zone(zone: zones.Zone) -> str:
     first, *others = (f"sd_widen(area{n}, {', '.join(map(str, extent))})" for n, extent in zone)
@@ -254,17 +190,6 @@ def _for(axis: str, direction: int) -> str:
     if direction > 0:
         return f"for (int64_t {at} = {at}s.start; {at} < {at}s.stop; {at}++)"
     return f"for (int64_t {at} = {at}s.stop - 1; {at} >= {at}s.start; {at}--)"
-
-
-def _count(window: Window) -> tuple[int, int]:
-    return (0, window.ring) if window.ring else (1, window.below + window.above)
-
-
-def _summed(slabs: Iterable[Slab]) -> tuple[Slab, ...]:
-    sizes: dict[tuple[tuple[int, int], tuple[int, int]], int] = defaultdict(int)
-    for size, outer, middle in slabs:
-        sizes[outer, middle] += size
-    return tuple(Slab(size, *shape) for shape, size in sizes.items())
 
 
 def _refresh(copies: tuple[Copy | None, ...]) -> list[str]:

@@ -1,5 +1,5 @@
 /* Runs kernels: cuts boxes into tiles, shares them among a team of threads, refreshes layers.
-   launch.py packs the structures below. */
+   launch.py and moves.py pack the structures below. */
 
 #include <omp.h>
 #include <pthread.h>
@@ -237,6 +237,12 @@ void sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps, sd_
   }
 #pragma omp parallel num_threads(team_for(chain->team))
   do_chain(chain, scalars, progress, steps, omp_get_thread_num(), omp_get_num_threads());
+}
+
+/* A page lies on the memory node of the thread that first writes to it. */
+void sd_touch(char *start, char *stop, int64_t team) {
+#pragma omp parallel for schedule(static) num_threads(team)
+  for (int64_t at = 0; at < stop - start; at += 4096) *(volatile char *)(start + at) = 0;
 }
 
 int64_t sd_max_threads(void) { return omp_get_max_threads(); }

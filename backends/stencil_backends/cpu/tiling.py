@@ -13,7 +13,7 @@ WORK_PER_THREAD = 100_000
 ROW_GRAIN = 16
 """Rows are cut at multiples of this, so that vectors stay whole and aligned."""
 STREAM_BYTES = 38 << 20
-"""A call that touches more, on all ranks of a node, would push its results out of the caches anyway."""
+"""A call that touches more, on all ranks of a node, pushes its results out of the caches."""
 
 SHORTEST_ROW = 64
 OVERLAP_FACTOR = 8
