@@ -92,7 +92,7 @@ def _overlaps(
         if start < other_stop and other_start < stop:
             try:
                 views = _on_host(arrays[one.name]), _on_host(arrays[other.name])
-                shares = np.shares_memory(*views, max_work=_MOST_WORK)
+                shares = np.shares_memory(*views, max_work=_MOST_WORK)  # type: ignore[arg-type]
             except np.exceptions.TooHardError:
                 shares = True
             if shares:

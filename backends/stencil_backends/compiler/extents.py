@@ -142,7 +142,7 @@ class _Finder:
 
         def covered(area: int, extent: Extent) -> bool:
             """A clipped area lies inside the zone that it was cut from."""
-            pending, seen = [(area, extent)], set()
+            pending, seen = [(area, extent)], set[tuple[int, Extent]]()
             while pending:
                 area, extent = term = pending.pop()
                 if term in seen or has(area, extent):

@@ -24,7 +24,7 @@ def bare(text: str) -> str:
 
 
 def indented(lines: list[str]) -> list[str]:
-    return [line if line.startswith("#") else f"  {line}" for line in lines]
+    return [line if not line or line.startswith("#") else f"  {line}" for line in lines]
 
 
 def block(head: str, lines: list[str]) -> list[str]:

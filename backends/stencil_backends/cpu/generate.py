@@ -5,7 +5,7 @@ from pathlib import Path
 from stencil_backends import zones
 from stencil_backends.compiler import flat, ir
 from stencil_backends.compiler.printer import C_TYPES, comment, ops_header
-from stencil_backends.compiler.text import block, plus
+from stencil_backends.compiler.text import block, indented, plus
 from stencil_backends.compiler.types import is_float
 from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest
 from stencil_backends.cpu.plan import Plan
@@ -42,7 +42,7 @@ class _Writer:
         inline = (
             "OP" if len(self.plan.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
         )
-        outer, middle = self.order[:2].lower()
+        outer, middle = self.order[0].lower(), self.order[1].lower()
         for number, stage in enumerate(self.plan.stages):
             fetched = self.plan.traffic.fetched.get(number, [])
             printer = StagePrinter(
@@ -146,36 +146,34 @@ class _Writer:
     def loops(
         self, one: Pass, first: int, boxes: dict[tuple[flat.Interval, zones.Zone], str]
     ) -> list[str]:
-        outer, middle, inner = self.order
-        # Stages that follow each other in the same rows share one test.
-        runs: list[tuple[tuple[str, int, int], list[int]]] = []
+        """The loops of a pass whose first stage has the number `first`."""
+        outer, middle, inner = tuple(self.order)
+        runs: list[tuple[str, tuple[int, int], list[int]]] = []
         for number, (where, _) in enumerate(one.stages, first):
-            rows = boxes[where[:2]], one.direction * where.lead[0], where.lead[1]
-            if not runs or runs[-1][0] != rows:
-                runs.append((rows, []))
-            runs[-1][1].append(number)
-        lines = []
-        for (box, ahead, beside), numbers in runs:
-            at = plus(outer.lower(), ahead), plus(middle.lower(), beside)
-            calls = [f"stage{n}(c, {at[0]}, {at[1]}, {box}.along[{inner}]);" for n in numbers]
-            test = (
-                f"sd_has({box}.along[{outer}], {at[0]}) && sd_has({box}.along[{middle}], {at[1]})"
-            )
-            lines += calls if len(runs) == 1 else block(f"if ({test})", calls)
-        at, span = middle.lower(), f"{middle.lower()}s"
-        lines = [
-            f"c->next[0] = {at} + 1 < {span}.stop ? 0 : {one.direction};",
-            f"c->next[1] = {at} + 1 < {span}.stop ? 1 : {span}.start - {at};",
-            *lines,
+            box, lead = boxes[where[:2]], (one.direction * where.lead[0], where.lead[1])
+            if not runs or runs[-1][:2] != (box, lead):  # stages in the same rows share one test
+                runs.append((box, lead, []))
+            runs[-1][2].append(number)
+        at = middle.lower()
+        body = [
+            f"c->next[0] = {at} + 1 < {at}s.stop ? 0 : {one.direction};",
+            f"c->next[1] = {at} + 1 < {at}s.stop ? 1 : {at}s.start - {at};",
         ]
+        for box, lead, numbers in runs:
+            plane, row = plus(outer.lower(), lead[0]), plus(at, lead[1])
+            calls = [f"stage{n}(c, {plane}, {row}, {box}.along[{inner}]);" for n in numbers]
+            test = f"sd_has({box}.along[{outer}], {plane}) && sd_has({box}.along[{middle}], {row})"
+            body += calls if len(runs) == 1 else block(f"if ({test})", calls)
         spans = []
-        for n, axis in ((1, outer), (2, middle)):
-            spans.append(f"sd_span {axis.lower()}s = SD_NONE;")
-            for box, lead in dict.fromkeys((rows[0], rows[n]) for rows, _ in runs):
-                own = f"sd_grow({box}.along[{axis}], {-lead}, {-lead})"
-                spans.append(f"{axis.lower()}s = sd_hull({axis.lower()}s, {own});")
-        lines = block(_for(outer, one.direction), block(_for(middle, 1), lines))
-        return ["{", *block("", [*spans, *lines])[1:]]
+        for n, axis in enumerate((outer, middle)):
+            span = f"{axis.lower()}s"
+            spans.append(f"sd_span {span} = SD_NONE;")
+            for box, ahead in dict.fromkeys((box, lead[n]) for box, lead, _ in runs):
+                own = f"{box}.along[{axis}]"
+                own = f"sd_grow({own}, {-ahead}, {-ahead})" if ahead else own
+                spans.append(f"{span} = sd_hull({span}, {own});")
+        loops = block(_for(outer, one.direction), block(_for(middle, 1), body))
+        return ["{", *indented([*spans, *loops]), "}"]
 
 
 def _zone(zone: zones.Zone) -> str:

@@ -110,7 +110,7 @@ class _Cutter:
                     most = min(most, self.size[axis] // self.shortest(axis))
                 start = self.counts[axis]
                 choices = range(start, max(start, min(most, start + threads)) + 1)
-                self.counts[axis] = min(choices, key=lambda n, a=axis: self.waste(a, n, threads))
+                self.counts[axis] = min((self.waste(axis, n, threads), n) for n in choices)[1]
                 if self.waste(axis, self.counts[axis], threads) <= 1:
                     return
 
