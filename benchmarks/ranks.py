@@ -33,7 +33,6 @@ from stencil_dsl import (
     stencil,
     update_periodic_layers,
 )
-from suite.report import table
 
 CENTRES = (I, J, K)
 
@@ -68,7 +67,7 @@ def diffusion_job(comm):
             step(grid, CENTRES, a, b, 0.1)
             step(grid, CENTRES, b, a, 0.1)
 
-        return median_time(two_steps, 60) / 2, dot(a, a)
+        return median_time(two_steps, 25) / 2, dot(a, a)
 
     return {halo: run(halo) for halo in (1, 3)}
 
@@ -101,6 +100,12 @@ def launch(job, ranks, threads):
     return json.loads(done.stdout)
 
 
+def show_table(header, rows):
+    from suite.report import table  # it imports the peers, which would slow every rank's start
+
+    print(table(header, rows))
+
+
 def show_diffusion(rounds):
     runs = [(launch("diffusion", 1, 2), launch("diffusion", 2, 1)) for _ in range(rounds)]
     rows = []
@@ -109,7 +114,7 @@ def show_diffusion(rounds):
         threads, ranks = (statistics.median(pair[n][halo][0] for pair in runs) for n in range(2))
         rows.append([halo, f"{threads * 1e3:.2f}", f"{ranks * 1e3:.2f}", f"{threads / ranks:.0%}"])
     print("A diffusion step on 256 × 256 × 80, in ms\n")
-    print(table(["halo", "1 rank × 2 threads", "2 ranks × 1 thread", "speed of the ranks"], rows))
+    show_table(["halo", "1 rank × 2 threads", "2 ranks × 1 thread", "speed of the ranks"], rows)
 
 
 def show_exchange(counts):
@@ -126,12 +131,12 @@ def show_exchange(counts):
             rows.append([str(ranks), *(f"{cell:.0f}" for cell in cells), f"{seconds / model:.2f}"])
     print(f"An exchange: {fit[0] * 1e6:.0f} µs per message and {1e-9 / fit[1]:.1f} GB/s.")
     print(f"Ranks beyond the {cores} cores take turns, and the model counts that.\n")
-    print(table(["ranks", "messages", "kB", "µs", "model, µs", "ratio"], rows))
+    show_table(["ranks", "messages", "kB", "µs", "model, µs", "ratio"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5, help="of the diffusion step, both ways")
+    parser.add_argument("--rounds", type=int, default=9, help="of the diffusion step, both ways")
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 3, 4, 6], help="to exchange")
     parser.add_argument("--job", choices=JOBS, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -30,6 +30,7 @@ from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import SIDES, end_layers
 
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 _DIRECTIONS = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
 
 _idle_buffers: dict[int | None, list["_Buffer"]] = defaultdict(list)
@@ -38,14 +39,16 @@ _idle_buffers: dict[int | None, list["_Buffer"]] = defaultdict(list)
 
 @dataclass(frozen=True)
 class _Piece:
-    """A box of one field, and its place in a buffer."""
+    """A box of one field, and its place in a buffer.
+
+    There I varies fastest, as in most backends' arrays, whatever layout either rank's array has.
+    """
 
     field: int
     index: tuple[slice, ...]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     offset: int
-    strides: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,10 @@ class _Buffer:
     device: int | None = None
 
     def __init__(self, size: int) -> None:
-        self.wire: Array = np.empty(size, np.uint8)
+        # MPI pins each page that it copies between processes. NumPy asks for huge pages from
+        # 4 MiB on, and those that are never touched cost nothing.
+        memory = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+        self.wire: Array = memory[-memory.ctypes.data % _HUGE_PAGE :]
         """What MPI reads and writes."""
 
     def pack(self, message: _Message, arrays: Sequence[Array]) -> None:
@@ -138,7 +144,7 @@ class _Buffer:
         """Wait until the copies so far are done, since MPI knows nothing of streams."""
 
     def _view(self, piece: _Piece) -> Array:
-        return np.ndarray(piece.shape, piece.dtype, self.wire, piece.offset, piece.strides)
+        return np.ndarray(piece.shape, piece.dtype, self.wire, piece.offset, order="F")
 
 
 class _GpuBuffer(_Buffer):
@@ -150,7 +156,7 @@ class _GpuBuffer(_Buffer):
 
         self.device, self._cupy = device, cupy
         with current(device):
-            self._packed = cupy.empty(size, np.uint8)
+            self._packed = cupy.zeros(size, np.uint8)
         self._staged = not _mpi_is_cuda_aware()
         self.wire = cupyx.empty_pinned(size, np.uint8) if self._staged else self._packed
 
@@ -173,7 +179,7 @@ class _GpuBuffer(_Buffer):
 
     def _view(self, piece: _Piece) -> Array:
         start = self._packed.data + piece.offset
-        return self._cupy.ndarray(piece.shape, piece.dtype, start, piece.strides)
+        return self._cupy.ndarray(piece.shape, piece.dtype, start, order="F")
 
 
 def _take_buffer(size: int, device: int | None) -> _Buffer:
@@ -226,8 +232,7 @@ def _messages(
         for field, box in parts:
             layout = layouts[field]
             shape = box.shape + layout.data_dims
-            strides = _packed_strides(shape, layout)
-            pieces.append(_Piece(field, layout.index(box), shape, layout.dtype, offset, strides))
+            pieces.append(_Piece(field, layout.index(box), shape, layout.dtype, offset))
             offset += math.ceil(math.prod(shape) * layout.dtype.itemsize / _ALIGNMENT) * _ALIGNMENT
         messages.append(_Message(rank, tuple(pieces), slice(start, offset)))
     return messages
@@ -266,16 +271,6 @@ def _span(line: Line, step: int, widths: Widths | None, sending: bool) -> tuple[
     if sending:
         return (start, start + width) if above else (stop - width, stop)
     return (stop, stop + width) if above else (start - width, start)
-
-
-def _packed_strides(shape: Sequence[int], layout: Layout) -> tuple[int, ...]:
-    """I varies fastest, as in most backends' arrays. It must not depend on one rank's own array."""
-    strides, size = [0] * len(shape), layout.dtype.itemsize
-    spatial = [layout.axes.index(axis) for axis in "IKJ" if axis in layout.axes]
-    for dimension in (*spatial, *range(len(spatial), len(shape))):
-        strides[dimension] = size
-        size *= shape[dimension]
-    return tuple(strides)
 
 
 @functools.lru_cache(maxsize=256)

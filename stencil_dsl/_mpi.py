@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+from array import array
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from stencil_backends.errors import CompilationError
 from stencil_dsl._values import slices
 from stencil_indices import Indices, ProductSet
 from stencil_indices.decomposition import position_of
+
+Numbers = TypeVar("Numbers", NDArray[Any], "array[int]")
 
 # Launchers state a process's rank on its node in these: Open MPI; MPICH and Intel MPI; MVAPICH;
 # Cray's PALS; PMI; and Slurm.
@@ -47,7 +50,7 @@ def wait(requests: Sequence[Any]) -> None:
         os.sched_yield()
 
 
-def allreduce(indices: Indices, values: NDArray[Any], operation: str) -> NDArray[Any]:
+def allreduce(indices: Indices, values: Numbers, operation: str) -> Numbers:
     """The "SUM", "MIN" or "MAX" of all ranks' `values`, which are overwritten."""
     from mpi4py import MPI
 
@@ -70,13 +73,13 @@ def agree(indices: Indices, error: Exception | None) -> None:
     """Tell all ranks whether this one has failed. If it has not and another has, raise that."""
     if indices.comm is None:
         return
-    comm = private_comm(indices)
-    first = int(allreduce(indices, np.array(comm.size if error is None else comm.rank), "MIN"))
+    comm = indices.comm
+    (first,) = allreduce(indices, array("i", [comm.size if error is None else comm.rank]), "MIN")
     if first == comm.size:
         return
     kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
     text = str(error) if isinstance(error, kind) else repr(error)
-    kind, text = comm.bcast((kind, text), root=first)
+    kind, text = private_comm(indices).bcast((kind, text), root=first)
     if error is None:
         raise kind(f"{text} (This was found on rank {first}.)")
 

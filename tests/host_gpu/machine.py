@@ -57,6 +57,9 @@ class Device:
     def compute_capability(self):
         return machine.capabilities[self.id]
 
+    def use(self):
+        machine.current.device = self.id
+
     def __enter__(self):
         self._before.append(machine.current.device)
         machine.current.device = self.id

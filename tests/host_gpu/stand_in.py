@@ -25,8 +25,8 @@ cuda = SimpleNamespace(
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, shape, dtype, memptr, strides):
-        self._values = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides)
+    def __init__(self, shape, dtype, memptr, strides=None, order="C"):
+        self._values = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides, order)
         self._device = memptr.device_id
 
     @property
@@ -41,9 +41,15 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         block = root.reshape(-1, order="A").view(np.uint8)
         return _m.MemoryPointer(block, self._values.ctypes.data - root.ctypes.data, self._device)
 
-    def get(self):
+    def get(self, out=None):
         _m.synchronize(_m.machine.stream.ptr)
-        return self._values.copy()
+        if out is None:
+            return self._values.copy()
+        np.copyto(out, self._values, "no")
+        return out
+
+    def set(self, values):
+        np.copyto(self._values, values, "no")
 
     def __getattr__(self, name):
         if name.startswith("_") or name in ("ctypes", "flags"):
