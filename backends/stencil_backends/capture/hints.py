@@ -4,7 +4,7 @@ import collections.abc
 import enum
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, NoneType, SimpleNamespace, UnionType
 from typing import Any
@@ -82,7 +82,7 @@ class Types:
             except TypeError as error:
                 raise BadHint(str(error)) from error
             hint = FieldType(element.dtype, hint.axes, hint.data_dims or element.data_dims)
-        return replace(hint, dtype=self.scalar(hint.dtype))
+        return FieldType(self.scalar(hint.dtype), hint.axes, hint.data_dims)
 
     def scalar(self, hint: Any) -> str:
         if isinstance(hint, type) and issubclass(hint, enum.IntEnum):

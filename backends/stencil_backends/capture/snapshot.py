@@ -1,5 +1,6 @@
 """Reads the user's variables and attributes, each once, so that later changes do not show."""
 
+import builtins
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -50,7 +51,7 @@ def _variable(function: FunctionType, name: str) -> Any:
             return Unusable("had no value yet when the stencil was decorated.")
     if name in function.__globals__:
         return function.__globals__[name]
-    return function.__builtins__.get(name, UNDEFINED)
+    return vars(builtins).get(name, UNDEFINED)
 
 
 def _annotation_variable(function: FunctionType, name: str) -> Any:

@@ -212,6 +212,11 @@ def _best_fit(nodes: list[Node], code: CodeType) -> Node:
         return nodes[0]
     places = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
     if not places:
+        # Python 3.12 gives a lambda that returns a constant no columns. It needs no scope.
+        for node in nodes:
+            alone = _compile([ast.copy_location(ast.Expr(node), node)], 0)  # type: ignore[arg-type]
+            if _essence(alone["<lambda>", node.lineno][0][0]) == _essence(code):
+                return node
         raise NoSource("shares its line with another lambda. Give it a line of its own.")
 
     def fit(node: Node) -> tuple[int, int, int]:
