@@ -52,8 +52,7 @@ def measure(kernel: Kernel, case: Case, peers, cache: Path, seconds: float) -> d
     arrays = {name: field.data for name, field in fields.items()}
     for peer in peers:
         built = gt4py_peers.build(kernel.definition, peer, dtype, cache)
-        frozen = built.freeze(origin=dict.fromkeys(arrays, (HALO,) * 3), domain=case.shape)
-        calls[peer] = functools.partial(frozen, **arrays)
+        calls[peer] = gt4py_peers.bind(built, case.shape, arrays)
 
     outputs, expected = [field["definition"] for field in fields.values()][-kernel.outputs :], []
     for name, call in calls.items():

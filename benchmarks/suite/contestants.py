@@ -88,8 +88,6 @@ class _Ours:
 
 @dataclass(frozen=True)
 class _Gt4py:
-    """Through a frozen stencil, which skips gt4py's checks."""
-
     backend: str
     cache: Path
 
@@ -107,8 +105,7 @@ class _Gt4py:
         return gt4py_peers.build(kernel.definition, self.backend, dtype, self.cache)
 
     def bind(self, built, case, arguments):
-        frozen = built.freeze(origin=dict.fromkeys(arguments, (HALO,) * 3), domain=case.shape)
-        return functools.partial(frozen, **arguments)
+        return gt4py_peers.bind(built, case.shape, arguments)
 
 
 @dataclass(frozen=True)

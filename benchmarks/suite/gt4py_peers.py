@@ -1,10 +1,13 @@
 """gt4py's compiled backends, called directly and built for this processor."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
 import numpy as np
+
+from .cases import HALO
 
 
 def build(definition, backend: str, dtype: np.dtype, cache: Path, *, rebuild=False):
@@ -26,3 +29,9 @@ def build(definition, backend: str, dtype: np.dtype, cache: Path, *, rebuild=Fal
             rebuild=rebuild,
             **best,
         )
+
+
+def bind(stencil_object, domain, arrays):
+    """What a frozen stencil calls: it skips all of gt4py's checks. DaCe is slow to freeze one."""
+    origins = dict.fromkeys(arrays, (HALO,) * 3)
+    return functools.partial(stencil_object.run, domain, origins, None, **arrays)

@@ -84,7 +84,7 @@ def plot(rows: Sequence[Row], contestants: Sequence[str], path: Path) -> None:
         panel.set_title(str(case), loc="left", fontsize=10)
         panel.set_xticks(range(len(kernels)), kernels)
         panel.margins(y=0.15)
-    figure.supylabel("speed relative to the fastest gt4py backend")
+    figure.supylabel("speed / fastest gt4py backend", fontsize=10)
     figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
     figure.savefig(path, dpi=110)
 
