@@ -86,16 +86,23 @@ OP void sd_copy_row(char *target, const char *source, int64_t bytes) {
 
 OP void sd_copy(char *target, const char *source, int64_t planes, int64_t rows, int64_t length,
                 int64_t plane_stride, int64_t row_stride, int64_t stride, int64_t itemsize) {
-  for (int64_t plane = 0; plane < planes; plane++)
-    for (int64_t row = 0; row < rows; row++) {
-      const int64_t at = (plane * plane_stride + row * row_stride) * itemsize;
-      if (stride == 1) {
-        sd_copy_row(target + at, source + at, length * itemsize);
-      } else {
-        for (int64_t n = 0, to = at; n < length; n++, to += stride * itemsize)
-          sd_copy_row(target + to, source + to, itemsize);
-      }
-    }
+#define SD_ROWS(copy)                                                                     \
+  for (int64_t plane = 0; plane < planes; plane++)                                        \
+    for (int64_t row = 0, at = plane * plane_stride * itemsize; row < rows;               \
+         row++, at += row_stride * itemsize)                                              \
+      copy
+  /* The usual widths of a layer are told apart once, and not for each row. */
+  switch (stride == 1 ? length * itemsize : 0) {
+    case 4: SD_ROWS(__builtin_memcpy(target + at, source + at, 4)); break;
+    case 8: SD_ROWS(__builtin_memcpy(target + at, source + at, 8)); break;
+    case 16: SD_ROWS(__builtin_memcpy(target + at, source + at, 16)); break;
+    case 24: SD_ROWS(__builtin_memcpy(target + at, source + at, 24)); break;
+    default: SD_ROWS(sd_copy_row(target + at, source + at, length * itemsize)); break;
+    case 0:
+      SD_ROWS(for (int64_t n = 0, to = at; n < length; n++, to += stride * itemsize)
+                sd_copy_row(target + to, source + to, itemsize));
+  }
+#undef SD_ROWS
 }
 
 /* ---- Vectors ---- */

@@ -42,8 +42,9 @@ class Runtime:
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
         library.sd_run.restype = library.sd_max_threads.restype = ctypes.c_int64
-        library.sd_run_chain.restype = library.sd_end_threads.restype = None
-        library.sd_touch.restype = None
+        library.sd_run_chain.restype = ctypes.c_int64
+        library.sd_run_chain.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
+        library.sd_touch.restype = library.sd_end_threads.restype = None
         os.register_at_fork(before=library.sd_end_threads)
 
     @property
@@ -186,7 +187,8 @@ class _Chain:
         self._offsets = Words("q", itertools.accumulate(sizes, initial=0))
         team = max((call.team for call in calls), default=1)
         tables = (table.buffer_info()[0] for table in (self._pointers, self._offsets))
-        self._chain = (ctypes.c_int64 * 4)(len(calls), team, *tables)
+        self._words = Words("q", (len(calls), team, *tables))
+        self._chain = self._words.buffer_info()[0]
         self._packed: tuple[Sequence[Scalars] | None, bytes] = None, b""
 
     def __call__(self, scalars: Sequence[Scalars], steps: int, /) -> None:
@@ -195,11 +197,7 @@ class _Chain:
             packed = b"".join([c.pack(*own) for c, own in zip(self._calls, scalars, strict=True)])
             self._packed = scalars if isinstance(scalars, tuple) else None, packed
         while steps:
-            progress = _Progress()
-            self._run(self._chain, packed, ctypes.c_int64(steps), progress)
-            if progress[1]:
-                raise self._calls[progress[2]].failure(progress[1])
-            steps = progress[0]
-
-
-_Progress = ctypes.c_int64 * 4
+            steps = self._run(self._chain, packed, steps)
+            if steps < 0:
+                culprit, fault = divmod(~steps, 1 << 32)
+                raise self._calls[culprit].failure(fault + _NO_MEMORY)

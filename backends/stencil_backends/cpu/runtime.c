@@ -229,14 +229,18 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
   }
 }
 
-/* Returns early, between steps, after about 50 ms: Python must get a chance to see Ctrl-C. */
-void sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps, sd_progress *progress) {
+/* Returns how many steps are left: it pauses after about 50 ms, so that Python can see Ctrl-C.
+   After a fault it returns ~(the call's number << 32 | its fault - NO_MEMORY). */
+int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) {
+  sd_progress progress = {0};
   if (team_for(chain->team) == 1) {
-    do_chain(chain, scalars, progress, steps, 0, 1);
-    return;
-  }
+    do_chain(chain, scalars, &progress, steps, 0, 1);
+  } else {
 #pragma omp parallel num_threads(team_for(chain->team))
-  do_chain(chain, scalars, progress, steps, omp_get_thread_num(), omp_get_num_threads());
+    do_chain(chain, scalars, &progress, steps, omp_get_thread_num(), omp_get_num_threads());
+  }
+  if (progress.fault) return ~(progress.culprit << 32 | (progress.fault - NO_MEMORY));
+  return progress.steps_at_pause;
 }
 
 /* A page lies on the memory node of the thread that first writes to it. */
