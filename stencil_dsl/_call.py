@@ -1,18 +1,20 @@
 """A checked call as data, and how it runs."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from stencil_backends.arguments import Converter
 from stencil_backends.kernel import Array, Kernel, Launch, Scalars
 from stencil_dsl._exchange import Exchange
 from stencil_dsl._layers import Widths, layers_of
-from stencil_dsl._mpi import failing_together
+from stencil_dsl._mpi import agree, failing_together
 from stencil_dsl._operands import Operand
 from stencil_dsl._parameter import Parameter
 from stencil_dsl._plan import Plan
+
+Run: TypeAlias = Callable[[tuple[Array, ...], Scalars], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,11 @@ class Binding:
             self._exchange(arrays)
 
     @property
+    def unchecked(self) -> Run:
+        """For a call that this rank need not check again. Other ranks may still refuse it."""
+        return self.launch if self.plan.domain.indices.comm is None else self._run_if_all_agree
+
+    @property
     def communicates(self) -> bool:
         return self.exchange is not None or self._may_fail_alone
 
@@ -49,6 +56,10 @@ class Binding:
             for use in self.kernel.interface.used_fields
             for reach in use.reaches
         )
+
+    def _run_if_all_agree(self, arrays: tuple[Array, ...], scalars: Scalars) -> None:
+        agree(self.plan.domain.indices, None)  # pairs up with `failing_together` around the checks
+        self.run(arrays, scalars)
 
     def _exchange(self, arrays: tuple[Array, ...]) -> None:
         if self.exchange is not None:

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from stencil_backends import definition
 from stencil_backends.arguments import converter
-from stencil_backends.kernel import Kernel, Launch
+from stencil_backends.kernel import Kernel
 from stencil_dsl import _recording
-from stencil_dsl._call import Binding, Call, bind, refreshed_fields
+from stencil_dsl._call import Binding, Call, Run, bind, refreshed_fields
 from stencil_dsl._domain import Domain
 from stencil_dsl._operands import Operand, check_devices, operand_of, place_of
 from stencil_dsl._parameter import Parameter
@@ -62,7 +62,7 @@ class Caller:
         )
         self._plans: Memo[Plan] = Memo(64)
         self._bindings: Memo[Binding] = Memo(256)
-        self._launches: Memo[Launch] = Memo(256)
+        self._launches: Memo[Run] = Memo(256)
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
@@ -92,18 +92,16 @@ class Caller:
             _recording.state.recorder.add_call(call)
             return
         run_watched(call)
-        # A tensor's autograd state must be looked at each time, and other ranks must be asked.
-        tensors = any(operand.view.tensor is not None for operand in call.operands)
-        if not tensors and call.binding.plan.domain.indices.comm is None:
+        # A tensor's autograd state must be looked at each time.
+        if all(operand.view.tensor is None for operand in call.operands):
             self._remember(call, where)
 
     def _remember(self, call: Call, where: Sequence[Hashable]) -> None:
         pairs = zip(self._fields, call.operands, strict=True)
         passed = {use.name: each for (use, _), each in pairs if use.name not in self._constants}
+        key = (*where, *[operand.identity for operand in passed.values()])
         try:
-            self._launches.put(
-                (*where, *[p.identity for p in passed.values()]), call.binding.launch
-            )
+            self._launches.put(key, call.binding.unchecked)
         except TypeError:  # a subdomain with a list in it
             return
         bare = self._bare | {name for name, operand in passed.items() if operand.field is None}

@@ -58,7 +58,7 @@ class Program:
         """Each call, and under it the refreshes that remain."""
         if not self._complete:
             return "<Program that is not completely recorded>"
-        labels = self._labels()
+        labels = self._labels
         lines = [f"Program of {len(self._steps)} call(s) a step"]
         for number, step in enumerate(self._steps):
             lines.append(f"{number + 1:4}. {step.describe(labels)}")
@@ -121,7 +121,7 @@ class Program:
 
     def _run_with_care(self, replay: Replay, steps: int) -> None:
         """Check again what can have changed since the recording, on all ranks together."""
-        labels = self._labels()
+        labels = self._labels
         with contextlib.ExitStack() as ranks:
             for indices in self._split_grids:
                 ranks.enter_context(failing_together(indices))
@@ -146,6 +146,7 @@ class Program:
         if replay is self._repeated:
             self._final.run(self._final.scalars(), 1)
 
+    @functools.cached_property
     def _labels(self) -> dict[Hashable, str]:
         """A field's name or, failing that, the first parameter that it is passed as."""
         labels: dict[Hashable, str] = {}

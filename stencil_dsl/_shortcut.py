@@ -17,11 +17,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from stencil_backends.arguments import Converter
 from stencil_backends.definition import REQUIRED, Parameter
-from stencil_backends.kernel import Array, Kernel, Launch, Scalars
+from stencil_backends.kernel import Array, Kernel, Scalars
 from stencil_dsl._arrays import is_plain_array
+from stencil_dsl._call import Run
 from stencil_dsl._operands import Operand, array_identity
 
-Shortcut: TypeAlias = Callable[..., tuple[Launch, tuple[Array, ...], Scalars]]
+Shortcut: TypeAlias = Callable[..., tuple[Run, tuple[Array, ...], Scalars]]
 
 MISSES = (LookupError, AttributeError, TypeError, ValueError)
 
@@ -37,12 +38,12 @@ class Shape(NamedTuple):
     constants: Mapping[str, Operand]
 
 
-def no_shortcut(*args: Any, **kwargs: Any) -> tuple[Launch, tuple[Array, ...], Scalars]:
+def no_shortcut(*args: Any, **kwargs: Any) -> tuple[Run, tuple[Array, ...], Scalars]:
     raise LookupError
 
 
 def make_shortcut(
-    shape: Shape, kernel: Kernel, converters: Sequence[Converter], launches: Mapping[Any, Launch]
+    shape: Shape, kernel: Kernel, converters: Sequence[Converter], launches: Mapping[Any, Run]
 ) -> Shortcut:
     """`launches` is keyed by the leading arguments and the identities of the operands passed."""
     own = "_"  # a prefix that no parameter has

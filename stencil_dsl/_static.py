@@ -114,6 +114,8 @@ class StaticStencil:
         likely, places, layers = {}, {}, {}
         for use in kernel.interface.used_fields:
             if constant := self._constants.get(use.name):
+                if use.written:  # by a helper, which `_read_only_field` does not look into
+                    raise _not_read_only(self.__name__, use.name)
                 likely[use.name] = constant.view.array
                 place = place_of(constant, use, self._domain, self._subject(use.name))
             else:
@@ -177,12 +179,16 @@ def _read_only_field(definition: Definition, name: str) -> FieldUse:
             while isinstance(node, ast.Subscript | ast.Attribute):
                 node = node.value
             if isinstance(node, ast.Name) and node.id == name:
-                raise ValueError(
-                    f"Stencil '{definition.name}' writes '{name}', but a constant array must be "
-                    "read-only. Pass it at each call."
-                )
+                raise _not_read_only(definition.name, name)
     field = fields[name]
     return FieldUse(name, field.dtype, field.axes, field.data_dims, reaches=())
+
+
+def _not_read_only(stencil: str, name: str) -> ValueError:
+    return ValueError(
+        f"Stencil '{stencil}' writes '{name}', but a constant array must be read-only. Pass it at "
+        "each call."
+    )
 
 
 def _check_replacement(new: Operand, held: Operand, what: str) -> None:

@@ -16,6 +16,7 @@ from stencil_dsl import (
     K,
     Periodic,
     computation,
+    function,
     interval,
     record,
     stencil,
@@ -115,6 +116,21 @@ def test_bad_uses_are_refused(slope, a):
     ]:
         with pytest.raises(kind, match=message):
             slope.static(GRID, IJK, **options)
+
+
+def test_a_constant_array_that_a_helper_writes_is_refused(a):
+    @function
+    def double(x):
+        x *= 2.0
+        return x
+
+    @stencil
+    def indirect(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = double(a)
+
+    with pytest.raises(ValueError, match="writes 'a'"):
+        indirect.static(GRID, IJK, constant_arrays={"a": a}).wait()
 
 
 def test_options_reach_the_compiler():
