@@ -38,7 +38,7 @@ from stencil_dsl import (
     wait_for_compilation_completion,
 )
 
-WIDTH, HEIGHT, DURATION = 25_600.0, 6_400.0, 900.0  # m, m, s
+WIDTH, HEIGHT, DURATION = 25_600.0, 6_400.0, 900  # m, m, s
 THETA_0, VISCOSITY, GRAVITY = 300.0, 75.0, 9.81  # K, m²/s, m/s²
 CP, CV = 1004.0, 717.0  # J/(kg K)
 LAPSE = GRAVITY / (CP * THETA_0)  # how fast the resting Exner pressure falls, per metre
@@ -171,8 +171,8 @@ def record_step(grid, state, dt):
     return step
 
 
-def simulate(resolution, comm=None, show_progress=False):
-    """The final θ′, as a DataArray over x and z."""
+def simulate(resolution, comm=None, seconds=DURATION, show_progress=False):
+    """The final state."""
     grid = Indices.regular(
         Bounded(round(WIDTH / resolution), ghosts=3, extent=(0, WIDTH)),
         Flat(),
@@ -184,9 +184,14 @@ def simulate(resolution, comm=None, show_progress=False):
     # Sound and wind together, under 400 m/s, may cross 0.6 cells a step.
     steps_per_second = math.ceil(400 / (0.6 * resolution))
     step = record_step(grid, state, 1 / steps_per_second)
-    for _ in tqdm(range(int(DURATION)), "Model time", unit="s", disable=not show_progress):
+    for _ in tqdm(range(seconds), "Model time", unit="s", disable=not show_progress):
         step.run(steps=steps_per_second)
-    theta = state.theta.to_xarray().squeeze("y", drop=True)
+    return state
+
+
+def labelled(theta):
+    """The field θ′ as a DataArray over x and z."""
+    theta = theta.to_xarray().squeeze("y", drop=True)
     theta.attrs.update(units="K", long_name="potential temperature perturbation")
     theta.x.attrs["units"] = theta.z.attrs["units"] = "m"
     return theta
@@ -256,7 +261,7 @@ def main():
     options, comm = parse_arguments(), world()
     leader = comm is None or comm.rank == 0
     start = time.perf_counter()
-    theta = simulate(options.resolution, comm, show_progress=leader)
+    theta = labelled(simulate(options.resolution, comm, show_progress=leader).theta)
     if not leader:
         return
     print(f"Simulated {DURATION:g} s in {time.perf_counter() - start:.1f} s.")

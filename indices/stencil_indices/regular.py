@@ -156,7 +156,7 @@ class _Subdomains(Mapping[Hashable, PointSet]):
                 return self._wall(side, integer(depth, "The depth of a boundary", 0))
         raise KeyError(name)
 
-    def _interior(self, widths: Sequence[int]) -> ProductSet:
+    def _interior(self, widths: Sequence[Any]) -> ProductSet:
         if len(widths) == 3:
             widths = [widths["IJK".index(line.axis.name)] for line in self.lines]
         return ProductSet.from_spans(

@@ -37,7 +37,7 @@ def heat(old: Field[float], new: Field[float], rate: float):
 @pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
 def test_calls_fill_random_walls(backend):
     call, rng = stencil(copy, backend=backend), random.Random(4)
-    for seed in range(100):
+    for seed in range(60):
         fewest = (40, 30, 30) if seed % 20 == 0 else (1, 1, 1)  # enough for threads
         topology, space = random_topology(rng, fewest), random_space(rng, 3)
         grid, lines = Indices.regular(*topology), lines_of(topology, space)

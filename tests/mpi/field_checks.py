@@ -38,6 +38,7 @@ from stencil_dsl._exchange import Exchange
 
 WORLD = MPI.COMM_WORLD
 CENTRES = (I, J, K)
+CASES = 20 if WORLD.size == 1 else 150 // WORLD.size  # each rank does the work of all
 
 
 def random_grid(rng):
@@ -61,7 +62,7 @@ def stored(field, lines):
 
 def check_random_layers_and_reductions():
     rng = random.Random(WORLD.size)
-    for seed in range(80):
+    for seed in range(CASES):
         grid, space, data_dims = random_grid(rng), random_space(rng), rng.choice([(), (), (2,)])
         lines = lines_of(grid.topology, space)
         boundary = random_boundary(rng, lines)

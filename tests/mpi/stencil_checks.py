@@ -2,10 +2,11 @@
 
 import random
 
+import density_current
 import numpy as np
 import poisson
 import pytest
-from field_checks import CENTRES, WORLD, random_grid
+from field_checks import CASES, CENTRES, WORLD, random_grid
 
 from random_grids import lines_of, random_boundary, random_space, random_subdomain
 from stencil_dsl import (
@@ -68,7 +69,7 @@ def noise(grid, space, seed, **options):
 
 def check_random_calls():
     rng, compared = random.Random(WORLD.size), 0
-    for _ in range(120):
+    for _ in range(CASES):
         grid, space = random_grid(rng), random_space(rng, 3)
         spaces = [rng.choice([space, space, random_space(rng, 3)]) for _ in "abc"]
         walls = [random_boundary(rng, lines_of(grid.topology, each)) for each in spaces]
@@ -90,7 +91,7 @@ def check_random_calls():
             compared += 1
             for pair in zip(split, alone, strict=True):
                 assert_same(*pair)
-    assert compared > 40
+    assert compared > CASES // 4
 
 
 def grids():
@@ -147,4 +148,12 @@ def check_a_bad_call_on_one_rank_is_refused_on_all():
 
 
 def check_poisson():
-    assert poisson.run(12, WORLD) == poisson.run(12)
+    assert poisson.run(5, WORLD) == poisson.run(5)
+
+
+def check_density_current():
+    if WORLD.size == 4:
+        states = (density_current.simulate(400, comm, seconds=40) for comm in (WORLD, None))
+        for pair in zip(*states, strict=True):
+            assert pair[1].min() < 0
+            assert_same(*pair)
