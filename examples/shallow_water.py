@@ -114,11 +114,15 @@ def record_step(indices, now, dt):
     first, second = State.zeros(indices, "1"), State.zeros(indices, "2")
     stages = (now, first, dt / 3), (first, second, dt / 2), (second, now, dt)
     per_dx = 1 / indices.spacing[0]
+    # Static stencils have the grid's sizes compiled in, which pays most on small grids.
+    step_h = advance_h.static(indices, CENTRES)
+    step_u = advance_u.static(indices, X_FACES)
+    step_v = advance_v.static(indices, Y_FACES)
     with record() as program:
         for source, target, span in stages:
-            advance_h(indices, CENTRES, *source, now.h, target.h, span, per_dx)
-            advance_u(indices, X_FACES, *source, now.u, target.u, span, per_dx)
-            advance_v(indices, Y_FACES, *source, now.v, target.v, span, per_dx)
+            step_h(*source, now.h, target.h, span, per_dx)
+            step_u(*source, now.u, target.u, span, per_dx)
+            step_v(*source, now.v, target.v, span, per_dx)
     return program
 
 
@@ -173,7 +177,7 @@ def save_picture(indices, state, elapsed, path):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", type=int, default=320, help="cells along each axis")
+    parser.add_argument("--size", type=int, default=256, help="cells along each axis")
     parser.add_argument("--time", type=float, default=48.0, help="how long the flow evolves")
     parser.add_argument("--output", type=Path, default="shallow_water.png", help="the picture")
     arguments = parser.parse_args()

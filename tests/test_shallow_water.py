@@ -49,7 +49,7 @@ def wave_error(model, size):
 
 def test_second_order_convergence_to_an_analytic_wave():
     model = load()
-    errors = np.array([wave_error(model, size) for size in (16, 32, 64, 128)])
+    errors = np.array([wave_error(model, size) for size in (24, 48, 96)])
     np.testing.assert_allclose(np.log2(errors[:-1] / errors[1:]), 2, atol=0.1)
     assert errors[-1] < 0.01
 
@@ -77,7 +77,7 @@ def test_every_backend_gives_the_same_fields(backend):
 
 def test_the_script_conserves_mass_and_saves_a_picture(tmp_path, monkeypatch, capsys):
     picture = tmp_path / "two jets.png"
-    monkeypatch.setattr(sys, "argv", ["", "--size", "32", "--time", "9", "--output", str(picture)])
+    monkeypatch.setattr(sys, "argv", ["", "--size", "24", "--time", "9", "--output", str(picture)])
     load().main()
     drift = capsys.readouterr().out.split("mass drift:")[1].split()[0]
     assert abs(float(drift)) < 1e-14
