@@ -118,17 +118,6 @@ def _pipeline_code(options: dict[str, Any]) -> list[str]:
 def _gpu_architecture(settings: Settings) -> str:
     if named := settings.gpu_target or os.environ.get("CUDA_ARCH"):
         return f"sm_{named}" if named.isdigit() else named
-    try:
-        import cupy
+    from stencil_backends.gpu.driver import current_architecture
 
-        return f"sm_{cupy.cuda.Device().compute_capability}"
-    except ImportError as error:
-        raise CompilationError(
-            f"The backend '{settings.backend}' needs CuPy. Install stencil-dsl[cuda12] or "
-            "stencil-dsl[cuda13], or name a 'target' such as 'sm_90' to build for another machine."
-        ) from error
-    except RuntimeError as error:
-        raise CompilationError(
-            f"The backend '{settings.backend}' needs a GPU, and CuPy finds none ({error}). Name a "
-            "'target' such as 'sm_90' to build for another machine."
-        ) from error
+    return current_architecture(settings.backend)
