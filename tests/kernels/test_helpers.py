@@ -101,6 +101,7 @@ def test_math_and_numpy_mean_gtscripts_own(backend):
 
     def formula(x):
         y = math.exp(x) + np.sqrt(np.abs(x)) * np.pi + np.arctan(x) + log(x * x) + math.e
+        y += np.clip(x, None, 1.0) + np.clip(x, 0, None)
         return y + np.where(x > 0, np.clip(x, 0.5, 1), np.sign(x)) + max(x, 0, -x * x + 1)
 
     assert_allclose(through(formula, backend), np.vectorize(formula)(X), rtol=1e-13)
@@ -276,6 +277,44 @@ def test_none_and_text_select_code():
         return scheme(x) + scheme(x, "downwind", x)
 
     assert_array_equal(through(both), 0.5 * X + X * shifted(X, i=1))
+
+
+def test_and_and_or_give_one_of_their_operands():
+    def scaled(x, scale=None):
+        return x * (scale or 2.0)
+
+    def formula(x):
+        y = scaled(x) + scaled(x, 3.0) + scaled(x, 0) + (x > 0 and 2.5) + (max(x, 0.0) or 7)
+        return y + np.logical_and(x, 2.0) + np.logical_or(x, 2.0)
+
+    assert_array_equal(through(formula), np.vectorize(formula)(X))
+
+
+@on_both
+def test_a_number_may_be_part_of_a_condition(backend):
+    scheme, flag = 2, 1
+
+    def formula(x):
+        inside = x > 0 and flag
+        if (x > 1 and scheme) or (scheme > 1 and x < -1 and scheme):
+            return 5.0
+        return 1.0 if inside else 0.0
+
+    assert_array_equal(through(formula, backend), np.vectorize(formula)(X))
+
+
+@on_both
+def test_a_constant_power_does_not_wrap(backend):
+    assert_array_equal(through(lambda x: x * 6.022 * 10**23, backend), X * 6.022 * 10**23)
+
+
+def test_names_may_be_those_in_the_code_that_gt4py_generates():
+    @stencil("numpy")
+    def sweep(a: Field[float], out: Field[float], k: float, lk: float, exec_info: float):
+        with computation(FORWARD), interval(...):
+            out = a * k + lk + exec_info
+
+    assert_array_equal(run(sweep, k=0.5, lk=2.0, exec_info=3.0), X * 0.5 + 2.0 + 3.0)
 
 
 def test_a_long_sum():

@@ -34,6 +34,8 @@ IN_A_COMPUTATION = {
     "print(a)": "'print' has no counterpart",
     "add(a, b)": "value is not used",
     "b = add(a)": r"does not fit lambda_\(x, y\)",
+    "b = add[0]": "'add' is a function, which cannot be indexed",
+    "b = 10**400": "too large even for a float",
     "b = add": "a function where a number is needed",
     "b = a(1)": "'a' is a computed value, not a function",
     "b = sqrt(a, a)": "'sqrt' takes one argument",

@@ -53,6 +53,12 @@ _WORDS: dict[object, str] = {
     functools.reduce: "reduce",
 }
 
+
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    raised = a if a_min is None else max(a, a_min)
+    return raised if a_max is None else min(raised, a_max)
+
+
 _HELPERS: dict[tuple[object, ...], Callable[..., Any]] = {
     (operator.add, np.add): lambda a, b: a + b,
     (operator.sub, np.subtract): lambda a, b: a - b,
@@ -67,11 +73,11 @@ _HELPERS: dict[tuple[object, ...], Callable[..., Any]] = {
     (operator.le, np.less_equal): lambda a, b: a <= b,
     (operator.gt, np.greater): lambda a, b: a > b,
     (operator.ge, np.greater_equal): lambda a, b: a >= b,
-    (np.logical_and,): lambda a, b: a and b,
-    (np.logical_or,): lambda a, b: a or b,
+    (np.logical_and,): lambda a, b: not (not a or not b),
+    (np.logical_or,): lambda a, b: not (not a and not b),
     (operator.not_, np.logical_not): lambda a: not a,
     (np.where,): lambda condition, x, y: x if condition else y,
-    (np.clip,): lambda a, a_min, a_max: min(max(a, a_min), a_max),
+    (np.clip,): _clip,
     (np.fmin,): lambda a, b: b if b < a or math.isnan(a) else a,
     (np.fmax,): lambda a, b: b if b > a or math.isnan(a) else a,
     (np.square,): lambda a: a * a,

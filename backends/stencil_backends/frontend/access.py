@@ -10,6 +10,7 @@ from stencil_backends.frontend.operands import (
     Tensor,
     as_axis,
     describe,
+    is_number,
     known_integer,
     known_value,
 )
@@ -25,6 +26,8 @@ def at_offset(
     """A helper may give all three offsets for whatever it is passed."""
     if isinstance(base, ir.Literal | ir.Scalar):
         return base
+    if not is_number(base):
+        raise Mistake(f"'{name}' is {describe(base)}, which cannot be indexed.")
     axes = output.variables[base.name].axes if isinstance(base, ir.Ref) else "IJK"
     by_axis = [axis for entry in entries if (axis := as_axis(entry))]
     if by_axis and len(by_axis) == len(entries) and axes:

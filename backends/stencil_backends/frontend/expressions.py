@@ -306,7 +306,7 @@ class Evaluator:
     def _guard(self, statements: list[ast.stmt], reached: Operand) -> None:
         for statement in statements:
             if isinstance(statement, ast.While):
-                condition = self.output.written(values.single(reached, self.output))
+                condition = self.output.written(values.single(values.truth(reached), self.output))
                 statement.test = ast.BoolOp(ast.And(), [condition, statement.test])
             elif isinstance(statement, ast.If | ast.With):
                 self._guard([*statement.body, *getattr(statement, "orelse", ())], reached)

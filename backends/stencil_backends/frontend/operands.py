@@ -68,8 +68,6 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
     "==": operator.eq,
     "!=": operator.ne,
-    "and": lambda a, b: bool(a and b),
-    "or": lambda a, b: bool(a or b),
     "not": operator.not_,
     "neg": operator.neg,
     "select": lambda condition, a, b: a if condition else b,

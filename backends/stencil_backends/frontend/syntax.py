@@ -32,7 +32,11 @@ _UNARY: dict[str, ast.unaryop] = {"not": ast.Not(), "neg": ast.USub()}
 _LOAD = ast.Load()
 
 # These mean something else to gt4py's frontend, or in the code that its backends generate.
-_TAKEN = frozenset({"I", "J", "K", "IJ", "IJK", "Field", "i", "j", "k", "np", "self"})
+_TAKEN = frozenset(
+    {"I", "J", "K", "IJ", "IJK", "Field", "np", "ufuncs", "self", "exec_info", "validate_args"}
+    | {f"{axis}{suffix}" for axis in "ijk" for suffix in ("", "_", "_0", "_size")}
+    | {"lk"}
+)
 
 
 class Writer:
@@ -42,7 +46,7 @@ class Writer:
         names = [parameter.name for parameter in definition.parameters]
         self.spellings = {name: name for name in names if name.isascii() and name not in _TAKEN}
         """The flat function's name for each parameter and temporary."""
-        self._used = set(self.spellings)
+        self._used = {*self.spellings, *_TAKEN}
         for name in names:
             self.spell(name)
 

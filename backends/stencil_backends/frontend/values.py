@@ -19,6 +19,7 @@ from stencil_backends.frontend.operands import (
     as_axis,
     describe,
     known_integer,
+    known_truth,
     known_value,
 )
 from stencil_backends.frontend.output import Output
@@ -104,6 +105,8 @@ def unary(op: ast.unaryop, operand: Operand, output: Output) -> Operand:
 def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> Operand:
     if isinstance(op, ast.Add | ast.Sub) and (position := _along_axis(op, left, right)):
         return position
+    if isinstance(op, ast.Pow) and (power := _large_power(left, right, output)):
+        return power
     if symbol := _ARITHMETIC.get(type(op)):
         return operate(symbol, (left, right), output)
     if isinstance(op, ast.MatMult):
@@ -136,18 +139,29 @@ def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Ope
 
 
 def logical(op: str, operands: Sequence[Operand], output: Output) -> Operand:
+    """`and` or `or`, which gives one of its operands, as in `scale or 1.0`."""
     decisive = op == "or"
-    if any(isinstance(item, Constant) and bool(item.value) == decisive for item in operands):
-        return Constant(decisive)
-    rest = [truth(item) for item in operands if not isinstance(item, Constant)]
-    if not rest:
-        return Constant(not decisive)
-    return functools.reduce(lambda a, b: operate(op, (a, b), output), rest)
+
+    def join(first: Operand, second: Operand) -> Operand:
+        if isinstance(second, Constant) and not isinstance(first, Constant):
+            return Constant(decisive) if bool(second.value) == decisive else first
+        if (known := known_truth(first)) is not None:
+            return first if known == decisive else second
+        # gt4py's own backends join nothing but truths, and flags are often given as 0 and 1.
+        is_flag = isinstance(second, ir.Literal) and repr(second.value) in ("0", "1")
+        return operate(op, (first, truth(second) if is_flag else second), output)
+
+    return functools.reduce(join, operands) if operands else Constant(not decisive)
 
 
 def truth(operand: Operand) -> Operand:
     """An operand that serves as a condition."""
-    return ir.Literal(bool(operand.value), "bool") if isinstance(operand, ir.Literal) else operand
+    match operand:
+        case ir.Literal(value):
+            return ir.Literal(bool(value), "bool")
+        case ir.Call("and" | "or"):
+            return ir.map_operands(operand, truth)  # type: ignore[arg-type]
+    return operand
 
 
 def _along_axis(op: ast.operator, left: Operand, right: Operand) -> Shifted | Edge | None:
@@ -161,6 +175,15 @@ def _along_axis(op: ast.operator, left: Operand, right: Operand) -> Shifted | Ed
     if isinstance(start, Edge):
         return replace(start, offset=start.offset + step)
     return replace(start, by=start.by + step)
+
+
+def _large_power(base: Operand, exponent: Operand, output: Output) -> ir.Literal | None:
+    """`10**23` is a way to write a number, and so gets a type that holds it."""
+    a, b = known_integer(base), known_integer(exponent)
+    if a is None or b is None or abs(a) < 2 or b < 0:
+        return None
+    power = output.literal(a ** min(b, 1024))  # which is too large for any type already
+    return None if power.dtype == output.int_type else power
 
 
 def _is_integer_literal(operand: Operand) -> bool:
