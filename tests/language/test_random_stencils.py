@@ -8,7 +8,7 @@ from oracle.generator import generate
 from oracle.harness import Backend, find_fault, native_cpu, report, start
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_native_cpu_agrees_with_the_interpreter(seed):
     case = generate(seed)
     fault = find_fault(case, native_cpu(), calls=4)

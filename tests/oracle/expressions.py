@@ -69,6 +69,7 @@ class Place:
     in_loop: bool = False
     in_subscript: bool = False
     may_declare: bool = True
+    """Whether there may be new temporaries, which helpers and swaps need too."""
 
 
 class Expressions:

@@ -270,7 +270,7 @@ class _Statements(Expressions):
         place = replace(place, depth=target.depth)
         alike = (target.kind, target.depth, ())
         partners = [v for v in candidates if v is not target and (v.kind, v.depth, v.dims) == alike]
-        if partners and not target.dims and self.maybe("tuples", 0.6):
+        if partners and not target.dims and place.may_declare and self.maybe("tuples", 0.6):
             return [self.pair(target, self.random.choice(partners), place)]
         kind = (
             target.kind
@@ -293,7 +293,7 @@ class _Statements(Expressions):
     def pair(self, one, other, place):
         other.written_everywhere |= place.inward is None
         values = f"{other.name}, {self.random.choice([one.name, self.expression(one.kind, place)])}"
-        if one.kind == "float" and place.may_declare and self.maybe("helpers", 0.7):
+        if one.kind == "float" and self.maybe("helpers", 0.7):
             values = f"ordered({values})"
         return f"{one.name}, {other.name} = {values}"
 
