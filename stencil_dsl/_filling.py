@@ -11,7 +11,7 @@ from stencil_backends.kernel import Array
 from stencil_dsl._arrays import is_instance
 from stencil_dsl._layout import Layout
 from stencil_dsl._values import as_array, check_representable, current, on_device, own_part
-from stencil_dsl._xarray import dimension_names, from_data_array
+from stencil_dsl._xarray import from_data_array
 from stencil_indices import PointSet
 
 
@@ -19,12 +19,10 @@ def for_set(layout: Layout, value: Any, what: str) -> Array:
     """Values over the bounds of this rank's part of the definition."""
     indices, key, spatial = layout.indices, layout.space, len(layout.axes)
     whole, part = indices.points(key, "definition"), layout.index_space.owned
-    if is_instance(value, "xarray", "DataArray"):
-        array = as_array(from_data_array(indices, key, layout.data_dims, value, what), what)
-    elif callable(value):
-        array = as_array(value(*indices.coordinates(key)), what)
+    if callable(value):
+        array = _array_of(layout, value(*indices.coordinates(key)), part, part, what)
     else:
-        array = as_array(value, what)
+        array = _array_of(layout, value, whole, part, what)
         # Broadcasting would have to guess which axes an array with fewer of them lies along.
         if 0 < array.ndim < spatial and array.shape != layout.data_dims:
             raise ValueError(
@@ -40,8 +38,14 @@ def for_assignment(
     layout: Layout, values: Any, whole: PointSet, part: PointSet, what: str
 ) -> Array:
     """Values over the bounds of `part`, this rank's share of the subdomain `whole`."""
-    array = as_array(values, what, dimension_names(layout.indices, layout.space))
-    return _fitted(layout, array, whole, part, what)
+    return _fitted(layout, _array_of(layout, values, whole, part, what), whole, part, what)
+
+
+def _array_of(layout: Layout, values: Any, whole: PointSet, part: PointSet, what: str) -> Array:
+    if whole and is_instance(values, "xarray", "DataArray") and values.ndim:
+        place = layout.indices, layout.space, layout.data_dims, whole.bounds, part.bounds
+        values = from_data_array(values, *place, what)
+    return as_array(values, what)
 
 
 def _fitted(layout: Layout, array: Array, whole: PointSet, part: PointSet, what: str) -> Array:

@@ -5,11 +5,8 @@ from typing import Any
 
 from stencil_backends import reductions
 from stencil_backends.kernel import Array
-from stencil_backends.reductions import start_builds
 from stencil_dsl._layout import Layout
 from stencil_dsl._mpi import allreduce, holds_first_copy
-
-__all__ = ["reduce", "start_builds"]
 
 
 def reduce(name: str, layout: Layout, *arrays: Array) -> Any:

@@ -3,7 +3,6 @@
 Each function takes `what`, the subject of its error messages.
 """
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Number
 from typing import Any
@@ -11,18 +10,16 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.kernel import Array
-from stencil_dsl._arrays import device_of, is_instance, view
+from stencil_dsl._arrays import device_of, view
 from stencil_indices import ProductSet
 
 
-def as_array(values: Any, what: str, dims: Sequence[str] = ()) -> Array:
-    """A NumPy or CuPy array of real numbers. A `DataArray` is transposed to `dims`."""
-    if is_instance(values, "xarray", "DataArray"):
-        values = values.compute()
+def as_array(values: Any, what: str) -> Array:
+    """A NumPy or CuPy array of real numbers."""
     if type(values) is np.ndarray or isinstance(values, Number | np.generic | list | tuple):
         array = np.asarray(values)
     else:
-        seen = view(values, what, dims)
+        seen = view(values, what)
         seen.check_read(what)
         array = seen.array
     if array.dtype.kind not in "biuf":

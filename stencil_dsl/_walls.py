@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stencil_dsl._arrays import is_instance
 from stencil_dsl._values import as_array, on_device, own_part
-from stencil_dsl._xarray import dimension_names
-from stencil_indices import Flat, IndexSpace, Indices, ProductSet
+from stencil_dsl._xarray import from_data_array
+from stencil_indices import Flat, Indices, ProductSet
 from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import SIDES, end_layers
 
@@ -60,7 +61,9 @@ def walls_of(indices: Indices, key: Any, boundary: Any, field: str) -> tuple[Wal
         )
     for side in boundary:
         if side not in SIDES:
-            raise ValueError(f"{field} has a condition on {side!r}. The sides are {list(SIDES)}.")
+            raise ValueError(
+                f"The 'boundary' of {field} names {side!r}, but the sides are {list(SIDES)}."
+            )
     return tuple(
         _wall(indices, key, side, boundary[side], f"The {side!r} condition of {field}")
         for side in SIDES
@@ -75,11 +78,14 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     lines = space.lines if isinstance(space, RegularSpace) else ()
     normal = _normal(lines, side, what)
     given = condition.value if isinstance(condition, Dirichlet) else condition.gradient
-    dims = list(dimension_names(indices, key))
-    if getattr(given, "ndim", 0) != len(lines):
-        del dims[normal]
-    values = on_device(as_array(given, what, dims), None).astype(np.float64)
-    values = _over_wall(values, space, lines, normal, what)
+    whole, part = (
+        ProductSet.from_spans((0, 1) if n == normal else span for n, span in enumerate(box.spans))
+        for box in (space.subset["definition"].bounds, space.owned.bounds)
+    )
+    if is_instance(given, "xarray", "DataArray") and given.ndim:
+        given = from_data_array(given, indices, key, (), whole, part, what)
+    values = on_device(as_array(given, what), None).astype(np.float64)
+    values = own_part(_with_all_axes(values, lines, normal, what), whole, part, what)
     kind = Dirichlet if isinstance(condition, Dirichlet) else Neumann
     return Wall(side, kind, values.shape, values.tobytes())
 
@@ -101,21 +107,17 @@ def _normal(lines: tuple[Line, ...], side: str, what: str) -> int:
     )
 
 
-def _over_wall(
-    values: NDArray[Any], space: IndexSpace, lines: tuple[Line, ...], normal: int, what: str
+def _with_all_axes(
+    values: NDArray[Any], lines: tuple[Line, ...], normal: int, what: str
 ) -> NDArray[Any]:
-    """`values` with one axis for each of the field's, on this rank's part of the wall."""
-    along = [n for n in range(len(lines)) if n != normal]
-    varying = [n for n in along if not isinstance(lines[n].topology, Flat)]
-    if values.ndim == len(lines) and values.shape[normal] == 1:
-        values = values.squeeze(normal)
-    if values.ndim == len(varying):
-        values = np.expand_dims(values, [at for at, n in enumerate(along) if n not in varying])
-    whole, part = (
-        ProductSet.from_spans(points.bounds.spans[n] for n in along)
-        for points in (space.subset["definition"], space.owned)
+    """An array may leave out the axis across the wall, and with it those that are `Flat`."""
+    every = range(len(lines))
+    thin = [n for n in every if n == normal or isinstance(lines[n].topology, Flat)]
+    for missing in (every, (), (normal,), thin):
+        if values.ndim + len(missing) == len(lines):
+            return np.expand_dims(values, tuple(missing))
+    shape = tuple(line.count for n, line in enumerate(lines) if n != normal)
+    raise ValueError(
+        f"{what} has shape {values.shape}, but the wall has {shape}. Give it that many axes, with "
+        "length 1 where it does not vary."
     )
-    if values.ndim > len(along):
-        raise ValueError(f"{what} has shape {values.shape}, but the wall has {whole.shape}.")
-    values = np.array(values, ndmin=len(along))
-    return np.expand_dims(own_part(values, whole, part, what), normal)

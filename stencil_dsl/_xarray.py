@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_indices import Axis, Flat, Indices
+from stencil_indices import Axis, Indices, ProductSet
 
 
 def dimension_names(indices: Indices, key: Any, data_dims: tuple[int, ...] = ()) -> tuple[str, ...]:
@@ -24,58 +24,56 @@ def to_data_array(indices: Indices, key: Any, whole: NDArray[Any], name: str | N
         import xarray
     except ImportError as error:
         raise ImportError("to_xarray needs xarray. Install stencil-dsl[xarray].") from error
-    coordinates = _coordinates(indices, key)
+    coordinates = _coordinates(indices, key, indices.points(key, "definition").bounds)
     dims = dimension_names(indices, key, whole.shape[len(coordinates) :])
     return xarray.DataArray(whole, coordinates, dims, name)
 
 
 def from_data_array(
-    indices: Indices, key: Any, data_dims: tuple[int, ...], given: Any, what: str
+    given: Any,
+    indices: Indices,
+    key: Any,
+    data_dims: tuple[int, ...],
+    whole: ProductSet,
+    part: ProductSet,
+    what: str,
 ) -> Any:
-    """This rank's part of a `DataArray` over the whole definition. Only that part is read."""
-    dims = dimension_names(indices, key, data_dims)
-    coordinates = _coordinates(indices, key)
-    flat = {
-        name
-        for name, axis in zip(coordinates, indices.axes(key), strict=True)
-        if indices.topology and isinstance(indices.topology["IJK".index(axis)], Flat)
-    }
+    """What falls in `part` of a `DataArray` over `whole`. Only that much is read from a file.
+
+    It may lack the axes along which `whole` has one point.
+    """
+    dims, coordinates = dimension_names(indices, key, data_dims), _coordinates(indices, key, whole)
+    single = {name for name, positions in coordinates.items() if len(positions) == 1}
     others = [name for name in given.dims if name not in coordinates]
     if len(others) == len(data_dims) == 1:
         given = given.rename({others[0]: dims[-1]})  # there is nothing to confuse it with
-    shape = (*map(len, coordinates.values()), *data_dims)
-    sizes = dict(zip(dims, shape, strict=True))
-    if dict.fromkeys(flat, 1) | dict(given.sizes) != sizes:
+    sizes = dict(zip(dims, whole.shape + data_dims, strict=True))
+    if dict.fromkeys(single, 1) | dict(given.sizes) != sizes:
         raise ValueError(
-            f"{what} has the dimensions {dict(given.sizes)}, but the field has {sizes}. Rename or "
+            f"{what} has the dimensions {dict(given.sizes)}, but needs {sizes}. Rename or "
             "interpolate them, or use the index space that they describe."
         )
     for name, wanted in coordinates.items():
-        if name in given.coords and name not in flat:
+        if name in given.coords and name not in single:
             _check_coordinate(name, given[name].values, wanted, what)
-    space = indices.space(key)
-    first = space.subset["definition"].bounds.start
     own = {
-        name: slice(start - at, stop - at)
-        for name, at, (start, stop) in zip(
-            coordinates, first, space.owned.bounds.spans, strict=True
-        )
+        name: slice(start - first, stop - first)
+        for name, first, (start, stop) in zip(coordinates, whole.start, part.spans, strict=True)
     }
-    part = given.isel(own, missing_dims="ignore").compute()
-    return part.expand_dims(sorted(flat - set(part.dims))).transpose(*dims).data
+    values = given.isel(own, missing_dims="ignore").compute()
+    return values.expand_dims(sorted(single - set(values.dims))).transpose(*dims).data
 
 
-def _coordinates(indices: Indices, key: Any) -> dict[str, NDArray[np.float64]]:
-    spans = indices.points(key, "definition").bounds.spans
+def _coordinates(indices: Indices, key: Any, box: ProductSet) -> dict[str, NDArray[np.float64]]:
     return {
-        name: indices.positions(key, n, np.arange(*spans[n]))
+        name: indices.positions(key, n, np.arange(*box.spans[n]))
         for n, name in enumerate(dimension_names(indices, key))
     }
 
 
 def _check_coordinate(name: str, found: NDArray[Any], wanted: NDArray[Any], what: str) -> None:
     """Coordinates may have been rounded, or stored in single precision, but no more than that."""
-    step = wanted[1] - wanted[0] if len(wanted) > 1 else abs(wanted[0])
+    step = wanted[1] - wanted[0]
     tolerance = min(step / 1000 + 2e-7 * np.abs(wanted).max(), step / 4)
     if found.dtype.kind not in "iuf" or not (np.abs(found - wanted) <= tolerance).all():
         raise ValueError(

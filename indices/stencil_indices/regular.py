@@ -196,7 +196,7 @@ class RegularSpace(IndexSpace):
 
 
 class _Spaces(Mapping[Key, RegularSpace]):
-    """Each made when first asked for: to check a call, a rank looks at all the others' grids."""
+    """Each made when first asked for, so that a gather can cheaply look at every rank's grid."""
 
     def __init__(self, topology: Sequence[Topology], ranks: Sequence[int], rank: int) -> None:
         places = zip(topology, ranks, position_of(rank, ranks), strict=True)

@@ -42,13 +42,17 @@ def test_flat_axes_and_coordinates_may_be_missing_or_single_precision():
     x = np.array([0.05, 0.15], np.float32)
     field.set(xr.DataArray([[1, 2], [3, 4]], {"x": x}, ("z", "x")))
     assert field.gather()[:, 0].tolist() == [[1, 3], [2, 4]]
+    field.set(field.to_xarray().mean())
+    assert field.min() == field.max() == 2.5
 
 
 def test_assignment_and_walls_go_by_name_too():
     plane = random_field((I, J)).to_xarray()
     field = Field(CUBE, (I, J, K - 1 / 2), boundary={"top": Dirichlet(plane.T)})
-    field["boundary", "bottom"] = plane.expand_dims("z_face").T
+    field["boundary", "bottom"] = plane.T
     np.testing.assert_array_equal(field.gather()[:, :, [0, -1]], np.dstack([plane, plane]))
+    with pytest.raises(ValueError, match="dimensions"):
+        Field(CUBE, (I, J, K), boundary={"top": Dirichlet(plane.isel(y=0))})
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,11 @@ def test_assignment_and_walls_go_by_name_too():
     ],
 )
 def test_a_mismatch_is_an_error(change, words):
-    field = Field(CUBE, (I, J, K))
+    field, wrong = Field(CUBE, (I, J, K)), change(random_field((I, J, K)).to_xarray())
     with pytest.raises(ValueError, match=words):
-        field.set(change(random_field((I, J, K)).to_xarray()))
+        field.set(wrong)
+    with pytest.raises(ValueError, match=words):
+        field.set(lambda x, y, z: wrong)
+    with pytest.raises(ValueError, match=words):
+        field["definition"] = wrong
     assert not field.data.any()

@@ -131,6 +131,10 @@ def check_values_from_own_coordinates():
         assert split.to_xarray().identical(alone.to_xarray())
         split.set(0)
         split.set(alone.to_xarray().T)
+        source = alone.to_xarray()
+        for each in (split, alone):
+            each["boundary", "south"] = source.isel(y_face=3).T
+            each["boundary", "bottom"] = source.isel(z_face=1).T
         np.testing.assert_array_equal(split.gather(), alone.gather())
 
 
