@@ -14,14 +14,13 @@ from stencil_backends.cpu.addressing import Memory
 from stencil_backends.cpu.buffers import Buffer, Window, itemsize, plan_buffers
 from stencil_backends.cpu.manifest import Manifest, Slab
 from stencil_backends.cpu.schedule import schedule
+from stencil_backends.cpu.tiling import threads_for
 from stencil_backends.cpu.traffic import plan_traffic
 from stencil_backends.cpu.variant import Variant
 
 _RECOMPUTE_BUDGET = 16
 _WIDE_ROW, _FEW_ROWS, _NARROW_ROW = 1024, 48, 64
 """Row buffers should stay in the nearer caches, but memory prefers long rows."""
-_SMALL = 4096
-"""The most points of a static stencil's box that is compiled as a single tile."""
 _FIELD_COST = 5
 """Of bringing one element into a register, in additions."""
 
@@ -41,8 +40,12 @@ class Plan:
         # Wider types come first in scratch memory, which keeps all of them aligned.
         slabs = ((name, buffer) for name, buffer in buffers.items() if buffer.slot is None)
         self.slabs = dict(sorted(slabs, key=lambda slab: -itemsize(slab[1].dtype)))
+        work = sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps))
+        self.cost = work + _FIELD_COST * len(self.interface.used_fields)
         domain = variant.fixed.domain if variant.fixed else None
-        self.whole = domain if domain and math.prod(domain) <= _SMALL else None
+        is_small = domain and threads_for(math.prod(domain) * self.cost, team=2) == 1
+        self.whole = domain if is_small else None
+        """The box of a static stencil that is too small for threads, and so is a single tile."""
         self.refresh = variant.fixed.refresh if variant.fixed and self.whole else None
         self.memory = Memory(self.stencil, self.order, variant, buffers, self._widest(), Names())
 
@@ -60,7 +63,6 @@ class Plan:
         extents = (zones.outer_extent(stage.placement.zone, outer) for stage in self.stages)
         extent = reduce(zones.Extent.union, extents, zones.Extent())
         overlap = {"I": extent.i_high - extent.i_low, "J": extent.j_high - extent.j_low, "K": 0}
-        work = sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps))
         return Manifest(
             interface=self.interface,
             order=self.order,
@@ -72,7 +74,7 @@ class Plan:
             slabs=_summed(map(_slab, self.slabs.values())),
             reused=_summed(self.traffic.reused),
             strided=self.variant.order[2] != self.order[2],
-            cost=work + _FIELD_COST * len(self.interface.used_fields),
+            cost=self.cost,
             whole=self.whole is not None,
             refresh=self.refresh,
             faults=faults,
