@@ -18,6 +18,7 @@ from stencil_dsl import (
     I,
     computation,
     exp,
+    function_from_source,
     horizontal,
     interval,
     region,
@@ -54,6 +55,16 @@ def test_diffusion_keeps_rolling_rows_in_one_pass():
 def test_loops_follow_the_arrays_but_never_vectorise_a_sweep_along_k():
     assert plan_of("horizontal_diffusion", "IJK").order == "IJK"
     assert plan_of("tridiagonal", "IJK").order == "KIJ"
+
+
+def test_the_code_for_an_elif_chain_grows_linearly():
+    def size(branches):
+        text = "def f(a: Field[float], out: Field[float]):\n"
+        text += " with computation(PARALLEL), interval(...):\n  if a < 0: out = 0\n"
+        text += "".join(f"  elif a < {n}: out = {n}\n" for n in range(1, branches))
+        return len(generate(parsed(function_from_source(text)), Variant())[1]["kernel.c"])
+
+    assert size(100) < 2.5 * size(50)
 
 
 def test_a_solver_keeps_only_what_the_second_sweep_needs():

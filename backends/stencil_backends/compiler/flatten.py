@@ -20,6 +20,8 @@ from stencil_backends.geometry import Bound, Region
 
 # A branch that costs more is worth a test of whether any point of a row takes it.
 _COSTLY_UNIFORM, _COSTLY = 12, 60
+_MOST_TESTS = 12
+"""Each stage repeats the tests around it, so a long `elif` chain would take quadratic code."""
 
 
 class _Live(NamedTuple):
@@ -160,7 +162,8 @@ class _Flattener:
             needs_name = not uniform and path.mask is not None and bool(body)
             mask = self.new_mask() if needs_name else _both(path, taken)
             when = path.when
-            if not path.in_loop and _branch_cost(body) > (_COSTLY_UNIFORM if uniform else _COSTLY):
+            may_test = not path.in_loop and len(when) < _MOST_TESTS
+            if may_test and _branch_cost(body) > (_COSTLY_UNIFORM if uniform else _COSTLY):
                 when = (*when, taken if uniform else mask)
             alike = path.uniform and uniform
             inner = replace(path, mask=mask, when=when, kept=path.kept | kept, uniform=alike)
