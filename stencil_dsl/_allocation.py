@@ -28,6 +28,21 @@ def zeros(
     return array
 
 
+def backend_for_constants(indices: Indices, backend: str) -> str:
+    """Where a static stencil's copies go. This rank's GPU is selected, as for a field.
+
+    Without a GPU the stencil can be built but not called, and a build needs only their strides,
+    which `native:cpu` gives too.
+    """
+    if storage.on_gpu(backend):
+        try:
+            _require_gpu(backend)
+        except RuntimeError:
+            return "native:cpu"
+        use_own_gpu(indices)
+    return backend
+
+
 def check_buffer(
     array: Array, shape: tuple[int, ...], dtype: Any, backend: str | None, what: str
 ) -> None:

@@ -74,7 +74,7 @@ def place_of(operand: Operand, use: FieldUse, domain: Domain, what: str) -> Plac
     if array.shape != (shape := bare_shape(use, domain)):
         holder = (
             f"a bare array lies on the stencil's own index space {domain.space!r}, where a "
-            f"{use.axes} field, with its layers,"
+            f"field along {use.axes}, with its layers,"
             if use.axes
             else "the table"
         )

@@ -12,6 +12,7 @@ from stencil_backends.build.settings import suggestion
 from stencil_backends.definition import Definition
 from stencil_backends.interface import FieldUse
 from stencil_backends.kernel import Array, Kernel
+from stencil_dsl._allocation import backend_for_constants
 from stencil_dsl._arrays import View, device_of
 from stencil_dsl._caller import Caller
 from stencil_dsl._domain import Domain
@@ -149,7 +150,8 @@ class StaticStencil:
         return operand
 
     def _copy(self, name: str, values: Any) -> Operand:
-        use, backend = self._uses[name], self._settings.backend
+        use = self._uses[name]
+        backend = backend_for_constants(self._domain.indices, self._settings.backend)
         source = self._checked(name, values)
         if (field := source.field) is not None:
             copy: Any = Field(

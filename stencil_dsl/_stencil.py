@@ -149,8 +149,14 @@ class Stencil:
         refuse_gt4py_keywords(self._name, options)
         check_grid(self._name, indices, index_space)
         domain = domain_of(self._name, indices, index_space, subdomain, update_pbcs)
+        constants = {} if constant_arrays is None else constant_arrays
+        if not isinstance(constants, Mapping):
+            raise TypeError(
+                f"The 'constant_arrays' of stencil '{self._name}' must map parameters to their "
+                f"values, as in {{'table': array}}, not be of type {type(constants).__name__!r}."
+            )
         base = self._concrete()._with_options(options)
-        definition, constants = base._template.definition, constant_arrays or {}
+        definition = base._template.definition
         return StaticStencil(definition, base._settings, base._started(), domain, constants)
 
     @property

@@ -108,6 +108,7 @@ def test_bad_uses_are_refused(slope, a):
     with pytest.raises(TypeError, match="no 'subdomain'"):
         static(a, out, subdomain="interior")
     for options, kind, message in [
+        ({"constant_arrays": np.zeros(2)}, TypeError, "must map parameters"),
         ({"constant_arrays": {"out": out}}, ValueError, "writes 'out'"),
         ({"constant_arrays": {"dx": np.zeros(1)}}, ValueError, "no field or table 'dx'"),
         ({"constant_arrays": {"table": np.zeros(3)}}, ValueError, "'table'.*shape"),

@@ -81,6 +81,19 @@ def test_without_cupy_the_error_says_what_to_install(monkeypatch):
         stencil(double).wait()
 
 
+def test_constant_arrays_need_no_gpu_to_build(host, monkeypatch):
+    def source():
+        with build_config.override(target="sm_80"):
+            small = Indices.regular(Bounded(70), Bounded(2))
+            constants = {"a": np.ones((70, 2, 1))}
+            return stencil(double).static(small, CELLS, constant_arrays=constants).sources
+
+    beside_a_gpu = source()
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert source() == beside_a_gpu
+    assert "__constant__" in beside_a_gpu["kernel.cu"]
+
+
 def test_without_a_gpu_the_error_says_so(host):
     host.capabilities = ()
     with pytest.raises(CompilationError, match=r"needs an NVIDIA GPU.*no CUDA-capable device"):
