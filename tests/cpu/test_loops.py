@@ -67,6 +67,13 @@ def test_the_code_for_an_elif_chain_grows_linearly():
     assert size(100) < 2.5 * size(50)
 
 
+def test_a_long_chain_of_temporaries_may_be_read_at_an_offset():
+    text = "def f(a: Field[float], out: Field[float]):\n"
+    text += " with computation(PARALLEL), interval(...):\n  t = a\n"
+    text += "  t = t * a\n" * 400 + "  out = t[1, 0, 0]\n"
+    assert len(plan_of(function_from_source(text)).schedule.passes) == 1
+
+
 def test_a_solver_keeps_only_what_the_second_sweep_needs():
     plan = plan_of("tridiagonal")
     assert [one.direction for one in plan.schedule.passes] == [1, -1]

@@ -15,6 +15,8 @@ from stencil_backends.geometry import Region, Triple
 Instance = tuple[int, Triple]
 """A section's number and an offset."""
 _MOST_INSTANCES = 32
+_LONGEST_CHAIN = 32
+"""Of temporaries that are copied for each other's sake, which `_Cloner` does by recursion."""
 
 
 def recompute(stencil: flat.Flat, budget: int) -> flat.Flat:
@@ -60,18 +62,21 @@ def _choose(
 ) -> dict[str, tuple[int, flat.Op]]:
     """Decide from the last step to the first, since a copy of a step copies its reads too."""
     wanted: dict[str, set[Instance]] = defaultdict(set)
+    chain: Counter[str] = Counter()
     chosen = {}
     for number in reversed(range(len(stencil.sections))):
         for step in reversed(stencil.sections[number].steps):
-            instances = {(number, ir.CENTRE)}
+            instances, length = {(number, ir.CENTRE)}, 0
             if isinstance(step, flat.Op) and (name := step.target.name) in definitions:
                 copies = len(wanted[name]) - any(home == number for home, _ in wanted[name])
-                if copies <= _MOST_INSTANCES and copies * definitions[name][2] <= budget:
+                is_cheap = copies <= _MOST_INSTANCES and copies * definitions[name][2] <= budget
+                if is_cheap and chain[name] < _LONGEST_CHAIN:
                     chosen[name] = number, step
-                    instances = wanted[name]
+                    instances, length = wanted[name], chain[name] + 1
             for ref, writes in flat.accesses(step):
                 if not writes and ref.name in definitions and ref.level is None:
                     wanted[ref.name] |= {(home, _add(at, ref.offset)) for home, at in instances}
+                    chain[ref.name] = max(chain[ref.name], length)
     return chosen
 
 
