@@ -79,9 +79,10 @@ def _measure_kernel(plan: Plan, case: Case, kernel: Kernel, arrays: dict) -> Row
             if not agree(found, wanted, kernel):
                 first = next(iter(calls))
                 raise RuntimeError(f"'{name}' and '{first}' differ on {kernel.name} in {case}.")
-    # Our first call may include a build. A peer's is its time, if more calls would be a waste.
+    # A first call may build or allocate. A peer that is as slow the second time gets no more turns.
     limit = max(_SLOW_SECONDS, 20 * min(first_times.values()))
-    slow = {name: time for name, time in first_times.items() if time > limit and name != OURS}
+    again = {name: time_of(calls[name]) for name, time in first_times.items() if time > limit}
+    slow = {name: time for name, time in again.items() if time > limit}
     times = race({name: call for name, call in calls.items() if name not in slow}, plan.seconds)
     return Row(case, kernel.name, times | slow)
 

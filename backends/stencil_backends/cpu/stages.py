@@ -14,7 +14,7 @@ from stencil_backends.cpu.schedule import Stage
 from stencil_backends.geometry import Region
 
 _PIECES = "for (int64_t start = row.start, stop; start < row.stop; start = stop)"
-_PIECE = 128
+_PIECE = 64
 """How many points a large call computes between its requests to memory."""
 _STRIP = 16
 """How many points go through a vectorised `while` together."""
