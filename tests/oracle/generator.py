@@ -115,7 +115,11 @@ class _Statements(Expressions):
             return [f"{head}, interval({bounds}):", *_indent(self.interval(order, depth=depth))]
         if self.maybe("regions", 0.1):
             regions, _ = self.regions()
+            # Here earlier temporaries may be read at offsets only if there is no new one, and the
+            # frontend needs new ones for `.at` and for `and` or `or` of numbers.
+            usual, self.features = self.features, self.features - {"absolute", "functions"}
             body = self.interval(order, may_declare=False)
+            self.features = usual
             return [f"{head}, interval(...), horizontal({regions}):", *_indent(body)]
         if not self.maybe("intervals", 0.7):
             return [f"{head}, interval(...):", *_indent(self.interval(order))]
