@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from oracle.generator import generate
+from oracle.arithmetic import Arithmetic
+from oracle.expressions import Variable
+from oracle.generator import Case, generate
 from oracle.harness import Backend, find_fault, native_cpu, report, start
 
 
@@ -20,7 +22,12 @@ def test_a_seed_always_gives_the_same_stencil():
 
 
 def test_the_harness_notices_a_wrong_kernel():
-    case = generate(0)
+    source = """
+def random_0(field: Field[np.float64]):
+    with computation(PARALLEL), interval(...):
+        field = field + 1.0
+"""
+    case = Case(0, source, (Variable("field", "output", "float", "float64"),), Arithmetic(), False)
     wrong = replace(case, source=case.source.replace(" + ", " - "))
     fault = find_fault(case, Backend(lambda definition: start(wrong, native_cpu())), calls=1)
     assert fault.kind == "wrong values"
