@@ -97,13 +97,21 @@ def test_a_change_to_our_generator_rebuilds_and_is_never_filed_under_the_old_key
     shutil.copytree(Path(stencil_backends.__file__).parent, copy)
     box.environment["PYTHONPATH"] = str(copy.parent)
     script = "print(result(times(2.0)))"
-    program = box.start(STENCILS, script, "input(); print(result(times(3.0)))")
+    later = """
+        from stencil_dsl import CompilationError
+        input()
+        try:
+            times(3.0).wait()
+        except CompilationError as error:
+            print(error)
+    """
+    program = box.start(STENCILS, script, later)
     assert program.stdout.readline() == "2.0\n"
     before = len(box.entries())
     with open(copy / "compiler" / "ir.py", "a") as file:
         file.write("\nUPGRADED = True\n")
     print(file=program.stdin, flush=True)
-    assert box.finish(program).stdout == "3.0\n"
+    assert "changed after this program started" in box.finish(program).stdout
     assert len(box.entries()) == before
     assert box.run(STENCILS, script).stdout == "2.0\n"
     assert len(box.entries()) == before + 1

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from stencil_backends.build import cache, imports
 from stencil_backends.build.job import read_generator_digest
 from stencil_backends.build.worker import Reply, Request
+from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.errors import CompilationError, SourceError
 
 
@@ -51,7 +52,8 @@ def _build(request: Request) -> Reply:
     os.environ.clear()
     os.environ.update(request.environment, TMPDIR=str(scratch))
     tempfile.tempdir = None
-    job.build(folder)
+    with deep_recursion():
+        job.build(folder)
     os.chdir("/")
     shutil.rmtree(scratch)
     cache.seal(folder, job.name, job.key)

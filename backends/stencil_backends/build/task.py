@@ -104,9 +104,8 @@ class Task:
     ) -> None:
         started = time.monotonic()
         try:
-            folder, current = self._build_with_retries(worker, stage)
-            # If our own source was changed under this program, the key no longer describes it.
-            if publish and current and self.slot.publish(folder):
+            folder = self._build_with_retries(worker, stage)
+            if publish and self.slot.publish(folder):
                 folder, self.staging = self.slot.folder, None
             log.info("Built '%s' in %.2f s.", self.job.name, time.monotonic() - started)
             try:
@@ -125,15 +124,14 @@ class Task:
 
     def _build_with_retries(
         self, worker: "Callable[[], Worker]", stage: Callable[[], Path]
-    ) -> tuple[Path, bool]:
+    ) -> Path:
         tries = 1
         while True:
             process = worker()
             self.staging = folder = stage()
             try:
-                return folder, process.build(
-                    self.job, folder, self.slot.private, self.slot.show_life
-                )
+                process.build(self.job, folder, self.slot.private, self.slot.show_life)
+                return folder
             except (CompilationError, OSError) as error:
                 cleared = not folder.exists()
                 if tries == TRIES or not (cleared or isinstance(error, KilledError)):

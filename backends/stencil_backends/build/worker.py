@@ -67,11 +67,8 @@ class Worker:
                 start_new_session=True,  # one signal then ends it with its compilers
             )
 
-    def build(self, job: Job[Any], folder: Path, private: bool, tick: Callable[[], None]) -> bool:
-        """Build and seal `job` in `folder`, and call `tick` about once a second meanwhile.
-
-        Returns whether our own source is still what the job's key says.
-        """
+    def build(self, job: Job[Any], folder: Path, private: bool, tick: Callable[[], None]) -> None:
+        """Build and seal `job` in `folder`, and call `tick` about once a second meanwhile."""
         request = pickle.dumps(Request(job, folder, private, _environment()))
         output = b""
         try:
@@ -89,7 +86,11 @@ class Worker:
             raise failure(f"{output.decode(errors='replace')}{reply.error}")
         if reply.error is not None:
             raise reply.error from WorkerError(f"\n{reply.traceback}")
-        return reply.generator == generator_digest(job.key.generator)
+        if reply.generator != generator_digest(job.key.generator):
+            # This program could not call such code safely, and the key does not describe it.
+            raise CompilationError(
+                "stencil-dsl itself was changed after this program started. Start it again."
+            )
 
     @property
     def alive(self) -> bool:

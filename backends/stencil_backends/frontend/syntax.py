@@ -35,7 +35,9 @@ _LOAD = ast.Load()
 _TAKEN = frozenset(
     {"I", "J", "K", "IJ", "IJK", "Field", "np", "ufuncs", "self", "exec_info", "validate_args"}
     | {f"{axis}{suffix}" for axis in "ijk" for suffix in ("", "_", "_0", "_size")}
-    | {"lk"}
+    | {"lk", "origin", "domain", "double", "float", "int", "long", "short", "char", "signed"}
+    | {"auto", "case", "const", "default", "do", "new", "delete", "static", "switch", "template"}
+    | {"this", "union", "operator", "register", "private", "public", "void", "volatile"}
 )
 
 
