@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from .cases import HALO, KERNELS, Case, Kernel
-from .contestants import OURS, Array, contestant
+from .contestants import Array, contestant
 from .timing import race, time_of
 
 # Some contestants contract or reorder arithmetic, and an iteration may then take one step more.

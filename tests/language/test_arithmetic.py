@@ -216,7 +216,7 @@ def test_zero_minus_zero_is_positive():
     def differences(x: Real, n: Whole, from_abs: Real, from_integer: Real):
         with computation(PARALLEL), interval(...):
             from_abs = 0.0 - abs(x)
-            from_integer = 0.0 - np.int32(n)
+            from_integer = 0.0 + -float32(int32(n))
 
     results = row([7.0]), row([7.0])
     native(differences)(row([0.0]), row([0], np.int64), *results)

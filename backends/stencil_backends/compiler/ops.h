@@ -45,6 +45,7 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
 #define OP_FLOAT(S, T, F, LARGEST)                                                    \
   OP T op_min_##S(T a, T b) { const T r = b < a ? b : a; return b != b ? b : r; }     \
   OP T op_max_##S(T a, T b) { const T r = b > a ? b : a; return b != b ? b : r; }     \
+  OP T op_add_##S(T a, T b) { return a + b; }                                         \
   OP T op_sub_##S(T a, T b) { return a - b; }                                         \
   OP T op_square_##S(T a) { return a * a; }                                           \
   OP T op_cube_##S(T a) { return a * a * a; }                                         \

@@ -127,9 +127,9 @@ class Printer(ABC):
             return self.logical(op, dtype, *args)
         if op == "select" and calls_library(*call.args[1:]):
             return f"({args[0]} ? {args[1]} : {args[2]})"
-        if op == "-" and call.args[0] == ir.Literal(0, dtype):
+        if op in ("+", "-") and ir.Literal(0, dtype) in call.args:
             # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
-            return f"op_sub_{SUFFIXES[dtype]}({', '.join(args)})"
+            return f"op_{_WRAPPING[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
         if op in _INFIX or (op in ("+", "-", "*") and is_float(dtype)):
             return f"({args[0]} {op} {args[1]})"
         if op == "neg" and is_float(dtype):
