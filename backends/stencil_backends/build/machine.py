@@ -57,6 +57,13 @@ def usable_cores() -> int:
     return max(1, min(allowed // sharing, _quota() // ranks or on_node))
 
 
+def team_size(openmp_threads: int) -> int:
+    """OpenMP's count of threads if the user set one, or else this process's share of cores."""
+    if "OMP_NUM_THREADS" in os.environ:
+        return openmp_threads
+    return min(openmp_threads, usable_cores())
+
+
 def local_ranks() -> int:
     """How many MPI ranks the launcher started on this node."""
     for name in _LOCAL_RANKS:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stencil_backends.build.machine import local_ranks, usable_cores
+from stencil_backends.build.machine import local_ranks, team_size
 from stencil_backends.cpu import moves, tiling
 from stencil_backends.cpu.manifest import Manifest
 from stencil_backends.geometry import Box
@@ -49,9 +49,7 @@ class Runtime:
 
     @property
     def team(self) -> int:
-        """OpenMP's count of threads if the user set one, or else this process's share of cores."""
-        threads: int = self.library.sd_max_threads()
-        return threads if "OMP_NUM_THREADS" in os.environ else min(threads, usable_cores())
+        return team_size(self.library.sd_max_threads())
 
     def touch(self, array: Array) -> None:
         """Let each thread be the first to write its share of a new array of zeros."""

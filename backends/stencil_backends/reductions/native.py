@@ -9,7 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from stencil_backends.build import Build, Toolchain, build_library, usable_cores
+from stencil_backends.build import Build, Toolchain, build_library
+from stencil_backends.build.machine import team_size
 from stencil_backends.config import settings_for
 from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
@@ -26,10 +27,8 @@ class Library:
         code.extremes.argtypes, code.extremes.restype = [ctypes.c_void_p] * 3, None
         os.register_at_fork(before=code.end_threads)
         self._code = code
-        self.team: int = code.max_threads()
+        self.team = team_size(code.max_threads())
         """As many threads as stencils have: a team of another size would restart OpenMP's."""
-        if "OMP_NUM_THREADS" not in os.environ:
-            self.team = min(self.team, usable_cores())
 
     def total(self, a: NDArray[Any], b: NDArray[Any] | None) -> FloatTotal:
         limbs = (ctypes.c_uint8 * (4 * LIMBS))()
