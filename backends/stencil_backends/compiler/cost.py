@@ -4,10 +4,13 @@ from stencil_backends.compiler import ir
 
 _CHEAP = {
     *("+", "-", "*", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "neg", "select", "cast"),
-    *("abs", "min", "max", "square", "cube", "floor", "ceil", "trunc", "round"),
+    *("abs", "min", "max", "square", "floor", "ceil", "trunc", "round"),
     *("round_away_from_zero", "isfinite", "isinf", "isnan"),
 }
-_COSTS = {"/": 8, "sqrt": 12, "exp": 25, "log": 30, "pow": 70, "log10": 35, "tanh": 50}
+_COSTS = {
+    **{"cube": 5, "fourth": 5, "/": 8, "sqrt": 12, "half_power": 14},
+    **{"exp": 25, "log": 30, "pow": 70, "log10": 35, "tanh": 50},
+}
 _LIBRARY_CALL = 100
 
 

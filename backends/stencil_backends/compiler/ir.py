@@ -58,7 +58,7 @@ class Call:
 
     `op` is one of `+ - * / % ** < <= > >= == != and or not neg`, `select` (condition, then,
     otherwise), `cast` (to `dtype`), or a math function by its name in GTScript (`asin`, `min`).
-    Typing turns `**` into `pow`, `square` or `cube`.
+    Typing turns `**` into `pow`, `square`, `cube`, `fourth` or `half_power`.
     """
 
     op: str
@@ -134,6 +134,8 @@ class Variable:
     optional: bool = False
     """Whether a field is unused on purpose: it defaults to `None`, or only a branch that
     `__INLINED` removed names it."""
+    like: str = ""
+    """The temporary whose type it shares, because it holds that one's value at another point."""
 
     @property
     def shown(self) -> str:

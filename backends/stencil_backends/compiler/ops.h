@@ -15,6 +15,7 @@
   OP T op_max_##S(T a, T b) { return a > b ? a : b; }                                 \
   OP T op_square_##S(T a) { return op_mul_##S(a, a); }                                \
   OP T op_cube_##S(T a) { return op_mul_##S(op_mul_##S(a, a), a); }                   \
+  OP T op_fourth_##S(T a) { return op_square_##S(op_square_##S(a)); }                 \
   OP T op_select_##S(bool c, T a, T b) { return c ? a : b; }                          \
   OP T op_mod_##S(T a, T b) {                                                         \
     if (b == 0 || b == -1) return 0;                                                  \
@@ -48,7 +49,10 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
   OP T op_add_##S(T a, T b) { return a + b; }                                         \
   OP T op_sub_##S(T a, T b) { return a - b; }                                         \
   OP T op_square_##S(T a) { return a * a; }                                           \
-  OP T op_cube_##S(T a) { return a * a * a; }                                         \
+  /* Unlike a square root, `a ** 0.5` is positive at -0 and at minus infinity. */     \
+  OP T op_half_power_##S(T a) {                                                       \
+    return OP_LIBM(sqrt##F)(((a == 0) | (a < -LARGEST)) ? OP_LIBM(fabs##F)(a) : a);   \
+  }                                                                                   \
   OP T op_select_##S(bool c, T a, T b) { return c ? a : b; }                          \
   OP bool op_isnan_##S(T a) { return a != a; }                                        \
   OP bool op_isinf_##S(T a) { return OP_LIBM(fabs##F)(a) > LARGEST; }                 \
@@ -65,6 +69,21 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
 
 OP_FLOAT(f32, float, f, 3.40282346638528859812e38f)
 OP_FLOAT(f64, double, , 1.79769313486231570815e308)
+
+/* Third and fourth powers are rounded once. For doubles, what rounding takes from the square is
+   added back, except where the power overflows. */
+OP float op_cube_f32(float a) { return (float)((double)a * a * a); }
+OP float op_fourth_f32(float a) { return (float)op_square_f64((double)a * a); }
+
+OP double op_cube_f64(double a) {
+  const double square = a * a, rest = OP_LIBM(fma)(a, a, -square) * a;
+  return OP_LIBM(fma)(square, a, op_isfinite_f64(rest) ? rest : 0.0);
+}
+
+OP double op_fourth_f64(double a) {
+  const double square = a * a, rest = OP_LIBM(fma)(a, a, -square) * (square + square);
+  return OP_LIBM(fma)(square, square, op_isfinite_f64(rest) ? rest : 0.0);
+}
 
 OP bool op_select_b(bool c, bool a, bool b) { return (c & a) | (!c & b); }
 OP int64_t op_clamp(int64_t a, int64_t lowest, int64_t highest) {

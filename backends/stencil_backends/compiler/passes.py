@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler.clamps import clamped_reads
 from stencil_backends.compiler.desugar import fix_intervals, split_components
 from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.flatten import flatten
@@ -36,11 +37,12 @@ def lower(
 
 def _prepare(stencil: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
     """The interface is taken before anything is optimised, so that no optimisation shows in it."""
-    stencil = split_components(fix_intervals(infer_types(stencil)))
+    typed = infer_types(stencil)
+    stencil = split_components(fix_intervals(typed))
     unused = _unused_fields(stencil)
     complete, unwritten = fill_unwritten(stencil)
     ops = _to_ops(complete)
-    return summarise(ops, [*unused, *unwritten]), complete, ops
+    return summarise(ops, [*unused, *unwritten, *clamped_reads(typed)]), complete, ops
 
 
 def _to_ops(stencil: ir.Stencil) -> flat.Flat:

@@ -26,7 +26,8 @@ SUFFIXES = dict(zip(C_TYPES, ("b", "i8", "i16", "i32", "i64", "f32", "f64"), str
 _INFIX = frozenset({"<", "<=", ">", ">=", "==", "!=", "/"})
 _WRAPPING = {"+": "add", "-": "sub", "*": "mul", "neg": "neg", "abs": "abs", "pow": "pow"}
 _OWN = frozenset(
-    {"min", "max", "square", "cube", "isnan", "isinf", "isfinite", "round_away_from_zero"}
+    {"min", "max", "isnan", "isinf", "isfinite", "round_away_from_zero"}
+    | {"square", "cube", "fourth", "half_power"}
 )
 _LIBM_NAMES = {"abs": "fabs", "gamma": "tgamma", "round": "rint"}
 

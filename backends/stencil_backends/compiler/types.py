@@ -27,13 +27,20 @@ def is_float(dtype: str) -> bool:
 
 
 def infer_types(stencil: ir.Stencil) -> ir.Stencil:
-    typer = _Typer(stencil)
+    typer = _Typer(stencil.float_type, stencil.int_type)
+    typer.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
+    typer.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
     typer.infer_temporaries(stencil)
     return replace(
         stencil,
         temporaries=tuple(replace(t, dtype=typer.types[t.name]) for t in stencil.temporaries),
         blocks=tuple(map(typer.block, stencil.blocks)),
     )
+
+
+def typed_constant(expr: ir.Expr, float_type: str, int_type: str) -> ir.Expr:
+    """For an expression that reads no variable."""
+    return _Typer(float_type, int_type).expr(expr)
 
 
 def cast(expr: ir.Expr, dtype: str) -> ir.Expr:
@@ -50,10 +57,9 @@ def _widest(*dtypes: str) -> str:
 
 
 class _Typer:
-    def __init__(self, stencil: ir.Stencil) -> None:
-        self.float_type, self.int_type = stencil.float_type, stencil.int_type
-        self.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
-        self.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+    def __init__(self, float_type: str, int_type: str) -> None:
+        self.float_type, self.int_type = float_type, int_type
+        self.types: dict[str, str] = {}
 
     def infer_temporaries(self, stencil: ir.Stencil) -> None:
         """Widen each unannotated temporary until it holds all that is assigned to it."""
@@ -64,6 +70,9 @@ class _Typer:
             for statement in ir.statements(block.body)
             if isinstance(statement, ir.Assign) and statement.target.name in unknown
         ]
+        twins = defaultdict(list)
+        for temporary in stencil.temporaries:
+            twins[temporary.like].append(temporary.name)
         readers = defaultdict(list)
         for assignment in assignments:
             for name in {ref.name for ref in ir.refs(assignment.value)} & unknown:
@@ -75,9 +84,9 @@ class _Typer:
                 assignment = pending.pop()
                 name = assignment.target.name
                 dtype = _widest(self.types[name], self.expr(assignment.value).dtype)
-                if dtype != self.types[name]:
-                    self.types[name] = dtype
-                    pending.extend(readers[name])
+                for each in (name, *twins[name]) if dtype != self.types[name] else ():
+                    self.types[each] = _widest(self.types[each], dtype)
+                    pending.extend(readers[each])
 
         # `n / 2` is wider for an integer `n` than for a float32 one. So the first round only finds
         # out which temporaries are integers and floats, and the second how wide they are.
@@ -129,6 +138,8 @@ class _Typer:
 
     def expr(self, expr: ir.Expr) -> ir.Expr:
         match expr:
+            case ir.Literal(value, "float32"):
+                return cast(ir.Literal(value, "float64"), "float32")
             case ir.Scalar(name):
                 return ir.Scalar(name, self.types[name])
             case ir.Ref():
@@ -178,9 +189,9 @@ def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
         case 3:
             return ir.Call("cube", (base,), dtype)
         case 4:
-            return ir.Call("square", (ir.Call("square", (base,), dtype),), dtype)
+            return ir.Call("fourth", (base,), dtype)
         case -1:
             return ir.Call("/", (ir.Literal(1.0, dtype), base), dtype)
         case 0.5:
-            return ir.Call("sqrt", (base,), dtype)
+            return ir.Call("half_power", (base,), dtype)
     return ir.Call("pow", (base, exponent), dtype)

@@ -66,7 +66,7 @@ def at_index(base: Operand, name: str, entries: Sequence[Operand], output: Outpu
             f"Incorrect data index length {len(entries)}: "
             f"'{name}' has {len(shape) or 'no'} data dimension{'s' * (len(shape) != 1)}."
         )
-    index = tuple(_integer(entry, output) for entry in entries)
+    index = tuple(_integer(entry, output, constant=isinstance(base, Tensor)) for entry in entries)
     flat = 0
     for entry, size in zip(index, shape, strict=True):
         if isinstance(entry, ir.Literal):
@@ -86,12 +86,12 @@ def at_index(base: Operand, name: str, entries: Sequence[Operand], output: Outpu
 def _moved(base: Operand, by_axis: dict[str, Operand], output: Output) -> Operand:
     offset, level = dict.fromkeys("IJK", 0), None
     for axis, entry in by_axis.items():
-        if axis != "K" and known_value(entry) is None:
+        if axis != "K" and known_value(entry, output) is None:
             raise Mistake(
                 f"The offset along {axis} must be a constant, but it is {describe(entry)}. "
                 "Only the offset along K can be computed."
             )
-        step = _integer(entry, output)
+        step = _integer(entry, output, constant=axis != "K")
         if not isinstance(step, ir.Literal):
             level = step
         elif abs(step.value) > _MAX_OFFSET:
@@ -108,9 +108,9 @@ def _move(base: Operand, to: ir.Ref, output: Output) -> Operand:
     return output.moved(value, to)
 
 
-def _integer(entry: Operand, output: Output) -> ir.Expr:
-    if (value := known_integer(entry)) is not None:
+def _integer(entry: Operand, output: Output, *, constant: bool = False) -> ir.Expr:
+    if (value := known_integer(entry, output, roughly=constant)) is not None:
         return output.literal(value)
-    if (other := known_value(entry)) is not None:
+    if isinstance(other := known_value(entry, output), float):
         raise Mistake(f"Offsets and indices are integers, but one is {other!r}.")
     return single(entry, output)

@@ -40,7 +40,7 @@ def assign(
     if sideways or (len(pairs) > 1 and _overtakes(pairs, output)):
         pairs = [(ref, kept(item, "value", output)) for ref, item in pairs]
     for ref, item in pairs:
-        output.assign(ref, item, in_helper=bool(scope.calls))
+        output.assign(ref, item)
     scope.variables.update(names)
 
 

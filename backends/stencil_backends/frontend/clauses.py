@@ -28,7 +28,11 @@ def read_clauses(node: ast.With, evaluator: Evaluator, scope: Scope) -> dict[str
 
 def order(call: ast.Call, evaluator: Evaluator, scope: Scope) -> ir.Order:
     args = _arguments(call, ("order",))
-    step = known_integer(evaluator.evaluate(args[0], scope)) if len(args) == 1 else None
+    step = (
+        known_integer(evaluator.evaluate(args[0], scope), evaluator.output)
+        if len(args) == 1
+        else None
+    )
     if step not in (-1, 0, 1):
         raise Mistake("computation(...) takes PARALLEL, FORWARD or BACKWARD.")
     return ir.Order(step)
@@ -71,16 +75,16 @@ def _level(node: ast.expr, evaluator: Evaluator, scope: Scope) -> ast.expr:
     value, output = evaluator.evaluate(node, scope), evaluator.output
     if value == Constant(None):
         return syntax.constant(None)
-    if (number := known_value(value)) is not None and float(number).is_integer():
+    if (number := known_value(value, output)) is not None and float(number).is_integer():
         return syntax.constant(int(number))
     if isinstance(value, Edge) and (value.offset <= 0 if value.from_end else value.offset >= 0):
         return syntax.constant(value.offset or (None if value.from_end else 0))
     if isinstance(value, ir.Scalar):
-        return output.written(value)
+        return output.writer.expression(value)
     if isinstance(value, ir.Ref) and value.offset == ir.CENTRE and not ir.is_computed(value):
         variable = output.variables[value.name]
         if variable.axes == "IJ" and len(value.index) == len(variable.data_dims):
-            return output.written(value)
+            return output.writer.expression(value)
     raise Mistake(
         "Invalid interval range specification: a bound is a constant integer, None, a scalar "
         f"parameter, or an IJ field without an offset, but `{ast.unparse(node)}` is none of these."
@@ -90,7 +94,7 @@ def _level(node: ast.expr, evaluator: Evaluator, scope: Scope) -> ast.expr:
 def _span(node: ast.expr, axis: str, evaluator: Evaluator, scope: Scope) -> ast.expr:
     def position(part: ast.expr | None) -> ast.expr | None:
         value = Constant(None) if part is None else evaluator.evaluate(part, scope)
-        if (number := known_integer(value)) is not None:
+        if (number := known_integer(value, evaluator.output)) is not None:
             return syntax.constant(number)
         if isinstance(value, Edge):
             # gt4py does not ask which axis an external position was made from.

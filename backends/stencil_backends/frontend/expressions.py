@@ -8,6 +8,7 @@ from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.capture.uses import dotted
 from stencil_backends.capture.vocabulary import BUILT_IN
 from stencil_backends.compiler import ir
+from stencil_backends.compiler.flat import leaves_level
 from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Unusable, Word
 from stencil_backends.frontend import access, tensors, values
 from stencil_backends.frontend.operands import (
@@ -15,6 +16,7 @@ from stencil_backends.frontend.operands import (
     Closure,
     Mistake,
     Operand,
+    Tensor,
     as_axis,
     describe,
     known_integer,
@@ -114,8 +116,8 @@ class Evaluator:
         if not isinstance(value, ir.Ref | ir.Call) or ir.is_uniform(value):
             return value
         if isinstance(value, ir.Ref) and self.output.variables[value.name].data_dims:
-            return self.output.store(label, value, argument=True) if value.index else value
-        return self.output.store(label, value, argument=True)
+            return self.output.store(label, value) if value.index else value
+        return self.output.store(label, value)
 
     def _argument(self, node: ast.expr, scope: Scope) -> Operand:
         value = self.evaluate(node, scope)
@@ -168,14 +170,21 @@ class Evaluator:
                 f"{name}[0, 0, -1] or {name}[K - 1] for the level below, "
                 f"and {name}.at(K=n) for level n."
             )
-        return access.at_offset(base, name, entries, output, in_helper=bool(scope.calls))
+        moved = access.at_offset(base, name, entries, output, in_helper=bool(scope.calls))
+        self._note_recall(owner, moved, scope)
+        return moved
+
+    def _note_recall(self, node: ast.expr, value: Operand, scope: Scope) -> None:
+        is_own = isinstance(node, ast.Name) and node.id in scope.code.assigned
+        if is_own and isinstance(value, ir.Ref) and leaves_level(value):
+            self.output.recalled.add(value.name)
 
     def _is_item(self, node: ast.Subscript, scope: Scope) -> bool:
         owner = node.value
         return isinstance(owner, ast.Name) and isinstance(scope.variables.get(owner.id), tuple)
 
     def _item(self, base: Operand, name: str, entries: Sequence[Operand]) -> Operand:
-        index = known_integer(entries[0]) if len(entries) == 1 else None
+        index = known_integer(entries[0], self.output) if len(entries) == 1 else None
         if index is None:
             raise Mistake(
                 f"Only a constant integer can index '{name}'. "
@@ -246,6 +255,7 @@ class Evaluator:
         base = access.at_level(
             self.evaluate(owner, scope), name, self.evaluate(level, scope), output
         )
+        self._note_recall(owner, base, scope)
         if not index.elts:
             return base
         return access.at_index(base, name, self._sequence(index.elts, scope, self.evaluate), output)
@@ -267,7 +277,7 @@ class Evaluator:
         op = "or" if isinstance(node.op, ast.Or) else "and"
         operands = [self.evaluate(node.values[0], scope)]
         for value in node.values[1:]:
-            if known_truth(operands[-1]) == (op == "or"):
+            if known_truth(operands[-1], self.output, roughly=False) == (op == "or"):
                 break
             so_far = values.logical(op, operands, self.output)
             reached = so_far if op == "and" else values.unary(ast.Not(), so_far, self.output)
@@ -275,13 +285,14 @@ class Evaluator:
         return values.logical(op, operands, self.output)
 
     def _choose(self, node: ast.IfExp, scope: Scope) -> Operand:
-        test = values.truth(self.evaluate(node.test, scope))
+        test = values.truth(self.evaluate(node.test, scope), self.output)
         # SymPy ends a Piecewise with `x if True else None`.
         if isinstance(test, Constant) or isinstance(node.test, ast.Constant):
-            return self.evaluate(node.body if known_truth(test) else node.orelse, scope)
+            holds = known_truth(test, self.output)
+            return self.evaluate(node.body if holds else node.orelse, scope)
         then = self._only_if(test, node.body, scope)
         otherwise = self._only_if(values.unary(ast.Not(), test, self.output), node.orelse, scope)
-        if isinstance(then, CALLABLES) and (known := known_truth(test)) is not None:
+        if isinstance(then, CALLABLES) and (known := known_truth(test, self.output)) is not None:
             return then if known else otherwise
         return self._select(test, then, otherwise)
 
@@ -298,18 +309,28 @@ class Evaluator:
         output = self.output
         with output.aside() as statements:
             value = self.evaluate(node, scope)
-        if statements:
-            self._guard(statements, reached)
-            output.extend(statements)
+        if not any(isinstance(each, ir.While) for each in ir.statements(tuple(statements))):
+            output.add(*statements)
+            return value
+        with output.aside() as rest:
+            value = self._held(value)
+        # Reading the results where they were not computed would draw a warning.
+        for statement in rest:
+            if isinstance(statement, ir.Assign):
+                output.assign(statement.target, output.literal(False))
+        condition = output.settle(values.single(values.truth(reached, output), output))
+        output.add(ir.If(condition, (*statements, *rest), (), output.site))
         return value
 
-    def _guard(self, statements: list[ast.stmt], reached: Operand) -> None:
-        for statement in statements:
-            if isinstance(statement, ast.While):
-                condition = self.output.written(values.single(values.truth(reached), self.output))
-                statement.test = ast.BoolOp(ast.And(), [condition, statement.test])
-            elif isinstance(statement, ast.If | ast.With):
-                self._guard([*statement.body, *getattr(statement, "orelse", ())], reached)
+    def _held(self, value: Operand) -> Operand:
+        if isinstance(value, tuple):
+            return tuple(map(self._held, value))
+        if not isinstance(value, ir.Ref | ir.Call | Tensor):
+            return value
+        number = values.numeric(value, self.output)
+        if isinstance(number, Tensor):
+            return Tensor(number.shape, tuple(self.output.store("result", n) for n in number.items))
+        return self.output.store("result", number)
 
 
 def _name(node: ast.expr) -> str:

@@ -12,6 +12,7 @@ from stencil_backends.frontend.inliner import Estimator, Inliner
 from stencil_backends.frontend.operands import Mistake, known_truth
 from stencil_backends.frontend.output import MAX_STATEMENTS, TOO_LARGE, Output
 from stencil_backends.frontend.scopes import Code, Scope
+from stencil_backends.frontend.shifting import shift_locals
 
 _OUTSIDE = (
     "This statement is outside any interval. "
@@ -58,9 +59,7 @@ def _run(definition: Definition, root: Code, inliner: Inliner) -> list[ast.stmt]
     scope = Scope(root, variables=dict(definition.bound), depth=1)
     for p in definition.parameters:
         scope.variables[p.name] = ir.Ref(p.name) if p.kind == "field" else ir.Scalar(p.name)
-    with inliner.output.aside() as computations:
-        _TopLevel(inliner, scope).run()
-    return computations
+    return _TopLevel(inliner, scope).run()
 
 
 def _with_optional(
@@ -80,8 +79,9 @@ class _TopLevel:
     def __init__(self, inliner: Inliner, scope: Scope) -> None:
         self._inliner, self._scope = inliner, scope
         self._evaluator, self._output = inliner.evaluator, inliner.output
+        self._blocks: list[ast.stmt] = []
 
-    def run(self) -> None:
+    def run(self) -> list[ast.stmt]:
         for node in self._live(self._scope.code.node.body):
             with self._inliner.at(node, self._scope):
                 if isinstance(node, ast.AnnAssign):
@@ -94,6 +94,7 @@ class _TopLevel:
                     self._inliner.run([node], self._scope)  # says what is wrong with it
                 else:
                     raise Mistake(_OUTSIDE)
+        return self._blocks
 
     def _live(self, body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
         """The statements that constant conditions leave, less those that compute nothing."""
@@ -108,7 +109,7 @@ class _TopLevel:
                 yield from self._live(branch)
 
     def _branch(self, node: ast.If) -> list[ast.stmt]:
-        holds = known_truth(self._evaluator.evaluate(node.test, self._scope))
+        holds = known_truth(self._evaluator.evaluate(node.test, self._scope), self._output)
         if holds is None:
             raise Mistake(
                 "Outside an interval, a condition must follow from constants and externals. "
@@ -127,7 +128,10 @@ class _TopLevel:
         output.order = ir.Order.FORWARD if is_plane else ir.Order.PARALLEL
         with output.body() as inside:
             self._inliner.run([node], self._scope)
-        self._add(inside, [syntax.constant(0), syntax.constant(1 if is_plane else None)])
+        self._add(
+            shift_locals(tuple(inside), output),
+            [syntax.constant(0), syntax.constant(1 if is_plane else None)],
+        )
 
     def _computation(self, node: ast.With) -> None:
         given = clauses.read_clauses(node, self._evaluator, self._scope)
@@ -138,18 +142,18 @@ class _TopLevel:
         if "interval" in given:
             self._interval(node, given)
             return
-        with output.aside() as intervals:
-            for inner in self._live(node.body):
-                with self._inliner.at(inner, self._scope):
-                    own = {}
-                    if isinstance(inner, ast.With):
-                        own = clauses.read_clauses(inner, self._evaluator, self._scope)
-                    if not isinstance(inner, ast.With) or "interval" not in own:
-                        raise Mistake(_OUTSIDE)
-                    if own.keys() & {"computation", *given}:
-                        raise Mistake("This repeats a clause of the `with` around it.")
-                    self._interval(inner, given | own)
-        self._group(intervals)
+        first = len(self._blocks)
+        for inner in self._live(node.body):
+            with self._inliner.at(inner, self._scope):
+                own = {}
+                if isinstance(inner, ast.With):
+                    own = clauses.read_clauses(inner, self._evaluator, self._scope)
+                if not isinstance(inner, ast.With) or "interval" not in own:
+                    raise Mistake(_OUTSIDE)
+                if own.keys() & {"computation", *given}:
+                    raise Mistake("This repeats a clause of the `with` around it.")
+                self._interval(inner, given | own)
+        self._blocks[first:] = self._grouped(self._blocks[first:])
 
     def _interval(self, node: ast.With, given: dict[str, ast.Call]) -> None:
         bounds = clauses.interval(given["interval"], self._evaluator, self._scope)
@@ -159,27 +163,30 @@ class _TopLevel:
                 self._inliner.run_in_regions(given["horizontal"], node.body, self._scope)
             else:
                 self._inliner.run(node.body, self._scope)
-        match inside:
+        match shifted := shift_locals(tuple(inside), self._output):
             # In the interval's own `with`, gt4py lets a region read more, but declare nothing.
-            case [ast.With(regions, body)] if "horizontal" in given:
+            case [syntax.InRegions(body=body, clause=clause)] if "horizontal" in given:
                 if len(self._output.variables) == known:
-                    return self._add(body, bounds, regions)
-        return self._add(inside, bounds)
+                    return self._add(body, bounds, [clause])
+        return self._add(shifted, bounds)
 
     def _add(
-        self, body: list[ast.stmt], bounds: list[ast.expr], regions: Sequence[ast.withitem] = ()
+        self,
+        body: Sequence[ir.Statement],
+        bounds: list[ast.expr],
+        regions: Sequence[ast.withitem] = (),
     ) -> None:
-        order = syntax.call("computation", syntax.word(self._output.order.name))
+        output = self._output
+        order = syntax.call("computation", syntax.word(output.order.name))
         items = [ast.withitem(order), ast.withitem(syntax.call("interval", *bounds)), *regions]
         if body:
-            self._output.add(ast.With(items, body))
+            self._blocks.append(output.numbered(ast.With(items, output.written(body)), output.site))
 
-    def _group(self, blocks: list[ast.stmt]) -> None:
+    def _grouped(self, blocks: list[ast.stmt]) -> list[ast.stmt]:
         """Nests intervals under their computation again, so that gt4py checks their order."""
         intervals = [block for block in blocks if isinstance(block, ast.With)]
         bounds = (b for block in intervals for b in block.items[1].context_expr.args)  # type: ignore[attr-defined]
         if len(intervals) < 2 or not all(isinstance(bound, ast.Constant) for bound in bounds):
-            self._output.extend(blocks)
-            return
+            return blocks
         orders = [block.items.pop(0) for block in intervals]
-        self._output.add(ast.With(orders[:1], blocks))
+        return [self._output.numbered(ast.With(orders[:1], blocks), self._output.site)]

@@ -24,7 +24,10 @@ from stencil_backends.frontend.operands import (
 )
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
+from stencil_backends.frontend.syntax import InRegions
+from stencil_backends.geometry import Region
 
+_ANYWHERE = Region(None, None, None, None)
 MAX_CALL_DEPTH = 200
 _MANY_CALLS = 1000
 _SMALL = 16
@@ -85,10 +88,10 @@ class Inliner:
 
     def run_in_regions(self, call: ast.Call, body: Sequence[ast.stmt], scope: Scope) -> None:
         regions = clauses.horizontal(call, self.evaluator, scope)
-        with self.output.body(region=True) as inside:
+        with self.output.body() as inside:
             self._run_to_end(body, scope)
         if inside:
-            self.output.add(ast.With([regions], inside))
+            self.output.add(InRegions(_ANYWHERE, tuple(inside), regions, self.output.site))
 
     def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
         """Runs a statement if it is one of those that compute nothing, and says whether it was."""
@@ -132,18 +135,19 @@ class Inliner:
         assignments.assign(self.evaluator, scope, target, value, from_helper=self._calls > calls)
 
     def _condition(self, node: ast.expr, scope: Scope) -> ir.Expr:
-        return values.single(values.truth(self.evaluator.evaluate(node, scope)), self.output)
+        test = values.truth(self.evaluator.evaluate(node, scope), self.output)
+        return values.single(test, self.output)
 
     def _if(self, node: ast.If, scope: Scope, rest: Sequence[ast.stmt]) -> Operand | None:
         """`rest` follows the `if`, and runs in each branch that has not returned."""
         output = self.output
-        test = values.truth(self.evaluator.evaluate(node.test, scope))
+        test = values.truth(self.evaluator.evaluate(node.test, scope), output)
         if isinstance(test, Constant):
             return self.run([*(node.body if test.value else node.orelse), *rest], scope)
         condition = output.settle(values.single(test, output))
         branches, results, target = [], [], None
         for body in (node.body, node.orelse):
-            with output.body(partial=not ir.is_uniform(condition)) as inside:
+            with output.body() as inside:
                 results.append(self.run([*body, *rest], self._fork(scope) if rest else scope))
                 if results[-1] is not None:
                     target = self._merge(results[-1], target)
@@ -154,7 +158,7 @@ class Inliner:
         if otherwise and not then:
             condition, then, otherwise = ir.Call("not", (condition,)), otherwise, then
         if then:
-            output.add(ast.If(output.writer.expression(condition), then, otherwise))
+            output.add(ir.If(condition, tuple(then), tuple(otherwise), output.site))
         return target
 
     def _fork(self, scope: Scope) -> Scope:
@@ -176,17 +180,17 @@ class Inliner:
         output = self.output
         if node.orelse:
             raise Mistake("A `while` has no `else` in GTScript. Put those statements after it.")
-        lines = len(output.sites)
-        condition = output.settle(written := self._condition(node.test, scope))
+        with output.aside() as preparation:
+            condition = output.settle(self._condition(node.test, scope))
+        output.add(*preparation)
         # If the condition took statements to compute, each pass ends with them again.
-        is_plain = len(output.sites) == lines and condition == written
-        flag = None if is_plain else output.store("again", condition)
-        with output.body(loop=True) as inside:
+        flag = output.store("again", condition) if preparation else None
+        with output.body() as inside:
             self._run_to_end(node.body, scope)
             if flag is not None:
                 output.assign(flag, self._condition(node.test, scope))
         if inside:
-            output.add(ast.While(output.writer.expression(flag or condition), inside, []))
+            output.add(ir.While(flag or condition, tuple(inside), output.site))
 
     def _run_to_end(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         if self.run(body, scope) is not None:
@@ -244,7 +248,7 @@ class Inliner:
             output.variable(scope, name, hint)
             assignments.assign(self.evaluator, scope, ast.Name(name), value, from_helper=False)
         else:
-            scope.variables[name] = output.store(name, value, argument=True)
+            scope.variables[name] = output.store(name, value)
 
     def _argument(self, name: str, value: Operand) -> Operand:
         """Fields, constants and scalars stay what they are. Anything else is computed once."""
@@ -256,7 +260,7 @@ class Inliner:
             return value
         for count, node in enumerate(ir.walk(value)):
             if count >= _SMALL or isinstance(node, ir.Ref):
-                return self.output.store(name, value, argument=True)
+                return self.output.store(name, value)
         return value
 
 

@@ -1,13 +1,12 @@
 """What an expression of the source can stand for while helpers are inlined."""
 
 import ast
-import math
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from stencil_backends.compiler import ir
+from stencil_backends.compiler.constants import value_of
+from stencil_backends.compiler.types import typed_constant
 from stencil_backends.definition import (
     Constant,
     Edge,
@@ -55,59 +54,45 @@ Operand: TypeAlias = ir.Expr | Tensor | Shifted | Closure | Value | tuple["Opera
 EXPRESSIONS = (ir.Literal, ir.Scalar, ir.Level, ir.Ref, ir.Call)
 CALLABLES = (Word, Helper, Record, Partial, Closure)
 
-_PYTHON: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "%": operator.mod,
-    "**": lambda a, b: a**b if abs(b) < 64 else math.pow(a, b),
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "not": operator.not_,
-    "neg": operator.neg,
-    "select": lambda condition, a, b: a if condition else b,
-    "abs": abs,
-    "min": min,
-    "max": max,
-    "int32": int,
-    "int64": int,
-    "float32": float,
-    "float64": float,
-}
+
+class Types(Protocol):
+    """What `float` and `int` mean in a stencil."""
+
+    float_type: str
+    int_type: str
 
 
-def known_value(operand: Operand) -> bool | int | float | None:
-    """The number that Python would compute, or `None` if it depends on the call."""
-    if isinstance(operand, ir.Literal):
+def known_value(
+    operand: Operand, types: Types, *, roughly: bool = True
+) -> bool | int | float | None:
+    """The number that the kernel would compute, or `None` if it depends on the call.
+
+    Where the kernel can be left to compute it, `roughly` should be off. See `value_of`.
+    """
+    if isinstance(operand, Constant) and isinstance(operand.value, int | float):
+        operand = ir.Literal(operand.value, operand.dtype or _plain_type(operand.value, types))
+    if not isinstance(operand, ir.Literal | ir.Call):
+        return None
+    if isinstance(operand, ir.Literal) and operand.dtype != "float32":
         return operand.value
-    if isinstance(operand, Constant) and isinstance(operand.value, bool):
-        return operand.value
-    if not isinstance(operand, ir.Call):
+    if not all(isinstance(node, ir.Literal | ir.Call) for node in ir.walk(operand)):
         return None
-    if (function := _PYTHON.get(operand.dtype if operand.op == "cast" else operand.op)) is None:
-        return None
-    values = [known_value(arg) for arg in operand.args]
-    try:
-        result = None if None in values else function(*values)
-    except (ArithmeticError, ValueError):
-        return None
-    return None if isinstance(result, complex) else result
+    return value_of(typed_constant(operand, types.float_type, types.int_type), roughly=roughly)
 
 
-def known_integer(operand: Operand) -> int | None:
-    value = known_value(operand)
+def _plain_type(value: int | float, types: Types) -> str:
+    return types.float_type if isinstance(value, float) else "int64"
+
+
+def known_integer(operand: Operand, types: Types, *, roughly: bool = True) -> int | None:
+    value = known_value(operand, types, roughly=roughly)
     return int(value) if isinstance(value, int) else None
 
 
-def known_truth(operand: Operand) -> bool | None:
+def known_truth(operand: Operand, types: Types, *, roughly: bool = True) -> bool | None:
     if isinstance(operand, Constant):
         return bool(operand.value)
-    value = known_value(operand)
+    value = known_value(operand, types, roughly=roughly)
     return None if value is None else bool(value)
 
 

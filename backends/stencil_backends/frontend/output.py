@@ -2,18 +2,17 @@
 
 import ast
 import itertools
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from stencil_backends.annotations import FieldType
 from stencil_backends.compiler import ir
 from stencil_backends.definition import Definition
-from stencil_backends.errors import Site
+from stencil_backends.errors import Site, SourceError
 from stencil_backends.frontend.operands import Mistake
 from stencil_backends.frontend.scopes import Scope
-from stencil_backends.frontend.syntax import Writer
+from stencil_backends.frontend.syntax import InRegions, Writer
 
 MAX_STATEMENTS = 100_000
 TOO_LARGE = (
@@ -25,24 +24,8 @@ _MAX_DEPTH = 48
 """Deeper expressions are split, for the sake of recursive passes and of compilers."""
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    """How a helper's temporary was computed."""
-
-    value: ir.Expr
-    versions: tuple[tuple[str, int], ...]
-    """It holds until the temporary or one of its inputs is written again."""
-    partial: bool
-    """Whether it was computed at only some points of the plane."""
-    any_level: bool
-    """Whether it also gives the value at other levels."""
-
-
 class Output:
-    """A helper's temporary is not written everywhere: in K only on the interval, and under a
-    condition only where that holds. Yet `ddx(a * b)` must mean the same in any place. So where a
-    read at an offset could miss, the temporary's expression is evaluated at that offset instead.
-    """
+    """An interval's statements are collected as IR, and `written` out once it is complete."""
 
     def __init__(self, definition: Definition, reserved: frozenset[str]) -> None:
         self.float_type, self.int_type = definition.float_type, definition.int_type
@@ -61,11 +44,12 @@ class Output:
         """How many conditions, loops and regions are open."""
         self._reserved = reserved
         self._serial = itertools.count(1)
-        self._statements: list[ast.stmt] = []
+        self._statements: list[ir.Statement] = []
         self.size = 0
-        self._versions: Counter[str] = Counter()
-        self._recipes: list[dict[str, _Recipe]] = [{}]
-        self._partial = self._in_region = False
+        self.locals: set[str] = set()
+        """The temporaries that are not the stencil's own, and so mean an expression."""
+        self.recalled: set[str] = set()
+        """Those that the helper which assigns them reads on another level itself."""
 
     def literal(self, value: bool | int | float, dtype: str = "") -> ir.Literal:
         if dtype or isinstance(value, bool):
@@ -87,7 +71,14 @@ class Output:
         """A new temporary, with a name that the user has not taken."""
         while (name := f"{label}_{next(self._serial)}") in self._reserved:
             pass
+        self.locals.add(name)
         return self.declare(ir.Variable(name, ir.UNTYPED, label=label))
+
+    def twin(self, name: str) -> ir.Ref:
+        """A new temporary for one element of the variable `name`, as it is at another point."""
+        original = self.variables[name]
+        twin = self.temporary(original.shown).name
+        return self.declare(ir.Variable(twin, original.dtype, label=original.shown, like=name))
 
     def variable(self, scope: Scope, name: str, hint: FieldType = _UNANNOTATED) -> ir.Ref:
         """The temporary behind a name that the user assigns. Each call of a helper has its own."""
@@ -96,38 +87,18 @@ class Output:
         scope.variables[name] = ref
         return ref
 
-    def store(self, label: str, value: ir.Expr, *, argument: bool = False) -> ir.Ref:
+    def store(self, label: str, value: ir.Expr) -> ir.Ref:
         """A new temporary that holds `value`."""
         target = self.temporary(label)
-        self.assign(target, value, in_helper=True, argument=argument)
+        self.assign(target, value)
         return target
 
-    def assign(
-        self, target: ir.Ref, value: ir.Expr, *, in_helper: bool = False, argument: bool = False
-    ) -> None:
+    def assign(self, target: ir.Ref, value: ir.Expr) -> None:
         value = self.settle(value)
-        self._assign(ir.map_indices(target, self.settle), value)
-        name = target.name
-        inputs = {ref.name: self._versions[ref.name] for ref in ir.refs(value)} if in_helper else {}
-        self._versions[name] += 1
-        is_plain = target == ir.Ref(name) and self.variables[name].dtype == ir.UNTYPED
-        if in_helper and is_plain and name not in inputs:
-            versions = (*inputs.items(), (name, self._versions[name]))
-            # In a sweep, a helper's own variable carries its value from level to level.
-            any_level = argument or self.order is ir.Order.PARALLEL
-            self._recipes[-1][name] = _Recipe(value, versions, self._partial, any_level)
+        self.add(ir.Assign(ir.map_indices(target, self.settle), value, self.site))
 
-    def add(self, statement: ast.stmt, site: Site | None = None) -> None:
-        statement.lineno = len(self.sites)
-        self.sites.append(site or self.site)
-        self._statements.append(statement)
-
-    def extend(self, statements: list[ast.stmt]) -> None:
-        """Adds statements that were set `aside`."""
+    def add(self, *statements: ir.Statement) -> None:
         self._statements += statements
-
-    def written(self, value: ir.Expr) -> ast.expr:
-        return self.writer.expression(self.settle(value))
 
     def count(self, statements: int = 1) -> None:
         self.size += statements
@@ -136,30 +107,20 @@ class Output:
 
     def settle(self, value: ir.Expr) -> ir.Expr:
         """`value` as a statement can hold it."""
-        if any(self._recipes):
-            value = ir.map_refs(value, self._recomputed)
         return self._shallow(value)[0]
 
     @contextmanager
-    def body(
-        self, *, partial: bool = False, loop: bool = False, region: bool = False
-    ) -> Iterator[list[ast.stmt]]:
-        """Collects the statements of a block, a branch, a loop or a region."""
-        saved = self._statements, self._recipes, self._partial, self._in_region
-        self._statements = []
-        # A loop may change a recipe's inputs further down, before its next pass.
-        self._recipes = [{}] if loop else [*self._recipes, {}]
-        self._partial |= partial or loop or region
-        self._in_region |= region
+    def body(self) -> Iterator[list[ir.Statement]]:
+        """Collects the statements of an interval, a branch, a loop or a region."""
         self.depth += 1
         try:
-            yield self._statements
+            with self.aside() as statements:
+                yield statements
         finally:
             self.depth -= 1
-            self._statements, self._recipes, self._partial, self._in_region = saved
 
     @contextmanager
-    def aside(self) -> Iterator[list[ast.stmt]]:
+    def aside(self) -> Iterator[list[ir.Statement]]:
         """Collects statements that the caller will add."""
         saved, self._statements = self._statements, []
         try:
@@ -167,15 +128,45 @@ class Output:
         finally:
             self._statements = saved
 
+    def written(self, body: Sequence[ir.Statement]) -> list[ast.stmt]:
+        return list(map(self._written, body))
+
+    def numbered(self, node: ast.stmt, site: Site) -> ast.stmt:
+        node.lineno = len(self.sites)
+        self.sites.append(site)
+        return node
+
+    def _written(self, statement: ir.Statement) -> ast.stmt:
+        if isinstance(statement, ir.Horizontal):
+            assert isinstance(statement, InRegions)
+            return self.numbered(
+                ast.With([statement.clause], self.written(statement.body)), statement.site
+            )
+        try:
+            parts = [self.writer.expression(expr) for expr in ir.expressions(statement)]
+        except Mistake as mistake:
+            raise SourceError(str(mistake), statement.site) from None
+        node: ast.stmt
+        if isinstance(statement, ir.Assign):
+            node = ast.Assign(parts[:1], parts[1])
+        elif isinstance(statement, ir.If):
+            node = ast.If(parts[0], self.written(statement.body), self.written(statement.otherwise))
+        else:
+            node = ast.While(parts[0], self.written(statement.body), [])
+        return self.numbered(node, statement.site)
+
     def moved(self, expr: ir.Expr, to: ir.Ref) -> ir.Expr:
         """`expr` as evaluated at the point that `to` refers to."""
-        i, j, k = to.offset
         if isinstance(expr, ir.Level):
+            k = to.offset[2]
             level = expr if to.level is None else _sum(None if to.absolute else expr, to.level)
             return ir.Call("+", (level, self.literal(k))) if k else level
         expr = ir.map_operands(expr, lambda operand: self.moved(operand, to))
-        if not isinstance(expr, ir.Ref):
-            return expr
+        return self.moved_reference(expr, to) if isinstance(expr, ir.Ref) else expr
+
+    def moved_reference(self, expr: ir.Ref, to: ir.Ref) -> ir.Ref:
+        """As `moved`, for a reference whose indices have been moved already."""
+        i, j, k = to.offset
         axes = self.variables[expr.name].axes
         has_levels = "K" in axes and not expr.absolute
         by = (i * ("I" in axes), j * ("J" in axes), k * has_levels)
@@ -183,19 +174,6 @@ class Output:
         if to.level is None or not has_levels:
             return replace(expr, offset=offset)
         return replace(expr, offset=offset, level=_sum(expr.level, to.level), absolute=to.absolute)
-
-    def _recomputed(self, ref: ir.Ref) -> ir.Expr:
-        horizontal = ref.offset[:2] != (0, 0)
-        vertical = ref.offset[2] != 0 or ref.level is not None
-        if not horizontal and not vertical:
-            return ref
-        recipe = next((r[ref.name] for r in reversed(self._recipes) if ref.name in r), None)
-        if recipe is None or any(self._versions[name] != n for name, n in recipe.versions):
-            return ref
-        if not (recipe.any_level if vertical else recipe.partial or self._in_region):
-            return ref
-        self.count()
-        return ir.map_refs(self.moved(recipe.value, ref), self._recomputed)
 
     def _shallow(self, expr: ir.Expr) -> tuple[ir.Expr, int]:
         if isinstance(expr, ir.Ref):
@@ -214,11 +192,8 @@ class Output:
 
     def _part(self, value: ir.Expr) -> ir.Ref:
         part = self.temporary("part")
-        self._assign(part, value)
+        self.add(ir.Assign(part, value, self.site))
         return part
-
-    def _assign(self, target: ir.Ref, value: ir.Expr) -> None:
-        self.add(ast.Assign([self.writer.expression(target)], self.writer.expression(value)))
 
 
 def _sum(one: ir.Expr | None, other: ir.Expr) -> ir.Expr:

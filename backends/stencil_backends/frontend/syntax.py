@@ -3,12 +3,14 @@
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from stencil_backends.compiler import ir
 from stencil_backends.definition import Definition
+from stencil_backends.errors import Site
 from stencil_backends.frontend.operands import Mistake
 
 ARITHMETIC: dict[str, ast.operator] = {
@@ -39,6 +41,14 @@ _TAKEN = frozenset(
     | {"auto", "case", "const", "default", "do", "new", "delete", "static", "switch", "template"}
     | {"this", "union", "operator", "register", "private", "public", "void", "volatile"}
 )
+
+
+@dataclass(frozen=True, slots=True)
+class InRegions(ir.Horizontal):
+    """A `with horizontal(...)` whose `region` is left open, since gt4py has yet to read it."""
+
+    clause: ast.withitem
+    site: Site
 
 
 class Writer:

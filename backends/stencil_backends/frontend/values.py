@@ -84,7 +84,7 @@ def operate(op: str, args: Sequence[Operand], output: Output, dtype: str = ir.UN
     terms = [numeric(arg, output) for arg in args]
     # gt4py's own backends would compute 1/3 and sqrt(2) in single precision.
     if op in _GIVE_FLOATS and all(_is_integer_literal(term) for term in terms):
-        terms[0] = output.literal(float(known_integer(terms[0]) or 0))
+        terms[0] = output.literal(float(known_integer(terms[0], output) or 0))
     return tensors.apply(op, *terms, dtype=dtype)
 
 
@@ -96,14 +96,14 @@ def unary(op: ast.unaryop, operand: Operand, output: Output) -> Operand:
     if isinstance(op, ast.Not):
         if isinstance(operand, Constant):
             return Constant(not operand.value)
-        return operate("not", [truth(operand)], output)
+        return operate("not", [truth(operand, output)], output)
     if isinstance(operand, ir.Literal) and operand.dtype in (output.float_type, output.int_type):
         return output.literal(-operand.value)
     return operate("neg", [operand], output)
 
 
 def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> Operand:
-    if isinstance(op, ast.Add | ast.Sub) and (position := _along_axis(op, left, right)):
+    if isinstance(op, ast.Add | ast.Sub) and (position := _along_axis(op, left, right, output)):
         return position
     if isinstance(op, ast.Pow) and (power := _large_power(left, right, output)):
         return power
@@ -114,7 +114,7 @@ def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> O
     if type(op) not in _FOR_CONSTANTS:
         raise Mistake("GTScript has no shifts. Multiply or divide by a power of 2.")
     function, rewrite = _FOR_CONSTANTS[type(op)]
-    a, b = known_integer(left), known_integer(right)
+    a, b = known_integer(left, output), known_integer(right, output)
     if a is None or b is None or (b == 0 and isinstance(op, ast.FloorDiv)):
         raise Mistake(rewrite)
     return output.literal(function(a, b))
@@ -129,12 +129,12 @@ def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Ope
         found = logical("or", matches, output)
         return found if isinstance(op, ast.In) else unary(ast.Not(), found, output)
     if isinstance(op, ast.Is | ast.IsNot):
-        if Constant(None) not in (left, right) and (_is_computed(left) or _is_computed(right)):
+        if Constant(None) not in (left, right) and _any_computed(left, right, output):
             raise Mistake("`is` compares only constants. To compare values, write ==.")
-        return Constant(_same(left, right) == isinstance(op, ast.Is))
+        return Constant(_same(left, right, output) == isinstance(op, ast.Is))
     symbol = _COMPARISONS[type(op)]
-    if symbol in ("==", "!=") and _is_settled(left, right):
-        return Constant(_same(left, right) == (symbol == "=="))
+    if symbol in ("==", "!=") and _is_settled(left, right, output):
+        return Constant(_same(left, right, output) == (symbol == "=="))
     return operate(symbol, (left, right), output)
 
 
@@ -145,31 +145,33 @@ def logical(op: str, operands: Sequence[Operand], output: Output) -> Operand:
     def join(first: Operand, second: Operand) -> Operand:
         if isinstance(second, Constant) and not isinstance(first, Constant):
             return Constant(decisive) if bool(second.value) == decisive else first
-        if (known := known_truth(first)) is not None:
+        if (known := known_truth(first, output, roughly=False)) is not None:
             return first if known == decisive else second
         # gt4py's own backends join nothing but truths, and flags are often given as 0 and 1.
         is_flag = isinstance(second, ir.Literal) and repr(second.value) in ("0", "1")
-        return operate(op, (first, truth(second) if is_flag else second), output)
+        return operate(op, (first, truth(second, output) if is_flag else second), output)
 
     return functools.reduce(join, operands) if operands else Constant(not decisive)
 
 
-def truth(operand: Operand) -> Operand:
+def truth(operand: Operand, output: Output) -> Operand:
     """An operand that serves as a condition."""
     match operand:
-        case ir.Literal(value):
-            return ir.Literal(bool(value), "bool")
+        case ir.Literal():
+            return ir.Literal(bool(known_truth(operand, output)), "bool")
         case ir.Call("and" | "or"):
-            return ir.map_operands(operand, truth)  # type: ignore[arg-type]
+            return ir.map_operands(operand, lambda side: truth(side, output))  # type: ignore[arg-type,return-value]
     return operand
 
 
-def _along_axis(op: ast.operator, left: Operand, right: Operand) -> Shifted | Edge | None:
+def _along_axis(
+    op: ast.operator, left: Operand, right: Operand, output: Output
+) -> Shifted | Edge | None:
     """`I + 1` and `I[0] - 2`."""
     if isinstance(op, ast.Add) and (isinstance(right, Edge) or as_axis(right)):
         left, right = right, left
     start = left if isinstance(left, Edge) else as_axis(left)
-    if start is None or (step := known_integer(right)) is None:
+    if start is None or (step := known_integer(right, output)) is None:
         return None
     step = step if isinstance(op, ast.Add) else -step
     if isinstance(start, Edge):
@@ -179,7 +181,7 @@ def _along_axis(op: ast.operator, left: Operand, right: Operand) -> Shifted | Ed
 
 def _large_power(base: Operand, exponent: Operand, output: Output) -> ir.Literal | None:
     """`10**23` is a way to write a number, and so gets a type that holds it."""
-    a, b = known_integer(base), known_integer(exponent)
+    a, b = known_integer(base, output), known_integer(exponent, output)
     if a is None or b is None or abs(a) < 2 or b < 0:
         return None
     power = output.literal(a ** min(b, 1024))  # which is too large for any type already
@@ -190,20 +192,23 @@ def _is_integer_literal(operand: Operand) -> bool:
     return isinstance(operand, ir.Literal) and isinstance(operand.value, int)
 
 
-def _is_settled(left: Operand, right: Operand) -> bool:
+def _is_settled(left: Operand, right: Operand, output: Output) -> bool:
     """`kind == "upwind"` and `axis == I` are settled here. `n == 1` and `I == 0` are not."""
     if as_axis(left) and as_axis(right):
         return True
-    if _is_computed(left) or _is_computed(right):
+    if _any_computed(left, right, output):
         return False
     return not all(isinstance(side, EXPRESSIONS) or as_axis(side) for side in (left, right))
 
 
-def _is_computed(operand: Operand) -> bool:
-    return isinstance(operand, (*EXPRESSIONS, Tensor)) and known_value(operand) is None
+def _any_computed(left: Operand, right: Operand, output: Output) -> bool:
+    return any(
+        isinstance(side, (*EXPRESSIONS, Tensor)) and known_value(side, output) is None
+        for side in (left, right)
+    )
 
 
-def _same(left: Operand, right: Operand) -> bool:
-    if (value := known_value(left)) is not None:
-        return value == known_value(right)
+def _same(left: Operand, right: Operand, output: Output) -> bool:
+    if (value := known_value(left, output)) is not None:
+        return value == known_value(right, output)
     return (as_axis(left) or left) == (as_axis(right) or right)

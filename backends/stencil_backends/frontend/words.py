@@ -46,9 +46,9 @@ def call_word(
                 conditions, choices, default[0] if default else output.literal(0), output
             )
         case "__INLINED", [condition]:
-            return Constant(_decided(name, condition))
+            return Constant(_decided(name, condition, output))
         case "compile_assert", [condition]:
-            if not _decided(name, condition):
+            if not _decided(name, condition, output):
                 raise Mistake("Assertion failed: the condition of compile_assert is false.")
             return Constant(None)
         case "computation" | "interval" | "horizontal", _:
@@ -59,8 +59,8 @@ def call_word(
     raise Mistake(f"'{name}' takes {takes}, but it is given {len(args)}.")
 
 
-def _decided(name: str, condition: Operand) -> bool:
-    if (result := known_truth(condition)) is None:
+def _decided(name: str, condition: Operand, output: Output) -> bool:
+    if (result := known_truth(condition, output)) is None:
         advice = " For a condition on fields or scalars, use a plain `if`."
         raise Mistake(
             f"The condition of {name} must follow from constants and externals alone."
@@ -75,6 +75,10 @@ def _select(
     if len(conditions) != len(choices):
         raise Mistake("'select' takes as many choices as conditions.")
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        always = known_truth(condition)
-        result = choice if always else operate("select", (truth(condition), choice, result), output)
+        always = known_truth(condition, output, roughly=False)
+        result = (
+            choice
+            if always
+            else operate("select", (truth(condition, output), choice, result), output)
+        )
     return result

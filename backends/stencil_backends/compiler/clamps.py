@@ -1,0 +1,88 @@
+"""Warn where a temporary is read past the box's levels at an offset that only looks computed.
+
+    up = 1
+    out = flux[0, 0, up]      on the top level, this is flux[0, 0, 0]
+
+A computed level is clamped by design. Here the author meant a fixed offset, which would have drawn
+a warning of its own.
+"""
+
+from collections.abc import Iterator
+
+from stencil_backends.compiler import ir
+from stencil_backends.compiler.constants import value_of
+from stencil_backends.compiler.desugar import BOTTOM, TOP
+from stencil_backends.errors import Notice, Site
+from stencil_backends.geometry import Bound
+
+_MANY_LEVELS = 1 << 24
+_Known = dict[str, ir.Literal]
+
+
+def clamped_reads(stencil: ir.Stencil) -> list[Notice]:
+    temporaries = {variable.name: variable for variable in stencil.temporaries}
+    notices: dict[str, Notice] = {}
+    known: _Known = {}
+    for block in stencil.blocks:
+        for ref, site, level in _fixed_reads(block.body, known):
+            if ref.name in temporaries and _leaves_box(block, ref, level):
+                shown = temporaries[ref.name].shown
+                message = (
+                    f"'{shown}' is read beyond the box's levels, where it is not computed. The "
+                    "nearest level is read instead."
+                )
+                notices.setdefault(shown, Notice(message, site))
+        if (block.start, block.stop) != (BOTTOM, TOP):
+            _forget(block.body, known)
+    return list(notices.values())
+
+
+def _fixed_reads(
+    body: tuple[ir.Statement, ...], known: _Known
+) -> Iterator[tuple[ir.Ref, Site, ir.Expr]]:
+    """Each read at a computed level, with the constants in `known` put into that level."""
+
+    def filled(expr: ir.Expr) -> ir.Expr:
+        return ir.map_refs(expr, lambda ref: known.get(ref.name, ref))
+
+    for statement in body:
+        if isinstance(statement, ir.While):
+            _forget(statement.body, known)
+        if not isinstance(statement, ir.Horizontal):
+            read = statement.value if isinstance(statement, ir.Assign) else statement.condition
+            for ref in ir.refs(read):
+                if ref.level is not None:
+                    yield ref, statement.site, filled(ref.level)
+        if not isinstance(statement, ir.Assign):
+            for branch in (statement.body, getattr(statement, "otherwise", ())):
+                yield from _fixed_reads(branch, dict(known))
+            _forget((statement,), known)
+        elif statement.target.dtype.startswith("int"):
+            target, value = statement.target, value_of(filled(statement.value))
+            known.pop(target.name, None)
+            if value is not None and target == ir.Ref(target.name, dtype=target.dtype):
+                known[target.name] = ir.Literal(value, target.dtype)
+
+
+def _forget(body: tuple[ir.Statement, ...], known: _Known) -> None:
+    for statement in ir.statements(body) if known else ():
+        if isinstance(statement, ir.Assign):
+            known.pop(statement.target.name, None)
+
+
+def _leaves_box(block: ir.Block, ref: ir.Ref, level: ir.Expr) -> bool:
+    """Whether the interval's first or last level reads outside a box of many levels."""
+    if not (isinstance(block.start, Bound) and isinstance(block.stop, Bound)):
+        return False
+    box = (0, _MANY_LEVELS)
+    for k in (block.start.within(box), block.stop.within(box) - 1):
+        value = value_of(_at_level(level, k))
+        if value is not None and not 0 <= value + ref.offset[2] + k * (not ref.absolute) < box[1]:
+            return True
+    return False
+
+
+def _at_level(expr: ir.Expr, k: int) -> ir.Expr:
+    if isinstance(expr, ir.Level):
+        return ir.Literal(k, expr.dtype)
+    return ir.map_operands(expr, lambda operand: _at_level(operand, k))
