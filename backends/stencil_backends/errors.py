@@ -11,6 +11,10 @@ class StencilWarning(UserWarning):
     """A stencil is valid, but probably does not say what its author meant."""
 
 
+ABANDONED = "A second Ctrl-C ended a stencil's `while` loop, so its results are incomplete."
+"""The text of such a `KeyboardInterrupt`. A subclass would not end Python as Ctrl-C does."""
+
+
 @dataclass(frozen=True)
 class Site:
     """A statement, named so that moving its file or editing a comment does not change the name.

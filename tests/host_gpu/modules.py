@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from host_gpu.machine import machine
-from stencil_backends.build.libraries import private_copy
+from stencil_backends.build.loading import private_copy
 from stencil_backends.config import build_config
 
 _KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\((\d+)(?:, 1)?\) )?(\w+)\(')

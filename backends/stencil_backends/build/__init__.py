@@ -2,7 +2,8 @@
 
 from stencil_backends.build.future import Build, CacheMissError, UnrunnableError
 from stencil_backends.build.job import FRONT_END, Job, Key
-from stencil_backends.build.libraries import build_library, load_library
+from stencil_backends.build.libraries import build_library
+from stencil_backends.build.loading import load_library
 from stencil_backends.build.machine import usable_cores
 from stencil_backends.build.pool import submit
 from stencil_backends.build.settings import Settings

@@ -82,8 +82,8 @@ generator_digest = functools.cache(read_generator_digest)
 
 
 def _source_files(path: str) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
+    if not os.path.isdir(path):
+        return [path]  # if it is missing, reading it raises
     return sorted(
         os.path.join(folder, name)
         for folder, _, names in os.walk(path)

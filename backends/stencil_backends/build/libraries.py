@@ -1,34 +1,36 @@
-"""Shared libraries: building one from fixed sources, and loading one safely."""
+"""Building a shared library from fixed sources."""
 
-import contextlib
 import ctypes
 import dataclasses
 import functools
-import hashlib
-import itertools
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stencil_backends.build import machine
-from stencil_backends.build.future import Build, UnrunnableError
+from stencil_backends.build.future import Build
 from stencil_backends.build.job import Key
+from stencil_backends.build.loading import load_library
 from stencil_backends.build.pool import submit
 from stencil_backends.build.settings import Settings
-from stencil_backends.build.toolchain import NEEDS, Toolchain
+from stencil_backends.build.toolchain import Toolchain
 
-_loaded: dict[bytes, ctypes.CDLL] = {}
-_copies = itertools.count()
 _key = functools.lru_cache(Toolchain.key)  # every stencil asks for its backend's runtime again
 
 
 def build_library(
-    name: str, sources: Mapping[str, str], flags: Sequence[str], settings: Settings
+    name: str,
+    sources: Mapping[str, str],
+    flags: Sequence[str],
+    settings: Settings,
+    *,
+    threads: bool = False,
 ) -> Build[ctypes.CDLL]:
-    """Build C files and headers, by name, that serve all stencils and so ignore their options."""
+    """Build C files and headers, by name, that serve all stencils and so ignore their options.
+
+    With `threads`, they start by including team.h, and have OpenMP if the compiler does.
+    """
     settings = dataclasses.replace(settings, compiler_options=(), rebuild=False, keep=False)
-    job = _Library(name, tuple(sources.items()), tuple(flags), Toolchain.find(settings))
+    job = _Library(name, tuple(sources.items()), tuple(flags), threads, Toolchain.find(settings))
     return submit(job, settings)
 
 
@@ -37,60 +39,24 @@ class _Library:
     name: str
     sources: tuple[tuple[str, str], ...]
     flags: tuple[str, ...]
+    threads: bool
     toolchain: Toolchain
 
     @property
     def key(self) -> Key:
-        return _key(self.toolchain, self.sources, self.flags)
+        return _key(self.toolchain, self.sources, self.flags, self.threads)
 
     def build(self, folder: Path) -> None:
+        from stencil_backends.build import compilers
+
         for name, text in self.sources:
             (folder / name).write_text(text, encoding="utf-8")
         units = [name for name, _ in self.sources if name.endswith(".c")]
-        self.toolchain.compile(folder, units, "library.so", self.flags)
+        flags = (*compilers.arithmetic_flags(self.toolchain), *self.flags)
+        if self.threads:
+            compilers.compile_with_threads(self.toolchain, folder, units, "library.so", flags)
+        else:
+            self.toolchain.compile(folder, units, "library.so", flags)
 
     def load(self, folder: Path) -> ctypes.CDLL:
         return load_library(folder / "library.so")
-
-
-def load_library(path: Path, mode: int = ctypes.DEFAULT_MODE) -> ctypes.CDLL:
-    """Load a library that `Toolchain.compile` made. Equal files give the same object."""
-    refuse_if_unrunnable(path.parent)
-    code = path.read_bytes()
-    checksum = hashlib.sha256(code).digest()
-    if checksum not in _loaded:
-        with private_copy(code) as copy:
-            _loaded[checksum] = ctypes.CDLL(copy, mode)
-    return _loaded[checksum]
-
-
-def refuse_if_unrunnable(folder: Path) -> None:
-    needs = (folder / NEEDS).read_text().split() if (folder / NEEDS).exists() else []
-    if missing := sorted(set(needs) - machine.features()):
-        raise UnrunnableError(
-            f"The code was built for a target with {', '.join(missing)}, which this processor "
-            "lacks. It is in the cache for other machines; to run it here, leave 'target' unset."
-        )
-
-
-@contextlib.contextmanager
-def private_copy(code: bytes) -> Iterator[str]:
-    """A path from which to load `code`.
-
-    A program crashes if a file that it has mapped is truncated or, on a network file system,
-    deleted. The cache is disposable at any time, so its own files are never mapped.
-    """
-    if not hasattr(os, "memfd_create"):
-        import tempfile
-
-        with tempfile.NamedTemporaryFile(suffix=".so") as file:
-            Path(file.name).write_bytes(code)
-            yield file.name
-        return
-    with open(os.memfd_create("stencil"), "wb") as memory:
-        memory.write(code)
-        memory.flush()
-        # The loader takes a path that it has seen for the same library, and descriptors are
-        # reused. So each copy's number is spelt out in steps that lead nowhere.
-        detour = f"{next(_copies):b}".replace("0", "/").replace("1", "./")
-        yield f"/proc/{os.readlink('/proc/self')}/fd/{detour}{memory.fileno()}"

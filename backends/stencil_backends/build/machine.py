@@ -1,5 +1,7 @@
 """This machine's processor, and this process's share of it."""
 
+import contextlib
+import ctypes
 import functools
 import itertools
 import os
@@ -15,6 +17,10 @@ _LOCAL_RANKS = (
     *("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"),
     *("PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"),
 )
+
+_PINNING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_OPENMP_LIBRARIES = (None, "libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
+"""`None` finds one of any name that was loaded for all to use, as PyTorch's is."""
 
 _MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 
@@ -49,19 +55,31 @@ _INSTRUCTIONS = {
 
 def usable_cores() -> int:
     """The cores that this process may use, shared fairly among the MPI ranks of its node."""
-    on_node = _cores_on_node()
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_node
-    ranks = local_ranks()
+    on_node, allowed, ranks = _cores_on_node(), len(allowed_cores()), local_ranks()
     # Ranks are taken to be bound to equal, disjoint sets of cores if that many sets fit the node.
     sharing = -(-ranks // max(on_node // allowed, 1))
     return max(1, min(allowed // sharing, _quota() // ranks or on_node))
 
 
-def team_size(openmp_threads: int) -> int:
-    """OpenMP's count of threads if the user set one, or else this process's share of cores."""
-    if "OMP_NUM_THREADS" in os.environ:
-        return openmp_threads
-    return min(openmp_threads, usable_cores())
+def allowed_cores() -> set[int]:
+    """Where OpenMP pins its threads, the caller's own mask has shrunk to one of their places."""
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(_cores_on_node()))
+    cores = os.sched_getaffinity(0)
+    if any(name in os.environ for name in _PINNING):
+        for name in _OPENMP_LIBRARIES:
+            with contextlib.suppress(OSError, AttributeError):
+                cores |= _places(ctypes.CDLL(name, os.RTLD_NOLOAD))
+    return cores
+
+
+def _places(openmp: ctypes.CDLL) -> set[int]:
+    cores: set[int] = set()
+    for place in range(openmp.omp_get_num_places()):
+        numbers = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+        openmp.omp_get_place_proc_ids(place, numbers)
+        cores.update(numbers)
+    return cores
 
 
 def local_ranks() -> int:

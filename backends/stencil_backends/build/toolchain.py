@@ -17,6 +17,7 @@ from stencil_backends.errors import CompilationError
 NEEDS = "needs.txt"
 """The file in which an entry lists the instruction sets that its code uses."""
 
+_COMPILING = ("build/toolchain.py", "build/compilers.py", "build/self_test.c", "build/team.h")
 _DEFAULTS = {"CC": ("cc", "gcc", "clang"), "CXX": ("c++", "g++", "clang++")}
 _ADVICE = {
     "CC": "Install gcc or clang (on Debian and Ubuntu, `apt install gcc`), or name one in CC.",
@@ -81,7 +82,7 @@ class Toolchain:
         return Key.of(
             *parts,
             self.options,
-            generator=(*generator, "build/toolchain.py"),
+            generator=(*generator, *_COMPILING),
             target=f"{self.target or machine.identity()} ({system.sysname} {system.machine})",
             compiler=self.identity,
         )

@@ -6,13 +6,14 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any
 
 from stencil_backends.build.job import Job, generator_digest
+from stencil_backends.build.machine import allowed_cores
 from stencil_backends.build.toolchain import KilledError, failure
 from stencil_backends.errors import CompilationError
 
@@ -66,6 +67,9 @@ class Worker:
                 env=_environment(),
                 start_new_session=True,  # one signal then ends it with its compilers
             )
+        # It inherits this thread's mask, which OpenMP may have narrowed to one core.
+        with contextlib.suppress(AttributeError, OSError):
+            os.sched_setaffinity(self._process.pid, allowed_cores())
 
     def build(self, job: Job[Any], folder: Path, private: bool, tick: Callable[[], None]) -> None:
         """Build and seal `job` in `folder`, and call `tick` about once a second meanwhile."""
@@ -129,10 +133,19 @@ def _abridged(output: bytes) -> bytes:
 
 def _search_path() -> list[str]:
     """`sys.path`, with the user's own folders last, so that their modules shadow nothing."""
-    folders = [os.path.realpath(folder) for folder in sys.path if folder]
+    folders = _real_paths(filter(None, sys.path))
     script = getattr(sys.modules.get("__main__"), "__file__", None) or "script"
-    users = {os.path.realpath(os.curdir), os.path.dirname(os.path.realpath(script))}
+    users = {*_real_paths([os.curdir]), *map(os.path.dirname, _real_paths([script]))}
     return [*sorted(folders, key=users.__contains__), str(Path(__file__).parents[2])]
+
+
+def _real_paths(paths: Iterable[str]) -> list[str]:
+    """Relative ones lead nowhere once the working directory has been deleted."""
+    found = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            found.append(os.path.realpath(path))
+    return found
 
 
 def _environment() -> dict[str, str]:

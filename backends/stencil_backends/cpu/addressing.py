@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from stencil_backends.compiler import flat, ir
-from stencil_backends.compiler.printer import C_TYPES, Names
+from stencil_backends.compiler.printer import C_TYPES, SUFFIXES, Names
 from stencil_backends.compiler.text import grouped, plus, times
-from stencil_backends.cpu.buffers import Buffer, Window
+from stencil_backends.cpu.buffers import Buffer, Window, itemsize
 from stencil_backends.cpu.manifest import pitch
 from stencil_backends.cpu.variant import Variant
 from stencil_backends.geometry import Bound
@@ -70,16 +70,18 @@ class Memory:
     @cached_property
     def row_origin(self) -> str:
         """The position along the row of a buffer's first element."""
-        return grouped(plus(f"c->tile.along[{self.order[2]}].start", -self.row_start))
+        return plus(f"c->tile.along[{self.order[2]}].start", -self.row_start)
 
     @cached_property
     def slot_pitch(self) -> str:
-        """A constant where it can be: all row slots are then reached through one register."""
+        """A constant where it can be: the row slots of a type then share one register."""
         return str(pitch(self.widest + self.row_margin)) if self.widest else "c->pitch"
 
-    def slot(self, number: int, c_type: str) -> str:
-        """A pointer to a row slot, which takes a position along the row as its index."""
-        return f"({c_type} *)(c->rows + {number * 8} * {self.slot_pitch}) - {self.row_origin}"
+    @cached_property
+    def slot_bases(self) -> dict[str, str]:
+        """By type, the member of the context through which its row slots are reached."""
+        dtypes = (buffer.dtype for buffer in self.buffers.values() if buffer.slot is not None)
+        return {dtype: f"rows_{SUFFIXES[dtype]}" for dtype in dtypes}
 
     def size(self, axis: str) -> str:
         fixed = self.variant.fixed
@@ -127,11 +129,10 @@ class Memory:
     def _buffer(self, temporary: ir.Variable) -> Place:
         buffer = self.buffers[temporary.name]
         c_type, levels = C_TYPES[buffer.dtype], ("0", self.size("K"))
+        axes, stride = {self.order[2]: Dimension("1", self.row_origin)}, "c->pitch"
         if buffer.slot is not None:
-            return Place(
-                c_type, self.slot(buffer.slot, c_type), {self.order[2]: Dimension("1")}, (), levels
-            )
-        axes, stride = {self.order[2]: Dimension("1")}, "c->pitch"
+            before = f"{buffer.slot * 8 // itemsize(buffer.dtype)} * {self.slot_pitch}"
+            return Place(c_type, f"c->{self.slot_bases[buffer.dtype]} + {before}", axes, (), levels)
         for axis, window in zip(self.order[1::-1], buffer.windows[1::-1], strict=True):
             origin = plus(f"c->tile.along[{axis}].start", -window.below)
             axes[axis] = Dimension(stride, origin, window.ring)

@@ -3,9 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
-import os
 import pickle
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -33,9 +31,11 @@ from stencil_backends.layers import Layers
 from stencil_backends.variants import Variants, checked_aliases, element_strides
 
 _SPREAD_BYTES = 4 << 20
-_EXACT = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
-_FAST_MATH = ("-ffp-contract=fast", "-freciprocal-math", "-fno-signed-zeros")
+_RUNTIME_FLAGS = ("-O2",)
+_FLAGS = ("-O2", "-fopenmp-simd", "-fno-builtin", "-lm")
 _GCC = (
+    # Its loop optimiser may write an address as an offset from null. See `sd_apart`.
+    "-fno-delete-null-pointer-checks",
     # These passes turn selects back into branches, and the loop is then no longer vectorised.
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     # These cost a third of the build, and gain nothing on loops like ours.
@@ -44,18 +44,6 @@ _GCC = (
     # Interleave independent chains of operations.
     *("-fschedule-insns", "-fsched-pressure", "-fno-schedule-insns2"),
 )
-
-
-def kernel_flags(is_gcc: bool, fast_math: bool) -> tuple[str, ...]:
-    own = (*(_GCC if is_gcc else ()), *(_FAST_MATH if fast_math else ()))
-    return (*_EXACT, "-fopenmp-simd", *own, "-lm")
-
-
-@cache
-def _is_gcc(toolchain: Toolchain) -> bool:
-    """Other compilers define `__GNUC__` too, and may be installed as `cc` or `gcc`."""
-    macros = toolchain.run(["-dM", "-E", "-x", "c", os.devnull], Path(os.sep))
-    return "__GNUC__" in macros and not re.search("__(clang|INTEL_COMPILER|NVCOMPILER)", macros)
 
 
 def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
@@ -87,12 +75,12 @@ def spread(array: Array, settings: Settings) -> None:
 
 
 def _start_runtime(settings: Settings) -> Build[ctypes.CDLL]:
-    return build_library("runtime", _runtime_sources(), (*_EXACT, "-fopenmp"), settings)
+    return build_library("runtime", _runtime_sources(), _RUNTIME_FLAGS, settings, threads=True)
 
 
 @cache
 def _runtime_sources() -> dict[str, str]:
-    names = ("runtime.c", "kernel.h")
+    names = ("runtime.c", "kernel.h", "interrupts.h")
     return {name: Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names}
 
 
@@ -115,13 +103,15 @@ class _Job:
 
     def build(self, folder: Path) -> None:
         from stencil_backends import frontend
+        from stencil_backends.build import compilers
         from stencil_backends.cpu.generate import generate
 
         manifest, sources = generate(frontend.parse(self.definition), self.variant)
         for name, text in sources.items():
             (folder / name).write_text(text, encoding="utf-8")
         (folder / "manifest.pickle").write_bytes(pickle.dumps((manifest, tuple(sources))))
-        flags = kernel_flags(_is_gcc(self.toolchain), self.fast_math)
+        flags = compilers.arithmetic_flags(self.toolchain, self.fast_math) + _FLAGS
+        flags += _GCC * (compilers.family(self.toolchain) == "gcc")
         self.toolchain.compile(folder, ["kernel.c"], "kernel.so", flags)
 
     def load(self, folder: Path) -> Code:

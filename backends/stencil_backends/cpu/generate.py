@@ -76,7 +76,8 @@ class _Writer:
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
         context = ["arguments arg;", "scalars scalar;", "sd_box tile;"]
-        context += ["int64_t length[3], next[2], pitch, fault;", "char *rows;"]
+        context += ["int64_t length[3], next[2], pitch, fault;", "sd_watch *watch;"]
+        context += [f"{C_TYPES[dtype]} *{base};" for dtype, base in self.memory.slot_bases.items()]
         context += [
             f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.plan.slabs.items()
         ]
@@ -96,7 +97,7 @@ class _Writer:
             f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
             for axis in "IJK"
         ]
-        lines += self.scratch()
+        lines += ["c->watch = watch;", *self.scratch()]
         boxes: dict[tuple[flat.Interval, zones.Zone], str] = {}
         for stage in self.plan.stages:
             boxes.setdefault(stage.placement[:2], f"box{len(boxes)}")
@@ -112,22 +113,22 @@ class _Writer:
             first += len(one.stages)
         if self.plan.traffic.streamed:
             lines.append("if (arg->is_large) sd_end_streams();")
-        parameters = (
-            "const arguments *arg, const scalars *scalar, const sd_box *tile, char *scratch"
-        )
+        parameters = "const arguments *arg, const scalars *scalar, const sd_box *tile, "
+        parameters += "char *scratch, sd_watch *watch"
         return block(f"int64_t kernel({parameters})", [*lines, "return c->fault;"])
 
     def scratch(self) -> list[str]:
         """Mirrors `Manifest.scratch_bytes`."""
         memory, inner = self.memory, self.order[2]
         padded = plus(f"c->length[{inner}]", memory.row_margin + PITCH_GRAIN - 1)
-        lines = [f"c->pitch = ({padded}) / {PITCH_GRAIN} * {PITCH_GRAIN};", "c->rows = scratch;"]
+        lines = [f"c->pitch = ({padded}) / {PITCH_GRAIN} * {PITCH_GRAIN};"]
+        lines += [f"c->{base} = sd_apart(scratch);" for base in memory.slot_bases.values()]
         lines.append(f"scratch += {self.plan.row_slots * 8} * {memory.slot_pitch};")
         for name, buffer in self.plan.slabs.items():
             c_type = C_TYPES[buffer.dtype]
             counts = " * ".join(map(memory.count, self.order[:2], buffer.windows))
             lines += [
-                f"c->{memory.name(name)} = ({c_type} *)scratch - {memory.row_origin};",
+                f"c->{memory.name(name)} = sd_apart(scratch);",
                 f"scratch += {buffer.components} * {counts} * c->pitch * sizeof({c_type});",
             ]
         return lines

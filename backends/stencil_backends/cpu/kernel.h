@@ -13,8 +13,35 @@ enum { I, J, K };
 typedef struct { int64_t start, stop; } sd_span;
 typedef struct { sd_span along[3]; } sd_box;
 
+/* How one thread's `while` loops learn of Ctrl-C. `ask` sets `passes_left` anew, unless it says
+   to give up. */
+typedef struct sd_watch {
+  int64_t passes_left;
+  bool (*ask)(struct sd_watch *);
+} sd_watch;
+
+OP bool sd_gives_up(sd_watch *watch) {
+  return __builtin_expect(--watch->passes_left < 0, 0) && watch->ask(watch);
+}
+
 /* Computes one tile, and returns 0 or the number of a variable to which a write was dropped. */
-typedef int64_t sd_kernel(const void *arguments, const void *scalars, const sd_box *tile, char *scratch);
+typedef int64_t sd_kernel(const void *arguments, const void *scalars, const sd_box *tile,
+                          char *scratch, sd_watch *watch);
+
+/* A pointer that the compiler cannot relate to any other. Where it knows that a row of floats and
+   a row of doubles have one base, gcc 12 finds the one's address by doubling the other's, writes
+   that as an offset from null, and later drops the loop for using a null pointer. */
+OP void *sd_apart(void *pointer) {
+  __asm__ volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+/* The C library's inexact functions. With -fno-builtin they are always called: a compiler that
+   computes one itself, for an argument that it knows, may round differently. */
+#define SD_LIBM(name) __attribute__((const)) double name(double); __attribute__((const)) float name##f(float);
+SD_LIBM(sin) SD_LIBM(cos) SD_LIBM(tan) SD_LIBM(asin) SD_LIBM(acos) SD_LIBM(atan)
+SD_LIBM(sinh) SD_LIBM(cosh) SD_LIBM(asinh) SD_LIBM(acosh) SD_LIBM(atanh)
+SD_LIBM(cbrt) SD_LIBM(tgamma) SD_LIBM(erf) SD_LIBM(erfc)
 
 /* ---- Boxes ---- */
 

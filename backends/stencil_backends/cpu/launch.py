@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import math
-import os
 import struct
 from array import array as Words
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stencil_backends.build.machine import local_ranks, team_size
+from stencil_backends.build.machine import local_ranks
+from stencil_backends.build.team import Team
 from stencil_backends.cpu import moves, tiling
 from stencil_backends.cpu.manifest import Manifest
+from stencil_backends.errors import ABANDONED
 from stencil_backends.geometry import Box
 from stencil_backends.interface import Interface
 from stencil_backends.kernel import Array, Launch, Scalars
@@ -23,7 +24,7 @@ from stencil_backends.layers import Layers
 from stencil_backends.overlap import address, byte_bounds
 from stencil_backends.variants import dropped_write, element_strides
 
-_NO_MEMORY = -1
+_NO_MEMORY, _GAVE_UP = -1, -2
 _SCALARS = {"f": "d", "i": "q", "b": "?7x"}
 """How floats, integers and bools are packed."""
 
@@ -41,15 +42,19 @@ class Runtime:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
-        library.sd_run.restype = library.sd_max_threads.restype = ctypes.c_int64
-        library.sd_run_chain.restype = ctypes.c_int64
+        library.sd_run.restype = library.sd_run_chain.restype = ctypes.c_int64
         library.sd_run_chain.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-        library.sd_touch.restype = library.sd_end_threads.restype = None
-        os.register_at_fork(before=library.sd_end_threads)
+        library.sd_touch.restype = None
+        self._team = Team(library)
 
     @property
     def team(self) -> int:
-        return team_size(self.library.sd_max_threads())
+        return self._team.size
+
+    def explain_interrupt(self) -> None:
+        """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
+        if self.library.sd_take_gave_up():
+            raise KeyboardInterrupt(ABANDONED) from None
 
     def touch(self, array: Array) -> None:
         """Let each thread be the first to write its share of a new array of zeros."""
@@ -161,10 +166,18 @@ class _Call:
         return self._tables[-1].buffer_info()[0]
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
-        if fault := self._run(self.pointer, self.pack(*scalars)):
+        try:
+            fault = self._run(self.pointer, self.pack(*scalars))
+        except KeyboardInterrupt:
+            self.engine.explain_interrupt()
+            raise
+        if fault:
             raise self.failure(fault)
 
-    def failure(self, fault: int) -> Exception:
+    def failure(self, fault: int) -> BaseException:
+        if fault == _GAVE_UP:
+            self.engine.library.sd_take_gave_up()
+            return KeyboardInterrupt(ABANDONED)
         assert self._work.code is not None
         manifest = self._work.code.manifest
         name = manifest.interface.name
@@ -178,7 +191,7 @@ class _Call:
 
 class _Chain:
     def __init__(self, runtime: Runtime, calls: list[_Call]) -> None:
-        self._calls = calls
+        self._runtime, self._calls = runtime, calls
         self._run = runtime.library.sd_run_chain
         self._pointers = Words("q", (call.pointer.value or 0 for call in calls))
         sizes = (call.scalar_bytes for call in calls)
@@ -195,7 +208,11 @@ class _Chain:
             packed = b"".join([c.pack(*own) for c, own in zip(self._calls, scalars, strict=True)])
             self._packed = scalars if isinstance(scalars, tuple) else None, packed
         while steps:
-            steps = self._run(self._chain, packed, steps)
+            try:
+                steps = self._run(self._chain, packed, steps)
+            except KeyboardInterrupt:
+                self._runtime.explain_interrupt()
+                raise
             if steps < 0:
                 culprit, fault = divmod(~steps, 1 << 32)
-                raise self._calls[culprit].failure(fault + _NO_MEMORY)
+                raise self._calls[culprit].failure(fault + _GAVE_UP)

@@ -1,14 +1,16 @@
 /* Runs kernels: cuts boxes into tiles, shares them among a team of threads, refreshes layers.
    launch.py and moves.py pack the structures below. */
 
-#include <omp.h>
+#include "team.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "kernel.h"
+#include "interrupts.h"
 
-enum { NO_MEMORY = -1 };
+enum { NO_MEMORY = -1, GAVE_UP = -2 }; /* positive faults are the kernel's */
 
 typedef struct {
   const void *arguments;
@@ -43,10 +45,19 @@ __attribute__((constructor)) static void free_scratch_with_threads(void) {
 static bool reserve(int64_t bytes) {
   if (bytes <= scratch_bytes) return true;
   free(scratch);
-  scratch = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+  void *block;
+  scratch = posix_memalign(&block, 4096, bytes) ? NULL : block;
   scratch_bytes = scratch ? bytes : 0;
   pthread_setspecific(scratch_owner, scratch);
   return scratch != NULL;
+}
+
+/* What an earlier tile left behind is often the right answer, and would hide a lost write. */
+static void poison(int64_t bytes) {
+#ifdef SD_POISON
+  static __thread uint8_t turn;
+  if (bytes) __builtin_memset(scratch, turn++ % 2 ? 0xff : 0x5a, bytes);
+#endif
 }
 
 /* ---- Layers ---- */
@@ -127,19 +138,24 @@ static void meet(int64_t team) {
   }
 }
 
+static int64_t worse(int64_t a, int64_t b) { return (a < 0 || b < 0) == (a < b) ? a : b; }
+
 /* One thread's part of a call. Each thread always gets the same tiles, and so finds them in its
    cache and on its memory node. */
-static int64_t do_call(const sd_call *call, const void *scalars, int64_t thread, int64_t team) {
+static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *listener,
+                       int64_t thread, int64_t team) {
   const int64_t threads = call->threads < team ? call->threads : team;
   const bool works = thread < threads;
   int64_t fault = works && !reserve(call->scratch_bytes) ? NO_MEMORY : 0;
-  for (int64_t t = 0; works && fault != NO_MEMORY && t < call->tasks; t++) {
+  sd_thread_watch own = watch_for(listener);
+  for (int64_t t = 0; works && t < call->tasks; t++) {
     const sd_task *task = &call->task[t];
     const sd_span tiles = share(task->count[I] * task->count[J] * task->count[K], thread, threads);
-    for (int64_t number = tiles.start; number < tiles.stop; number++) {
+    for (int64_t number = tiles.start; fault >= 0 && number < tiles.stop; number++) {
       const sd_box tile = find_tile(task, number);
-      const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch);
-      fault = dropped > fault ? dropped : fault;
+      poison(call->scratch_bytes);
+      const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch, &own.watch);
+      fault = own.gave_up ? GAVE_UP : worse(fault, dropped);
       for (int64_t m = 0; m < call->early_moves; m++) move_from_tile(call->move[m], &tile);
     }
   }
@@ -157,27 +173,23 @@ static int64_t do_call(const sd_call *call, const void *scalars, int64_t thread,
   return fault;
 }
 
-static int64_t team_for(int64_t wanted) {
-  const int64_t allowed = wanted > 1 ? omp_get_max_threads() : 1;
-  return wanted < allowed ? wanted : allowed;
-}
-
-static int64_t worse(int64_t a, int64_t b) {
-  return a == NO_MEMORY || b == NO_MEMORY ? NO_MEMORY : a > b ? a : b;
-}
-
 int64_t sd_run(const sd_call *call, const void *scalars) {
-  if (team_for(call->threads) == 1) return do_call(call, scalars, 0, 1);
+  sd_listener listener = {0};
   int64_t fault = 0;
-  /* A team of another size would make OpenMP end some of its threads, and start them again. */
+  if (team_for(call->threads) == 1) {
+    fault = do_call(call, scalars, &listener, 0, 1);
+  } else {
+    /* A team of another size would make OpenMP end some of its threads, and start them again. */
 #pragma omp parallel num_threads(team_for(call->team))
-  {
-    const int64_t own = do_call(call, scalars, omp_get_thread_num(), omp_get_num_threads());
-    if (own) {
+    {
+      const int64_t own = do_call(call, scalars, &listener, omp_get_thread_num(), omp_get_num_threads());
+      if (own) {
 #pragma omp critical
-      fault = worse(fault, own);
+        fault = worse(fault, own);
+      }
     }
   }
+  stop_listening(&listener);
   return fault;
 }
 
@@ -193,6 +205,7 @@ typedef struct {
   int64_t steps_at_pause; /* how many were left */
   int64_t fault, culprit;
   int64_t stop_after; /* a count of calls done, or 0 while nothing has gone wrong */
+  sd_listener listener;
 } sd_progress;
 
 static int64_t milliseconds(void) {
@@ -210,7 +223,8 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
   while (steps > 0) {
     steps--;
     for (int64_t c = 0; c < chain->calls; c++) {
-      const int64_t fault = do_call(chain->call[c], scalars + chain->scalars_at[c], thread, team);
+      const void *own = scalars + chain->scalars_at[c];
+      const int64_t fault = do_call(chain->call[c], own, &progress->listener, thread, team);
       done++;
       if (fault) {
 #pragma omp critical
@@ -230,7 +244,7 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
 }
 
 /* Returns how many steps are left: it pauses after about 50 ms, so that Python can see Ctrl-C.
-   After a fault it returns ~(the call's number << 32 | its fault - NO_MEMORY). */
+   After a fault it returns ~(the call's number << 32 | its fault - GAVE_UP). */
 int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) {
   sd_progress progress = {0};
   if (team_for(chain->team) == 1) {
@@ -239,17 +253,13 @@ int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) 
 #pragma omp parallel num_threads(team_for(chain->team))
     do_chain(chain, scalars, &progress, steps, omp_get_thread_num(), omp_get_num_threads());
   }
-  if (progress.fault) return ~(progress.culprit << 32 | (progress.fault - NO_MEMORY));
+  stop_listening(&progress.listener);
+  if (progress.fault) return ~(progress.culprit << 32 | (progress.fault - GAVE_UP));
   return progress.steps_at_pause;
 }
 
 /* A page lies on the memory node of the thread that first writes to it. */
 void sd_touch(char *start, char *stop, int64_t team) {
-#pragma omp parallel for schedule(static) num_threads(team)
+#pragma omp parallel for schedule(static) num_threads(team_for(team))
   for (int64_t at = 0; at < stop - start; at += 4096) *(volatile char *)(start + at) = 0;
 }
-
-int64_t sd_max_threads(void) { return omp_get_max_threads(); }
-
-/* A child of fork() inherits OpenMP's idea of its threads, but not the threads. */
-void sd_end_threads(void) { omp_pause_resource_all(omp_pause_soft); }

@@ -9,7 +9,7 @@ from stencil_backends.compiler import flat, ir
 from stencil_backends.compiler.printer import C_TYPES, SUFFIXES, Printer, comment
 from stencil_backends.compiler.text import bare, block, plus, times
 from stencil_backends.compiler.types import is_float
-from stencil_backends.cpu.addressing import Memory
+from stencil_backends.cpu.addressing import Dimension, Memory
 from stencil_backends.cpu.schedule import Stage
 from stencil_backends.geometry import Region
 
@@ -18,6 +18,8 @@ _PIECE = 64
 """How many points a large call computes between its requests to memory."""
 _STRIP = 16
 """How many points go through a vectorised `while` together."""
+_EXACT = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")
+"""These have one right answer, so a compiler may compute them in its own way."""
 
 
 @cache
@@ -108,13 +110,16 @@ class StagePrinter(Printer):
             case _:
                 has_level = any(isinstance(node, ir.Level) for node in ir.walk(condition))
                 return None if has_level and self.inner == "K" else self(condition)
-        row = self.pointer(mask)
-        return f"sd_any({row} + {start}, ({stop} - {start}) * sizeof *{row}, {other})"
+        row, first = (
+            self.pointer(mask),
+            self.term(self.memory.place(mask.name).axes[self.inner], start),
+        )
+        return f"sd_any({row} + ({first}), ({stop} - {start}) * sizeof *{row}, {other})"
 
     def vector_while(self, loop: flat.Loop) -> list[str]:
         body = ["#pragma omp simd", *self.row(self.vector_ops(), "start", "stop")]
         lines = [f"stop = op_min_i64(start + {_STRIP}, row.stop);"]
-        lines += block(f"while ({self.anywhere(loop.active, 'start', 'stop')})", body)
+        lines += _while(self.anywhere(loop.active, "start", "stop"), body)
         return block(_PIECES, lines)
 
     def vector_ops(self) -> list[str]:
@@ -145,7 +150,7 @@ class StagePrinter(Printer):
         for step in self.commented(iter(steps), lines):
             tests = [self.inside(r) for r in step.regions[len(loop.regions) :]] if loop else []
             if isinstance(step, flat.Loop):
-                own = block(f"while ({self(step.active)})", self.statements(step.body, step))
+                own = _while(self(step.active), self.statements(step.body, step))
             else:
                 own = self.assignment(step)
                 if step.mask is not None and not (loop and step.mask == loop.active):
@@ -197,9 +202,9 @@ class StagePrinter(Printer):
         piece, way = (self.memory.names((use, row), f"{ref.name} {use}") for use in ("piece", "to"))
         self.misalignment = f" - (int64_t)((uintptr_t)({row} + start) % 64 / sizeof *{row})"
         self.setup[piece] = f"_Alignas(64) {c_type} {piece}[{_PIECE}];"
-        self.before.append(f"{c_type} *const {way} = c->arg.is_large ? {piece} - start : {row};")
+        self.before.append(f"{c_type} *const {way} = c->arg.is_large ? {piece} : {row} + start;")
         self.after.append(f"sd_stream({row} + start, {piece}, (stop - start) * sizeof *{row});")
-        return f"{way}[{self.at}] = {value};"
+        return f"{way}[{self.at} - start] = {value};"
 
     def constant(self, c_type: str, text: str, wish: str) -> str:
         """A name for a value that is the same for the whole row."""
@@ -246,13 +251,16 @@ class StagePrinter(Printer):
         if self.inner in place.axes and not (self.inner == "K" and ref.level is not None):
             positions.append(plus(self.at, ref.offset["IJK".index(self.inner)]))
             dimensions.append(place.axes[self.inner])
-        terms = []
-        for dimension, position in zip(dimensions, positions, strict=True):
-            if not dimension.stride.lstrip("-").isdigit():
-                stride = self.constant("const int64_t", dimension.stride, "stride")
-                dimension = dimension._replace(stride=stride)
-            terms.append(dimension.term(position))
+        terms = [self.term(*pair) for pair in zip(dimensions, positions, strict=True)]
         return f"{self.pointer(ref)}[{' + '.join(terms) or 0}]"
+
+    def term(self, dimension: Dimension, position: str) -> str:
+        """A part of an index, which reads nothing from the context inside the loop."""
+        stride, origin, ring = dimension
+        if not stride.lstrip("-").isdigit():
+            stride = self.constant("const int64_t", stride, "stride")
+        origin = origin and self.constant("const int64_t", origin, "origin")
+        return Dimension(stride, origin, ring).term(position)
 
     def ref(self, ref: ir.Ref) -> str:
         if ref in self.held:
@@ -269,7 +277,7 @@ class StagePrinter(Printer):
         return self.constant(f"const {C_TYPES[scalar.dtype]}", f"c->scalar.{member}", scalar.name)
 
     def libm(self, name: str) -> str:
-        return f"__builtin_{name}"
+        return f"__builtin_{name}" if name.removesuffix("f") in _EXACT else name
 
     def function(self, op: str, dtype: str) -> str:
         name = f"sd_{op}_{SUFFIXES[dtype]}"
@@ -288,3 +296,7 @@ class StagePrinter(Printer):
         if (arg.dtype, dtype) == ("int64", "float64"):
             return f"sd_to_f64({self(arg)})"
         return super().cast(arg, dtype)
+
+
+def _while(condition: str | None, body: list[str]) -> list[str]:
+    return block(f"while ({condition})", ["if (sd_gives_up(c->watch)) return;", *body])

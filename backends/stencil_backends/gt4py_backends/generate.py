@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stencil_backends import frontend
+from stencil_backends.build.compilers import strict_flags
 from stencil_backends.build.imports import import_dace_backends
 from stencil_backends.build.job import digest
 from stencil_backends.compiler import analyse
@@ -89,7 +90,8 @@ def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
         toolchain.record_needs(folder)
         # For the compiler only: linking with -ffast-math would flush the program's subnormals.
         exactness = "-ffast-math" if job.fast_math else "-ffp-contract=off"
-        ours = [toolchain.target_flag, exactness, "-g0"]  # Python's own flags would add -g
+        # Python's own flags would add -g.
+        ours = [toolchain.target_flag, *strict_flags(toolchain), exactness, "-g0"]
         flags["cxx"] = [*ours, *flags["cxx"], *toolchain.options]
 
 

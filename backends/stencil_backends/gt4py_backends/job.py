@@ -9,7 +9,7 @@ from typing import Any
 
 from stencil_backends.build import FRONT_END, Key, Settings, Toolchain
 from stencil_backends.build.job import digest, installed_version
-from stencil_backends.build.libraries import refuse_if_unrunnable
+from stencil_backends.build.loading import refuse_if_unrunnable
 from stencil_backends.build.settings import GT4PY_BACKENDS
 from stencil_backends.definition import Definition
 from stencil_backends.errors import CompilationError

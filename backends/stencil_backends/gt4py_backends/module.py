@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stencil_backends.build.future import STATE
-from stencil_backends.build.libraries import private_copy
+from stencil_backends.build.loading import private_copy
 from stencil_backends.errors import CompilationError
 from stencil_backends.interface import Interface
 

@@ -3,18 +3,17 @@
 import ctypes
 import functools
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from stencil_backends.build import Build, Toolchain, build_library
-from stencil_backends.build.machine import team_size
+from stencil_backends.build.team import Team
 from stencil_backends.config import settings_for
 from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
-_FLAGS = ("-std=gnu11", "-O3", "-fopenmp", "-ffp-contract=off")
+_FLAGS = ("-O3",)
 _MAX_DIMS = 64
 _POINTS_PER_THREAD = 1 << 14
 
@@ -25,9 +24,8 @@ class Library:
     def __init__(self, code: ctypes.CDLL) -> None:
         code.exact_sum.argtypes, code.exact_sum.restype = [ctypes.c_void_p] * 4, ctypes.c_double
         code.extremes.argtypes, code.extremes.restype = [ctypes.c_void_p] * 3, None
-        os.register_at_fork(before=code.end_threads)
         self._code = code
-        self.team = team_size(code.max_threads())
+        self.team = Team(code).size
         """As many threads as stencils have: a team of another size would restart OpenMP's."""
 
     def total(self, a: NDArray[Any], b: NDArray[Any] | None) -> FloatTotal:
@@ -54,7 +52,7 @@ def start_builds() -> Build[ctypes.CDLL | Exception | None]:
     if not (settings.cache_only or Toolchain.find().identity):
         return Build.done(None)
     source = Path(__file__).with_name("reductions.c").read_text(encoding="utf-8")
-    build = build_library("reductions", {"reductions.c": source}, _FLAGS, settings)
+    build = build_library("reductions", {"reductions.c": source}, _FLAGS, settings, threads=True)
     return build.then(lambda code: code, lambda error: error)
 
 

@@ -6,8 +6,9 @@
    it. What the rounding lost is exact, and is treated likewise. Two digits hold all of most blocks
    of doubles, and one most blocks of floats. */
 
+#include "team.h"
+
 #include <math.h>
-#include <omp.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -277,15 +278,12 @@ INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Vi
   }
 }
 
-static int team_for(const Layout *l) {
-  const int allowed = l->parts > 1 ? omp_get_max_threads() : 1;
-  return l->team < allowed ? l->team : allowed;
-}
+INLINE int threads_for(const Layout *l) { return l->parts > 1 ? team_for(l->team) : 1; }
 
 /* Writes the finite terms' sum, in two's complement, lowest byte first. Returns the others'. */
 double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 * LIMBS]) {
   Sum total = {0};
-#pragma omp parallel for schedule(static, 1) num_threads(team_for(l))
+#pragma omp parallel for schedule(static, 1) num_threads(threads_for(l))
   for (int64_t part = 0; part < l->parts; part++) {
     Sum sum = {0};
     walk(l, part, a, b ? b : a, visit_sum, &sum);
@@ -306,7 +304,7 @@ double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 
 /* Writes the least and the greatest value, or NaN for both. */
 void extremes(const Layout *l, const char *a, double result[2]) {
   Range total = {INFINITY, -INFINITY, 0};
-#pragma omp parallel for schedule(static, 1) num_threads(team_for(l))
+#pragma omp parallel for schedule(static, 1) num_threads(threads_for(l))
   for (int64_t part = 0; part < l->parts; part++) {
     Range range = {INFINITY, -INFINITY, 0};
     walk(l, part, a, a, visit_range, &range);
@@ -316,8 +314,3 @@ void extremes(const Layout *l, const char *a, double result[2]) {
   result[0] = total.has_nan ? NAN : total.least;
   result[1] = total.has_nan ? NAN : total.greatest;
 }
-
-int max_threads(void) { return omp_get_max_threads(); }
-
-/* A child of fork() would wait for ever for threads that it does not have. */
-int end_threads(void) { return omp_pause_resource_all(omp_pause_soft); }
