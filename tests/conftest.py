@@ -1,4 +1,4 @@
-"""Every test run builds into a cache of its own, unless the environment names one."""
+"""Every test run poisons scratch memory, and has a cache of its own unless it is given one."""
 
 import os
 import shutil
@@ -12,6 +12,9 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="stencil-dsl-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["STENCIL_DSL_CACHE_DIR"] = folder.name
+    import crowding  # only now, since the environment is read at import
+
+    crowding.poison_scratch()
 
 
 def pytest_runtest_setup(item):

@@ -130,9 +130,10 @@ def refreshed(covering, lines, boundary):
         ):
             ghost, inside = edge + outward * (depth + 1), edge - outward * (depth + line.on_faces)
             if isinstance(condition, Dirichlet):
-                planes[ghost] = 2 * values - planes[inside]
+                planes[ghost] = (2 * values).astype(result.dtype) - planes[inside]
             else:
-                planes[ghost] = planes[inside] + values * ((ghost - inside) * line.step)
+                rise = values * ((ghost - inside) * line.step)
+                planes[ghost] = planes[inside] + rise.astype(result.dtype)
     return result
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from crowding import TEAMS, crowded, team_of
 from mpi_jobs import mpiexec
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
@@ -62,10 +63,12 @@ def test_random_programs_give_the_bits_of_the_plain_calls(built, backends):
         plain = random_fields(rng, indices)
         calls = random_calls(rng, stencils, plain)
         recorded = copy.deepcopy(plain)
-        with record() as program:
+        threads = rng.choice(TEAMS)
+        with crowded(random.Random(rng.random()), threads), record() as program:
             make_calls(calls, recorded)
         for steps in (rng.randint(1, 3), rng.randint(0, 2)):
-            program.run(steps)
+            with team_of(threads):
+                program.run(steps)
             for _ in range(steps):
                 make_calls(calls, plain)
             for ours, theirs in zip(recorded, plain, strict=True):

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from crowding import team_of
 from kernel_runs import CENTRES
-from stencil_backends.cpu import launch, tiling
+from stencil_backends.cpu import tiling
 from stencil_dsl import (
     PARALLEL,
     Bounded,
@@ -45,8 +46,8 @@ def check_smooth(built, shape, seed=0):
 @pytest.mark.parametrize("shape", [(301, 203, 45), (2500, 1100, 1), (9001, 1, 5), (2, 700, 90)])
 def test_large_grids_with_tiles_streamed_stores_and_layers(shape, monkeypatch):
     monkeypatch.setattr(tiling, "STREAM_BYTES", 1 << 16)
-    monkeypatch.setattr(launch.Runtime, "team", 3)
-    check_smooth(stencil(smooth), shape)
+    with team_of(3):
+        check_smooth(stencil(smooth), shape)
 
 
 def test_threads_of_python_call_one_stencil_at_once():

@@ -9,6 +9,7 @@ import pkgutil
 import subprocess
 import sys
 
+from crowding import poison_scratch
 from oracle.generator import generate
 from oracle.harness import Fault, find_fault, report
 
@@ -40,9 +41,10 @@ def child(arguments, stop):
 
     os.environ.pop("LD_PRELOAD", None)  # compilers and workers would only be slowed by it
     options = {"compiler_options": SANITIZERS} if arguments.sanitize else {}
+    poison_scratch()
     backend = pkgutil.resolve_name(arguments.backend)(**options)
     for seed in range(arguments.child_from, stop):
-        case = generate(seed)
+        case = generate(seed, backend.to_the_bit)
         fault = find_fault(case, backend, arguments.calls)
         if fault:
             print(report(*shrink(case, fault, backend, arguments.shrink)), file=sys.stderr)
@@ -51,7 +53,8 @@ def child(arguments, stop):
 
 def outcomes(arguments, stop):
     """Each seed, and whether it is right."""
-    environment = dict(os.environ)
+    # Teams have more threads than there are cores, so none may spin while it waits.
+    environment = {"OMP_WAIT_POLICY": "passive", **os.environ}
     if arguments.sanitize:
         ask = [os.environ.get("CC", "cc"), "-print-file-name=libasan.so"]
         environment["LD_PRELOAD"] = subprocess.check_output(ask, text=True).strip()
@@ -71,7 +74,7 @@ def outcomes(arguments, stop):
                 raise
         if seed < stop:
             crash = Fault("crash", f"The process ended with status {process.returncode}.")
-            print(report(generate(seed), crash), file=sys.stderr)
+            print(f"\nSeed {seed}\n{crash}", file=sys.stderr)
             yield seed, False
             seed += 1
 

@@ -6,6 +6,8 @@ from functools import reduce
 
 import numpy as np
 
+from oracle import functions
+
 _BY_WIDTH = [np.dtype(name) for name in ("bool", "i1", "i2", "i4", "i8", "f4", "f8")]
 
 
@@ -94,6 +96,8 @@ class Arithmetic:
 
     float_type: str = "float64"
     int_type: str = "int64"
+    to_the_bit: bool = False
+    """Whether inexact functions round as those of `native:cpu` do, and not as NumPy's."""
 
     def dtype(self, name):
         return np.dtype({"float": self.float_type, "int": self.int_type}.get(name, name))
@@ -117,19 +121,23 @@ class Arithmetic:
             return COMPARISONS[op](*(arg.astype(dtype) for arg in args))
         if dtype.kind == "b":
             dtype = np.dtype(self.int_type)
-        if dtype.kind == "i" and op not in KEEP_INTEGERS and op != "**":
+        if dtype.kind == "i" and op not in KEEP_INTEGERS and not op.startswith("**"):
             dtype = np.dtype(self.float_type)
-        return _compute(op, *(arg.astype(dtype) for arg in args)).astype(dtype)
+        args = [arg.astype(dtype) for arg in args]
+        if self.to_the_bit and dtype.kind == "f" and op in (*INEXACT, "**"):
+            return functions.evaluate(op.replace("**", "pow"), *args)
+        return _compute(op, *args).astype(dtype)
 
 
 def _compute(op, *args):
+    if op == "** 2":
+        return args[0] * args[0]
     if op == "**":
         base, exponent = args
         if base.dtype.kind == "i":
             return _integer_power(base, exponent)
         # For a lone exponent of 0.5 NumPy takes the square root, which differs at -inf.
-        power = np.power(*(np.array(a, np.float64) for a in np.broadcast_arrays(base, exponent)))
-        return np.where(exponent == 2, base * base, power)
+        return np.power(*(np.array(a, np.float64) for a in np.broadcast_arrays(base, exponent)))
     if op in INEXACT:
         return INEXACT[op](args[0].astype(np.float64))
     return {"/": np.divide, **KEEP_INTEGERS, **EXACT}[op](*args)

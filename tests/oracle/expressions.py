@@ -218,6 +218,8 @@ class Expressions:
 
     def number(self, kind, place, operand):
         choice = self.random.choice
+        if kind == "float" and self.maybe("chains", 0.2):
+            return self.math_call(operand(), place)
         if self.maybe("functions", 0.3):
             return self.function(kind, place, operand)
         if kind == "float" and place.may_declare and self.maybe("helpers", 0.15):
@@ -250,6 +252,17 @@ class Expressions:
                 lambda: f"({operand('int')} / {operand('int')})",
             ]
         return choice(forms)()
+
+    def math_call(self, argument, place):
+        """Mostly of a function that keeps its values finite, so that a chain stays telling."""
+        choice = self.random.choice
+        forms = [f"{name}({{}})" for name in ("sin", "cos", "atan", "erf", "tanh", "asinh", "cbrt")]
+        forms += ["exp(-abs({}))", "log(abs({}) + 1)", "sin(0.5 * {})", "cos(float32({}))"]
+        if self.random.random() < 0.1:
+            return f"(abs({argument}) ** {self.field('float', place)})"
+        return (
+            choice(forms) if self.random.random() < 0.8 else choice(list(INEXACT)) + "({})"
+        ).format(argument)
 
     def helper(self, place, operand):
         sloped = [
@@ -297,5 +310,7 @@ class Expressions:
         argument = self.expression(self.random.choice(["float", "float", "int"]), place)
         if self.random.random() < 0.2:
             exponent = self.random.choice(["0.5", "(-1.5)", "(-2)", self.leaf("float", place)])
-            return f"abs({argument}) ** {exponent}"
+            return self.random.choice(
+                ["abs({}) ** " + exponent, "({} * 1.0) ** 3", "({} * 1.0) ** 4"]
+            ).format(argument)
         return f"{self.random.choice(list(INEXACT))}({argument})"

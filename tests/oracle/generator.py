@@ -19,7 +19,7 @@ FEATURES = {
     "offset writes": 0.3, "computed": 0.3, "absolute": 0.25, "run-time intervals": 0.15,
     "data": 0.25, "tables": 0.2, "axes": 0.35, "integers": 0.4, "logic": 0.4, "dtypes": 0.4,
     "functions": 0.5, "inexact": 0.3, "levels": 0.35, "tuples": 0.25, "helpers": 0.25,
-    "externals": 0.2, "annotations": 0.3,
+    "externals": 0.2, "annotations": 0.3, "chains": 0.35,
 }  # fmt: skip
 EXTERNALS = {"RATE": 0.3, "ON": True, "OFF": False}
 COUNTER = "count"
@@ -28,6 +28,9 @@ COUNTER = "count"
 
 class Mode(enum.IntEnum):
     THIRD = 3
+
+
+CONSTANTS = {**EXTERNALS, "Mode": Mode}
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,16 @@ class Case:
     reads_outputs_sideways: bool
 
 
-def generate(seed):
+def generate(seed, to_the_bit=True):
+    """Chains of math functions need a backend that the interpreter can follow `to_the_bit`."""
     random = Random(seed)
     features = {name for name, chance in FEATURES.items() if random.random() < chance}
-    arithmetic = Arithmetic(
-        random.choice(["float64"] * 3 + ["float32"]), random.choice(["int64"] * 3 + ["int32"])
-    )
+    if not to_the_bit:
+        features -= {"chains"}
+    elif "chains" in features and random.random() < 0.8:
+        features |= {"dtypes"}
+    types = random.choice(["float64"] * 3 + ["float32"]), random.choice(["int64"] * 3 + ["int32"])
+    arithmetic = Arithmetic(*types, to_the_bit)
     writer = _Statements(random, features, arithmetic.float_type)
     body = writer.stencil()
     parameters = tuple(v for v in writer.variables if v.role != "temporary")
@@ -189,7 +196,25 @@ class _Statements(Expressions):
         if (not place.in_loop or place.depth == LOCAL) and self.maybe("inexact", 0.2):
             value = self.inexact(replace(place, depth=LOCAL))
             return [f"{self.variable('inexact', 'float', depth=LOCAL).name} = {value}"]
+        if place.may_declare and self.maybe("chains", 0.15):
+            return self.chain(self.nested(place))
         return self.assignment(place)
+
+    def chain(self, place):
+        """Math calls and arithmetic in turn. Each gets a loop of its own, with a row between."""
+        value, lines = self.field("float", place), []
+        for link in range(self.random.randint(4, 14)):
+            if link % 2:
+                value = self.math_call(value, place)
+            else:
+                other = self.field(self.random.choice(["float"] * 3 + [self.any_kind()]), place)
+                value = f"{value} {self.random.choice('+-**')} {other}"
+            new = self.temporary("float", place.depth, place)
+            hint = f": {new.dtype}" if self.random.random() < 0.2 else ""
+            lines.append(f"{new.name}{hint} = {value}")
+            new.unread, value = False, new.name
+        new.unread = True
+        return lines
 
     def nested(self, place):
         return place if place.in_loop else replace(place, depth=self.deeper(place.depth))

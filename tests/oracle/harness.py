@@ -1,24 +1,26 @@
 """Builds a random stencil, calls it, and compares the results with the interpreter's."""
 
 import contextlib
+import functools
 import linecache
 import warnings
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
-from unittest import mock
 
 import numpy as np
 
-from oracle.generator import EXTERNALS, Mode
+from crowding import crowded
+from oracle.generator import CONSTANTS, EXTERNALS, Mode
 from oracle.interpreter import interpret
+from oracle.models import Model, model_for, run_model
 from oracle.trials import Buffer, Trial, boxes, trials, values
 from stencil_backends import config, registry
 from stencil_backends.capture import capture
-from stencil_backends.cpu import launch, tiling
 from stencil_backends.errors import CompilationError, StencilWarning
 from stencil_backends.geometry import Box
+from stencil_dsl import build_config, stencil
 
 IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
 IMPORTS += "from gt4py.cartesian.gtscript import GlobalTable\n"
@@ -32,33 +34,20 @@ class Backend:
     """From a `Definition` to a `Build[Kernel]`."""
     vary: Callable = lambda random: contextlib.nullcontext()
     """A context for one call, in which choices that must not show, such as tiles, are random."""
+    decorator: Callable | None = None
+    """From a function to a `Stencil` for fields on the host, if models are to be run too."""
+    to_the_bit: bool = False
+    """Whether its math functions are those of `oracle.functions`."""
 
 
 def native_cpu(**options):
     settings = config.settings_for("native:cpu", options)
-    return Backend(lambda definition: registry.start_build(definition, settings), _tiny_tiles)
-
-
-@contextlib.contextmanager
-def _tiny_tiles(random):
-    """Treats a small domain like a large one: many tiles, several threads, streaming stores."""
-
-    def cut_anywhere(cutter, threads):
-        for axis, most in enumerate(cutter.most):
-            count = min(most, random.choice([1, 1, 2, 3, 5, 99]))
-            cutter.counts[axis] = max(cutter.counts[axis], count)
-
-    constants = {
-        "WORK_PER_THREAD": 1,
-        "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
-        "STREAM_BYTES": random.choice([0, tiling.STREAM_BYTES]),
-    }
-    with (
-        mock.patch.multiple(tiling, **constants),
-        mock.patch.object(tiling._Cutter, "feed", cut_anywhere),
-        mock.patch.object(launch.Runtime, "team", random.choice([1, 2, 3, 5])),
-    ):
-        yield
+    return Backend(
+        lambda definition: registry.start_build(definition, settings),
+        crowded,
+        functools.partial(stencil, backend="native:cpu", externals=EXTERNALS, **options),
+        to_the_bit=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -66,7 +55,7 @@ class Fault:
     kind: str
     """Shrinking keeps this the same."""
     detail: str = field(compare=False)
-    trial: Trial | None = None
+    trial: Trial | Model | None = None
 
     def __str__(self):
         return f"{self.kind}\n{self.detail}\n{self.trial or ''}"
@@ -93,16 +82,32 @@ def start(case, backend):
 
 def find_fault(case, backend, calls=6, only=None):
     """The first way in which `backend` gets `case` wrong, if there is one."""
-    chosen = trials(case, calls) if only is None else only
+    models = [model_for(case)] if backend.decorator else []
+    chosen = [*trials(case, calls), *models] if only is None else only
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", StencilWarning)
         try:
             kernel = start(case, backend).result()
-            faults = (_call(case, kernel, trial, backend) for trial in chosen)
+            faults = (
+                (_model if isinstance(trial, Model) else _call)(case, kernel, trial, backend)
+                for trial in chosen
+            )
             return next(filter(None, faults), None)
         except CompilationError as error:
             message, _, place = str(error).partition("\n")
             return Fault(message, place)
+
+
+def _model(case, kernel, model, backend):
+    types = {"float_type": case.arithmetic.float_type, "int_type": case.arithmetic.int_type}
+    with build_config.override(**types):
+        built = backend.decorator(define(case))
+    with backend.vary(Random(model.seed)):
+        try:
+            results = run_model(case, built, kernel.interface, model)
+        except (ValueError, IndexError) as error:
+            return Fault("call refused", str(error), model)
+    return next(filter(None, (_difference(*result, model) for result in results)), None)
 
 
 def _call(case, kernel, trial, backend):
@@ -110,8 +115,7 @@ def _call(case, kernel, trial, backend):
     buffers, shifts = _buffers(case, kernel.interface, trial)
     scalars = {p.name: values(trial, p, ())[()] for p in case.parameters if p.role == "scalar"}
     fields = {name: buffer.storage(shifts[name]) for name, buffer in buffers.items()}
-    constants = {**EXTERNALS, "Mode": Mode}
-    dropped = interpret(case.source, fields, scalars, trial.domain, case.arithmetic, constants)
+    dropped = interpret(case.source, fields, scalars, trial.domain, case.arithmetic, CONSTANTS)
 
     def origins(start):
         return {name: buffers[name].origin(np.add(shifts[name], start).tolist()) for name in used}
@@ -163,22 +167,28 @@ def _compare(case, buffers, trial):
             continue
         if not buffer.guards_hold():
             return Fault("stray write", f"Memory around '{parameter.name}' changed.", trial)
-        got, want = buffer.array, buffer.expected
-        if parameter.role == "inexact":
-            right = np.isclose(got, want, rtol=2e-6, atol=1e-35, equal_nan=True)
-        else:
-            right = (got == want) & (np.signbit(got) == np.signbit(want)) | np.isnan(
-                got
-            ) & np.isnan(want)
-        if not right.all():
-            at = tuple(np.argwhere(~right)[0].tolist())
-            return Fault(
-                "wrong values",
-                f"{(~right).sum()} of {right.size} in '{parameter.name}', whose origin is "
-                f"{buffer.origin((0, 0, 0))}; at {at} it has {got[at]!r}, not {want[at]!r}.",
-                trial,
-            )
+        if fault := _difference(parameter, buffer.array, buffer.expected, trial):
+            return fault
     return None
+
+
+def _difference(parameter, got, want, trial):
+    if parameter.role == "inexact":
+        # A wall's ghosts are differences, which may cancel.
+        least = 1e-5 if isinstance(trial, Model) else 1e-35
+        right = np.isclose(got, want, rtol=2e-6, atol=least, equal_nan=True)
+    else:
+        same = (got == want) & (np.signbit(got) == np.signbit(want))
+        right = same | np.isnan(got) & np.isnan(want)
+    if right.all():
+        return None
+    at = tuple(np.argwhere(~right)[0].tolist())
+    return Fault(
+        "wrong values",
+        f"{(~right).sum()} of {right.size} in '{parameter.name}'; at the index {at} it has "
+        f"{got[at]!r}, not {want[at]!r}.",
+        trial,
+    )
 
 
 def _check_dropped(dropped, parameters, complaint, trial):

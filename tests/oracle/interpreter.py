@@ -279,6 +279,8 @@ class _Machine:
                 base = self.value(left)
                 base = base if base.dtype.kind == "f" else apply("float", base)
                 return apply("**", base, self.value(right))
+            case ast.BinOp(left, ast.Pow(), ast.Constant(2) as right):
+                return apply("** 2", self.value(left), self.value(right))
             case ast.BinOp(left, op, right):
                 return apply(_OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.BoolOp(op, operands):

@@ -1,0 +1,50 @@
+"""Makes `native:cpu` treat a small grid like a large one, and shows up what it leaves unwritten."""
+
+import contextlib
+from unittest import mock
+
+from stencil_backends import config
+from stencil_backends.cpu import backend, launch, tiling
+
+TEAMS = (1, 2, 3, 5, 7)
+
+
+def poison_scratch():
+    """For stencils made from now on, each tile finds its scratch memory full of nonsense."""
+    backend._RUNTIME_FLAGS = (*backend._RUNTIME_FLAGS, "-DSD_POISON")
+
+
+@contextlib.contextmanager
+def team_of(threads):
+    """OpenMP starts that many threads for this one's calls, however few cores there are."""
+    runtime = backend._start_runtime(config.settings_for("native:cpu")).result()
+    allow = runtime.omp_set_num_threads if runtime.sd_has_openmp() else lambda count: None
+    before = runtime.sd_max_threads()
+    allow(threads)
+    try:
+        with mock.patch.object(launch.Runtime, "team", threads):
+            yield
+    finally:
+        allow(before)
+
+
+@contextlib.contextmanager
+def crowded(random, threads=None):
+    """Calls that are first made in this block get many tiles, a team, and streaming stores."""
+
+    def cut_anywhere(cutter, threads):
+        for axis, most in enumerate(cutter.most):
+            count = min(most, random.choice([1, 1, 2, 3, 5, 99]))
+            cutter.counts[axis] = max(cutter.counts[axis], count)
+
+    constants = {
+        "WORK_PER_THREAD": 1,
+        "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
+        "STREAM_BYTES": random.choice([0, tiling.STREAM_BYTES]),
+    }
+    with (
+        mock.patch.multiple(tiling, **constants),
+        mock.patch.object(tiling._Cutter, "feed", cut_anywhere),
+        team_of(threads or random.choice(TEAMS)),
+    ):
+        yield
