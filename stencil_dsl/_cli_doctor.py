@@ -1,6 +1,5 @@
 """`stencil-dsl doctor`: what works on this machine, and what to install for the rest."""
 
-import ctypes
 import functools
 import importlib
 import importlib.util
@@ -12,10 +11,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from stencil_backends.build import Toolchain, machine
+from stencil_backends.build import Toolchain, compilers, load_library, machine
 from stencil_backends.build.job import installed_version
 from stencil_backends.build.settings import BACKENDS
-from stencil_backends.config import build_config
+from stencil_backends.build.team import WITHOUT_OPENMP
+from stencil_backends.config import build_config, settings_for
 from stencil_backends.errors import CompilationError
 from stencil_backends.storage import on_gpu
 from stencil_dsl._cli_report import table
@@ -33,9 +33,12 @@ def report() -> None:
     compiler = Toolchain.find()
     print(f"Python {sys.version.split()[0]}, {', '.join(versions)}")
     print(f"C compiler: {shlex.join(compiler.command) if compiler.identity else 'none'}")
+    if compiler.identity:
+        print(f"Self-test of its arithmetic: {'failed' if _c_compiler() else 'passed'}")
     print(f"Target: {build_config.target or machine.identity()}; {build_config.workers} workers")
     print(f"Cache: {build_config.cache_dir}{_cache_note(build_config.cache_dir)}\n")
     rows = [_row(backend, _checks(backend)) for backend in BACKENDS]
+    rows.append(_row("threads", [_threads]))
     rows.append(_row("MPI", [lambda: _package("mpi4py", "Install stencil-dsl[mpi].")]))
     rows.append(_row("NetCDF", [lambda: _package("xarray", "Install stencil-dsl[xarray].")]))
     print(table(("", "works", ""), rows, text_columns=3))
@@ -50,9 +53,9 @@ def _checks(backend: str) -> list[Check]:
     family = backend.partition(":")[0]
     checks: list[Check] = [lambda: _package("gt4py", "Install stencil-dsl again.")]
     if backend == "native:cpu":
-        checks.append(lambda: _compiler("CC", "probe.c"))
+        checks.append(_c_compiler)
     if family in ("gt", "dace"):
-        checks += [lambda: _compiler("CXX", "probe.cpp"), _python_headers]
+        checks += [_cxx_compiler, _python_headers]
     if family == "dace":
         checks.append(_dace)
     if on_gpu(backend):
@@ -70,16 +73,43 @@ def _package(name: str, advice: str) -> str | None:
 
 
 @functools.cache
-def _compiler(variable: str, source: str) -> str | None:
+def _c_compiler() -> str | None:
+    """Run the self-test, with the options that all stencils get."""
+    settings = settings_for("native:cpu")
+    toolchain = Toolchain.find(settings)
+    try:
+        compilers.arithmetic_flags(toolchain, settings.fast_math)
+    except CompilationError as error:
+        return " ".join(str(error).split())[:500]
+    return None
+
+
+def _threads() -> str | None:
+    if _c_compiler():
+        return "They need native:cpu."
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "probe.c").write_text('#include "team.h"\n')
+        try:
+            compilers.compile_with_threads(
+                Toolchain.find(), Path(name), ["probe.c"], "probe.so", []
+            )
+            library = load_library(Path(name, "probe.so"))
+        except (CompilationError, OSError) as error:
+            return " ".join(str(error).split())[:300]
+    return None if library.sd_has_openmp() else WITHOUT_OPENMP
+
+
+@functools.cache
+def _cxx_compiler() -> str | None:
     """Build and load a small library with OpenMP."""
-    toolchain = Toolchain.find(None, variable)
+    toolchain = Toolchain.find(None, "CXX")
     if not toolchain.identity:
         return toolchain.absence
     with tempfile.TemporaryDirectory() as name:
-        Path(name, source).write_text(_OPENMP)
+        Path(name, "probe.cpp").write_text(_OPENMP)
         try:
-            toolchain.compile(Path(name), [source], "probe.so", ["-fopenmp"])
-            ctypes.CDLL(os.path.join(name, "probe.so"))
+            toolchain.compile(Path(name), ["probe.cpp"], "probe.so", ["-fopenmp"])
+            load_library(Path(name, "probe.so"))
         except (CompilationError, OSError) as error:
             return (
                 f"`{shlex.join(toolchain.command)}` cannot build with OpenMP; for clang, install "

@@ -2,9 +2,10 @@
 
     <cache_dir>/entries/<content>/<target>-<compiler>/            the files, and entry.json
                                   <target>-<compiler>.lock        held while they are built
-                                  <target>-<compiler>.<random>/   where they are built
+                                  <target>-<compiler>.<host,random>/   where they are built
 
-Only the checksums and the rename keep results right. The lock merely saves double work.
+Only the checksums and the rename keep results right. The lock merely saves double work: some file
+systems have none, and on others it holds on one node only.
 """
 
 import contextlib
@@ -29,6 +30,8 @@ MANIFEST = "entry.json"
 ENTRIES = "entries"
 DAY = 24 * 3600
 _APPLICATION = "stencil-dsl"
+_SILENCE = 3600
+"""Seconds without a sign of life after which a build counts as dead. Nodes' clocks may differ."""
 
 _held: set[Path] = set()
 """The locks of this process. The system does not keep its threads from each other's."""
@@ -87,16 +90,15 @@ class Slot:
     def locked(self) -> Iterator[None]:
         """Hold the entry's lock, or raise `BusyError`."""
         self._make_parents()
-        with lock(self.folder, 0o600 if self.private else 0o664):
-            # Whoever built in these has died, or it would still hold the lock.
-            for leftover in leftovers(self.folder):
-                shutil.rmtree(leftover, ignore_errors=True)
+        with lock(self.folder, 0o600 if self.private else 0o664) as held:
+            remove_leftovers(self.folder, held)
             yield
 
-    def show_life(self) -> None:
-        """Tell those who wait for the lock that its holder is still running."""
-        with contextlib.suppress(OSError):
-            os.utime(self.folder.with_suffix(".lock"))
+    def show_life(self, staging: Path) -> None:
+        """Tell those who wait for the lock, or would tidy up, that this build is still running."""
+        for path in (self.folder.with_suffix(".lock"), staging):
+            with contextlib.suppress(OSError):
+                os.utime(path)
 
     def last_sign_of_life(self) -> float | None:
         with contextlib.suppress(OSError):
@@ -110,10 +112,20 @@ class Slot:
         staging.mkdir(self._mode)
         return staging
 
-    def publish(self, staging: Path) -> bool:
-        """Make `staging` the entry, in place of any other. Returns whether that worked."""
+    def occupant(self) -> tuple[int, int] | None:
+        """Tells whatever is in the entry's place now from what takes that place later."""
+        with contextlib.suppress(OSError):
+            status = self.folder.lstat()
+            return status.st_ino, status.st_ctime_ns
+        return None
+
+    def publish(self, staging: Path, unwanted: tuple[int, int] | None) -> bool:
+        """Make `staging` the entry, and say whether that worked.
+
+        It replaces only the `unwanted` occupant. Any other is new, and its maker may be loading it.
+        """
         try:
-            if os.path.lexists(self.folder):
+            if unwanted and self.occupant() == unwanted:
                 remove(self.folder)
             staging.rename(self.folder)
         except OSError as error:
@@ -180,8 +192,8 @@ def remove(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def lock(folder: Path, mode: int) -> Iterator[None]:
-    """Hold the lock of the entry in `folder`, or raise `BusyError`.
+def lock(folder: Path, mode: int) -> Iterator[bool]:
+    """Hold the lock of the entry in `folder`, or raise `BusyError`. Gives whether locks work.
 
     This is a POSIX record lock: it ends with its process, and unlike the `flock` that locking
     libraries use, a forked child does not keep it alive.
@@ -195,22 +207,35 @@ def lock(folder: Path, mode: int) -> Iterator[None]:
         stack.callback(_held.discard, path)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
         stack.callback(os.close, descriptor)
+        held = True
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            # Some cluster file systems have no locks. There the work is done twice.
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 raise BusyError from None
-        yield
+            held = False
+        yield held
 
 
-def leftovers(folder: Path) -> list[Path]:
-    """The folders in which the entry in `folder` is, or was, being built."""
-    return list(folder.parent.glob(f"{folder.name}.{'[0-9a-f]' * 16}"))
+def remove_leftovers(folder: Path, locked: bool) -> bool:
+    """Remove what dead builds of the entry in `folder` left. Returns whether none is alive."""
+    alive = False
+    for path in folder.parent.glob(f"{folder.name}.{'[0-9a-f]' * 16}"):
+        with contextlib.suppress(FileNotFoundError):
+            is_local = path.suffix.startswith(f".{_host()}")
+            if (locked and is_local) or path.lstat().st_mtime < time.time() - _SILENCE:
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                alive = True
+    return not alive
 
 
 def _aside(folder: Path) -> Path:
-    return folder.with_suffix(f".{os.urandom(8).hex()}")
+    return folder.with_suffix(f".{_host()}{os.urandom(5).hex()}")
+
+
+def _host() -> str:
+    return digest(os.uname().nodename)[:6]
 
 
 def _checksum(path: str | Path) -> str:

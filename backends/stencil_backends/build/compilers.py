@@ -1,11 +1,11 @@
 """What each kind of C compiler needs for exact arithmetic and for threads. This runs in workers."""
 
-import ctypes
 import dataclasses
 import functools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -79,32 +79,33 @@ def arithmetic_flags(toolchain: Toolchain, fast_math: bool = False) -> tuple[str
 
 def _self_test(toolchain: Toolchain, flags: Sequence[str]) -> int:
     """A bit for each check that fails. For another processor, this one's code has to stand in."""
-    # A sanitizer leaves arithmetic alone, and its code loads only in a program that is prepared.
-    options = tuple(word for word in toolchain.options if not word.startswith("-fsanitize"))
     try:
-        return _run_self_test(dataclasses.replace(toolchain, options=options), flags)
+        return _run_self_test(toolchain, flags)
     except UnrunnableError:
-        options = tuple(word for word in options if not word.startswith("-m"))
-        return _run_self_test(dataclasses.replace(toolchain, target=None, options=options), flags)
+        command, options = (
+            tuple(word for word in words if not word.startswith("-m"))
+            for words in (toolchain.command, toolchain.options)
+        )
+        here = dataclasses.replace(toolchain, command=command, target=None, options=options)
+        return _run_self_test(here, flags)
 
 
 def _run_self_test(toolchain: Toolchain, flags: Sequence[str]) -> int:
+    """In a process of its own, since loading code for fast math makes one flush to zero."""
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(Path(__file__).with_name("self_test.c"), name)
         flags = (*flags, "-O2", "-fopenmp-simd", "-lm")
-        toolchain.compile(Path(name), ["self_test.c"], "self_test.so", flags)
+        toolchain.compile(Path(name), ["self_test.c"], "self_test", flags, shared=False)
         refuse_if_unrunnable(Path(name))
-        code = Path(name, "self_test.so").read_bytes()
-    # Loading code that was linked for fast math makes this thread flush to zero.
-    system, environment = ctypes.CDLL(None), ctypes.create_string_buffer(256)
-    system.fegetenv(environment)
-    try:
-        with private_copy(code) as copy:
-            return int(ctypes.CDLL(copy).self_test())
-    except OSError as error:
-        raise CompilationError(f"The built code could not be loaded: {error}") from error
-    finally:
-        system.fesetenv(environment)
+        code = Path(name, "self_test").read_bytes()
+    with private_copy(code) as program:
+        done = subprocess.run([program], capture_output=True, errors="replace")
+    if done.returncode or not done.stdout.isdigit():
+        raise CompilationError(
+            f"The self-test that `{shlex.join(toolchain.command + toolchain.options)}` built does "
+            f"not run here (status {done.returncode}). {done.stderr}".rstrip()
+        )
+    return int(done.stdout)
 
 
 def compile_with_threads(

@@ -38,7 +38,7 @@ def refuse_if_unrunnable(folder: Path) -> None:
 
 @contextlib.contextmanager
 def private_copy(code: bytes) -> Iterator[str]:
-    """A path from which to load `code`.
+    """A path from which to load or run `code`.
 
     A program crashes if a file that it has mapped is truncated or, on a network file system,
     deleted. The cache is disposable at any time, so its own files are never mapped.
@@ -46,9 +46,11 @@ def private_copy(code: bytes) -> Iterator[str]:
     if not hasattr(os, "memfd_create"):
         import tempfile
 
-        with tempfile.NamedTemporaryFile(suffix=".so") as file:
-            Path(file.name).write_bytes(code)
-            yield file.name
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "copy.so")
+            path.write_bytes(code)
+            path.chmod(0o700)
+            yield str(path)
         return
     with open(os.memfd_create("stencil"), "wb") as memory:
         memory.write(code)

@@ -2,6 +2,7 @@
    Operands are hidden from the compiler, and results are compared as integers. */
 
 #include <stdint.h>
+#include <stdio.h>
 
 #define HIDDEN(T, bits_type, name)                                            \
   static T name(bits_type bits) {                                             \
@@ -31,8 +32,8 @@ __attribute__((noinline)) static int approximates(void) {
   return wrong;
 }
 
-/* A bit for each fault, in the order in which compilers.py names them. */
-int self_test(void) {
+/* Prints a bit for each fault, in the order in which compilers.py names them. */
+int main(void) {
   const uint64_t ONE = 0x3ff0000000000000, SIGN = 0x8000000000000000;
   const double one = real(ONE), large = real(0x4700000000000000) /* 2^113 */;
   const double nan = real(0x7ff8000000000000), infinity = real(0x7ff0000000000000);
@@ -51,5 +52,5 @@ int self_test(void) {
   };
   int found = 0;
   for (unsigned n = 0; n < sizeof faults / sizeof *faults; n++) found |= faults[n] << n;
-  return found;
+  printf("%d", found);
 }

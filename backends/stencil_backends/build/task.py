@@ -37,6 +37,7 @@ class Task:
         self.slot = slot
         self.build = build
         self.staging: Path | None = None
+        self._unwanted: tuple[int, int] | None = None
         self._holder_seen: tuple[float | None, float] | None = None
 
     def serve_from_cache(self) -> bool:
@@ -62,6 +63,7 @@ class Task:
         """Finish the build, or raise `BusyError` while another process is at it."""
         try:
             with self._exclusive():
+                self._unwanted = self.slot.occupant()
                 if not self.serve_from_cache():
                     self._build(worker, self.slot.stage, publish=True)
             return
@@ -105,7 +107,7 @@ class Task:
         started = time.monotonic()
         try:
             folder = self._build_with_retries(worker, stage)
-            if publish and self.slot.publish(folder):
+            if publish and self.slot.publish(folder, self._unwanted):
                 folder, self.staging = self.slot.folder, None
             log.info("Built '%s' in %.2f s.", self.job.name, time.monotonic() - started)
             try:
@@ -130,7 +132,8 @@ class Task:
             process = worker()
             self.staging = folder = stage()
             try:
-                process.build(self.job, folder, self.slot.private, self.slot.show_life)
+                show_life = functools.partial(self.slot.show_life, folder)
+                process.build(self.job, folder, self.slot.private, show_life)
                 return folder
             except (CompilationError, OSError) as error:
                 cleared = not folder.exists()

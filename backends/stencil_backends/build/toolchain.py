@@ -88,11 +88,17 @@ class Toolchain:
         )
 
     def compile(
-        self, folder: Path, sources: Sequence[str], library: str, flags: Sequence[str] = ()
+        self,
+        folder: Path,
+        sources: Sequence[str],
+        library: str,
+        flags: Sequence[str] = (),
+        *,
+        shared: bool = True,
     ) -> None:
-        """Compile files in `folder` to a shared library there. The user's options come last."""
-        arguments = ["-shared", "-fPIC", "-pipe", self.target_flag, *sources, *flags, *self.options]
-        arguments += ["-o", library]
+        """Compile files in `folder` to a library, or a program. The user's options come last."""
+        arguments = [*["-shared"] * shared, "-fPIC", "-pipe", self.target_flag, *sources, *flags]
+        arguments += [*self.options, "-o", library]
         script = shlex.join([*self.command, *arguments]) + "\n"
         (folder / f"{library}.sh").write_bytes(os.fsencode(script))
         output = self.run(arguments, folder)

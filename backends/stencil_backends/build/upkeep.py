@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,11 +57,11 @@ def remove(entry: Entry) -> bool:
     """Remove an entry with its lock and leftovers, unless it is being built right now."""
     folder = entry.folder
     try:
-        with cache.lock(folder, 0o664):
+        with cache.lock(folder, 0o664) as held:
+            if not cache.remove_leftovers(folder, held):
+                return False
             if folder.exists():
                 cache.remove(folder)
-            for leftover in cache.leftovers(folder):
-                shutil.rmtree(leftover)
             folder.with_suffix(".lock").unlink()
     except cache.BusyError:
         return False
