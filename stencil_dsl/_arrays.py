@@ -5,15 +5,16 @@ A library is looked for in `sys.modules`: nobody holds one of its arrays without
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from stencil_backends.arguments import overlaps_itself, refuse_recorded_gradient
+from stencil_backends.arguments import overlaps_itself
+from stencil_backends.autograd import is_tensor, note_write, refuse_lost_gradient
 from stencil_backends.kernel import Array
 from stencil_backends.overlap import address
 
@@ -26,19 +27,42 @@ _AXIS_OF_DIMENSION = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class View:
     """A NumPy or CuPy array that keeps its owner's memory alive, and what is owed to that owner."""
 
-    array: Array
-    tensor: Any = None
-    """The PyTorch tensor that the array views, if it views one."""
-    immutable: bool = False
-    """Whether the owner forbids writes. CuPy has no flag of its own for that."""
+    __slots__ = ("_pin", "array", "immutable", "shown", "tensor")
+
+    def __init__(self, array: Array, tensor: Any = None, immutable: bool = False) -> None:
+        self.shown = array
+        """The object that the user may hold, and may reshape or make read-only."""
+        self.array: Array = array.view()
+        """The same memory in an object of our own, whose shape nobody changes."""
+        self.tensor = tensor
+        """The PyTorch tensor that the array views, if it views one."""
+        self.immutable = immutable
+        """Whether the owner forbids writes. CuPy has no flag of its own for that."""
+        # NumPy does not reallocate an array that is weakly referenced, even if told not to check.
+        base = getattr(self.array, "base", None)
+        self._pin = weakref.ref(base) if isinstance(base, np.ndarray) else None
+
+    def check_place(self, what: str) -> None:
+        """A tensor can be given other memory, and its old memory may then be freed."""
+        if self.tensor is None:
+            return
+        # The array's base is another tensor on the first one's storage, which keeps that alive.
+        base: Any = getattr(self.shown, "base", None)
+        for tensor in (self.tensor, base) if is_tensor(base) else (self.tensor,):
+            if self.array.size and tensor.data_ptr() != address(self.array):
+                raise ValueError(
+                    f"{what} is a tensor whose memory has moved since it was first seen, as by "
+                    "share_memory_(), set_() or new .data. Make a new Field of it, and record "
+                    "programs again."
+                )
 
     def check_read(self, what: str) -> None:
         if self.tensor is not None:
-            refuse_recorded_gradient(self.tensor, what)
+            self.check_place(what)
+            refuse_lost_gradient(self.tensor, what)
 
     def check_write(self, what: str) -> None:
         array = self.array
@@ -47,13 +71,17 @@ class View:
                 f"{what} is written, but is a tensor that requires grad, and autograd cannot "
                 "follow the write. Write to another tensor, or pass tensor.detach()."
             )
+        self.check_read(what)
         if overlaps_itself(array):
             raise ValueError(
                 f"{what} is written, but is a broadcast array: with shape {array.shape} and "
                 f"strides {array.strides}, several points share one address. Pass a copy of it."
             )
-        if self.immutable or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        on_host = isinstance(array, np.ndarray)
+        if self.immutable or (on_host and not self.shown.flags.writeable):
             raise ValueError(f"{what} is written, but is read-only. Pass a writable array.")
+        if on_host and not array.flags.writeable:
+            array.flags.writeable = True  # its owner has allowed that since
 
     def acquire(self) -> None:
         """Before use: make CuPy's current stream wait for PyTorch's, as a DLPack import does."""
@@ -64,12 +92,11 @@ class View:
         """After use: make PyTorch's stream wait for CuPy's, and tell autograd of a write."""
         if self.tensor is None:
             return
-        torch = sys.modules["torch"]
         if written:
-            torch.autograd.graph.increment_version(self.tensor)
+            note_write(self.tensor)
         if self.tensor.is_cuda:
             with self.array.device:
-                torch.from_dlpack(self.array)
+                sys.modules["torch"].from_dlpack(self.array)
 
     @contextmanager
     def borrowed(self, *, written: bool) -> Iterator[Array]:
@@ -81,14 +108,14 @@ class View:
             self.release(written)
 
 
-def view(buffer: object, what: str, dims: Sequence[str] = ()) -> View:
+def view(buffer: object, what: str, dims: Mapping[str, slice] | None = None) -> View:
     """View `buffer`, or raise if that would take a copy.
 
-    `dims` are xarray's names for the leading axes that are wanted, such as `("x_face", "z")`.
-    A `DataArray` that uses such names is transposed to them.
+    `dims` are xarray's names for the leading axes that are wanted, such as "x_face", each with
+    the points that are not layers. A `DataArray` that uses such names is transposed to them.
     """
     if is_instance(buffer, "xarray", "DataArray"):
-        buffer = _named_data(buffer, what, dims)
+        buffer = _named_data(buffer, what, dims or {})
     try:
         result = _import(buffer, what)
     except (BufferError, RuntimeError) as error:
@@ -115,7 +142,7 @@ def device_of(array: Array) -> int | None:
 def _import(buffer: Any, what: str) -> View:
     if is_plain_array(buffer):
         return View(buffer)
-    if is_instance(buffer, "torch", "Tensor"):
+    if is_tensor(buffer):
         return View(_from_tensor(buffer, what), buffer)
     if is_instance(buffer, "numpy.ma", "MaskedArray") and buffer.mask.any():
         raise ValueError(f"{what} has masked points, which have no value. Use array.filled(value).")
@@ -203,9 +230,9 @@ def _cupy(what: str) -> Any:
     return cupy
 
 
-def _named_data(data_array: Any, what: str, dims: Sequence[str]) -> Any:
-    """The array inside a `DataArray`, with the axes in the order of `dims`."""
-    found = data_array.dims
+def _named_data(data_array: Any, what: str, own_points: Mapping[str, slice]) -> Any:
+    """The array inside a `DataArray`, with the axes in the order of `own_points`."""
+    found, dims = data_array.dims, list(own_points)
     wanted = [_AXIS_OF_DIMENSION[name] for name in dims]
     ours = {_AXIS_OF_DIMENSION[name]: name for name in found if name in _AXIS_OF_DIMENSION}
     if dims and ours.keys() == set(wanted):
@@ -217,10 +244,26 @@ def _named_data(data_array: Any, what: str, dims: Sequence[str]) -> Any:
                 f"{what} has the dimensions {found}, but its index space has {tuple(dims)}. "
                 "Rename them, or use the index space that they describe."
             )
+    for name, points in zip(data_array.dims, own_points.values(), strict=False):
+        if name in data_array.coords:
+            _check_direction(name, data_array[name].values[points], what)
     data = data_array.data
     if isinstance(data, np.ndarray) and not np.may_share_memory(data, data_array.data):
         raise ValueError(f"{what} is a DataArray that is still on disk. Call its load() first.")
     return data
+
+
+def _check_direction(name: str, coordinate: Any, what: str) -> None:
+    """Under another name than ours, a coordinate may also wrap around, as longitudes do."""
+    if coordinate.dtype.kind not in "iuf" or len(coordinate) < 2:
+        return
+    falls = coordinate[1:] < coordinate[:-1]
+    if falls.all() or (falls.any() and name in _AXIS_OF_DIMENSION):
+        raise ValueError(
+            f"{what} has the coordinate {name!r} from {coordinate[0]} to {coordinate[-1]}, which "
+            f"does not ascend as the grid's axes do. Use sortby({name!r}) or, to take the values "
+            f"in the order that they have, drop_vars({name!r})."
+        )
 
 
 def _check_elements(array: Array, what: str) -> None:

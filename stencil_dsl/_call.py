@@ -13,6 +13,7 @@ from stencil_dsl._mpi import agree, failing_together
 from stencil_dsl._operands import Operand
 from stencil_dsl._parameter import Parameter
 from stencil_dsl._plan import Plan
+from stencil_dsl._recording import state
 
 Run: TypeAlias = Callable[[tuple[Array, ...], Scalars], None]
 
@@ -49,6 +50,12 @@ class Binding:
         return self.exchange is not None or self._may_fail_alone
 
     @functools.cached_property
+    def action(self) -> str:
+        """What other ranks see of it."""
+        refresh = self.exchange.description if self.exchange else "a call without a refresh"
+        return refresh + " after writes at computed indices" * self._may_fail_alone
+
+    @functools.cached_property
     def _may_fail_alone(self) -> bool:
         """Whether the launch can raise, for a dropped write, on some ranks and not on others."""
         return self.plan.domain.indices.comm is not None and any(
@@ -58,7 +65,7 @@ class Binding:
         )
 
     def _run_if_all_agree(self, arrays: tuple[Array, ...], scalars: Scalars) -> None:
-        agree(self.plan.domain.indices, None)  # pairs up with `failing_together` around the checks
+        agree(self.plan.domain.indices, self.action)  # pairs up with the agreement on the checks
         self.run(arrays, scalars)
 
     def _exchange(self, arrays: tuple[Array, ...]) -> None:
@@ -83,9 +90,10 @@ def bind(
     layouts = {position: plan.places[names[position]].layout for position in refreshes}
     layers = {names[n]: layers_of(layouts[n], widths) for n, widths in refreshes.items()}
     arrays = {name: operand.view.array for name, operand in zip(names, operands, strict=True)}
-    shared = plan.domain.indices.comm is not None
-    launch = kernel.bind(arrays, plan.boxes, {n: v for n, v in layers.items() if v}, shared=shared)
-    exchanged = tuple(n for n, widths in refreshes.items() if shared and crosses_ranks(widths))
+    moves = {name: own for name, own in layers.items() if own}
+    launch = kernel.bind(arrays, plan.boxes, moves, shared=plan.shared)
+    is_split = plan.domain.indices.comm is not None
+    exchanged = tuple(n for n, widths in refreshes.items() if is_split and crosses_ranks(widths))
     exchange = None
     if exchanged:
         exchange = Exchange([layouts[n] for n in exchanged], [refreshes[n] for n in exchanged])
@@ -109,6 +117,11 @@ class Call:
     @property
     def arrays(self) -> tuple[Array, ...]:
         return tuple([operand.view.array for operand in self.operands])
+
+    @property
+    def action(self) -> str:
+        """What other ranks see of it, if it is performed now."""
+        return self.binding.action + " in a recording" * (state.recorder is not None)
 
     def scalars(self) -> Scalars:
         """The values as they are now."""

@@ -1,5 +1,6 @@
 """From the arguments of a call to a `Call`, with every check that comes before a write."""
 
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from stencil_backends.kernel import Kernel
 from stencil_dsl import _recording
 from stencil_dsl._call import Binding, Call, Run, bind, refreshed_fields
 from stencil_dsl._domain import Domain
+from stencil_dsl._field import Field
 from stencil_dsl._operands import Operand, check_devices, operand_of, place_of
 from stencil_dsl._parameter import Parameter
 from stencil_dsl._plan import Plan, check_plan, make_plan
@@ -34,6 +36,12 @@ class Memo(dict[Hashable, T]):
     def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
         found = self.get(key)
         return self.put(key, make()) if found is None else found
+
+    def forget(self, part: Hashable) -> None:
+        """Drop the entries whose keys, which are tuples, have this part."""
+        for key in list(self):
+            if isinstance(key, tuple) and any(type(n) is type(part) and n == part for n in key):
+                self.pop(key, None)
 
 
 class Caller:
@@ -63,6 +71,8 @@ class Caller:
         self._plans: Memo[Plan] = Memo(64)
         self._bindings: Memo[Binding] = Memo(256)
         self._launches: Memo[Run] = Memo(256)
+        self._heavy: dict[int, weakref.ref[Field]] = {}
+        """The fields with arrays on their walls that the last two know, by their serials."""
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
@@ -125,9 +135,23 @@ class Caller:
             check_plan(self._stencil, self._kernel.interface, plan)
             return plan
 
-        plan = self._plans.get_or_make((domain, *places.values()), checked_plan)
+        heavy = [each.field for each in operands if each.field and each.field._layout.is_heavy]
+        for field in heavy:
+            self._forget_with(field)
+        key = (domain, *places.values())
+        plan = checked_plan() if heavy else self._plans.get_or_make(key, checked_plan)
         refreshes = dict.fromkeys(refreshed_fields(self._kernel, plan, operands))
         return bind(self._kernel, plan, operands, refreshes)
+
+    def _forget_with(self, field: Field) -> None:
+        serial, heavy, memos = field._serial, self._heavy, (self._bindings, self._launches)
+
+        def forget(dead: object) -> None:
+            del heavy[serial]
+            for memo in memos:
+                memo.forget(serial)
+
+        heavy.setdefault(serial, weakref.ref(field, forget))
 
 
 def subject(stencil: str, parameter: str) -> str:

@@ -21,7 +21,7 @@ from stencil_backends.kernel import Array
 from stencil_backends.layers import refresh
 from stencil_dsl._arrays import device_of
 from stencil_dsl._layers import Widths, layers_of, local_span
-from stencil_dsl._layout import Layout
+from stencil_dsl._layout import Layout, cached_unless_heavy
 from stencil_dsl._mpi import private_comm, wait
 from stencil_dsl._values import current
 from stencil_indices import ProductSet
@@ -73,6 +73,11 @@ class Exchange:
         sent = self._sends[-1].span.stop if self._sends else 0
         self._receives = _messages(layouts, widths, sending=False, offset=sent)
         self._size = self._receives[-1].span.stop if self._receives else sent
+        fields = " and ".join(map(describe, layouts))
+        self.description = f"a refresh of {fields}" + f" in {self._rounds} rounds" * (
+            self._rounds > 1
+        )
+        """The same on ranks whose messages fit each other's."""
 
     def __call__(self, arrays: Sequence[Array]) -> None:
         self.start(arrays).finish()
@@ -198,6 +203,11 @@ def _mpi_is_cuda_aware() -> bool:
     return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1" or bool(query and query())
 
 
+def describe(layout: Layout) -> str:
+    element = f"{layout.dtype}{list(layout.data_dims) or ''}"
+    return f"{element} on {layout.space!r} of {layout.indices!r}"
+
+
 def _lines(layout: Layout) -> tuple[Line, ...]:
     space = layout.index_space
     return space.lines if isinstance(space, RegularSpace) else ()
@@ -273,7 +283,7 @@ def _span(line: Line, step: int, widths: Widths | None, sending: bool) -> tuple[
     return (stop, stop + width) if above else (start - width, start)
 
 
-@functools.lru_cache(maxsize=256)
+@cached_unless_heavy
 def exchange_of(layout: Layout) -> Exchange:
     """The exchange of all halos of one field."""
     return Exchange([layout])

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,20 +16,23 @@ from stencil_backends.kernel import Array
 from stencil_backends.layers import refresh
 from stencil_dsl import _allocation, _filling, _mpi, _reductions
 from stencil_dsl._arrays import View, device_of, view
-from stencil_dsl._exchange import exchange_of
-from stencil_dsl._layers import layers_of
+from stencil_dsl._exchange import Exchange, describe, exchange_of
+from stencil_dsl._layers import first_layers, layers_of
 from stencil_dsl._layout import Layout
+from stencil_dsl._operators import Binary, Operators
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_dsl._values import current, on_device, slices
 from stencil_dsl._walls import Dirichlet, Neumann, walls_of
-from stencil_dsl._xarray import dimension_names, to_data_array
+from stencil_dsl._xarray import own_points, to_data_array
 from stencil_indices import Indices, PointSet
 from stencil_indices.sets import integer
 
 _serials = itertools.count()
+_owners: "weakref.WeakValueDictionary[int, Field]" = weakref.WeakValueDictionary()
+"""By the `id` of the `data` that they allocated."""
 
 
-class Field:
+class Field(Operators):
     """Values on one of a grid's index spaces, with its periodic, halo and ghost layers.
 
     Without a `buffer` it holds zeros, aligned and laid out for `backend`. With one, which must
@@ -40,8 +44,8 @@ class Field:
     """
 
     __slots__ = (
-        *("_view", "_array", "_axes", "_layout", "_layers", "_serial", "_backend"),
-        *("name", "__weakref__"),
+        *("_view", "_array", "_data", "_axes", "_layout", "_layers", "_serial", "_backend"),
+        *("_exchange", "name", "__weakref__"),
     )
     __iter__ = None  # `__getitem__` takes subdomains, not positions
 
@@ -68,16 +72,24 @@ class Field:
             seen = View(_allocation.zeros(indices, index_space, data_dims, dtype, backend))
         else:
             what = f"The buffer of {self._title}"
-            seen = view(buffer, what, dimension_names(indices, index_space))
+            seen = view(buffer, what, own_points(indices, index_space))
             shape = indices.space(index_space).shape + data_dims
             _allocation.check_buffer(seen.array, shape, dtype, backend, what)
         device = device_of(seen.array)
         layout = Layout(indices, index_space, axes, seen.array.dtype, data_dims, device, walls)
         self._adopt(seen, layout, backend)
+        if buffer is None:
+            _owners[id(self._data)] = self
+            with current(device):
+                refresh(self._array, axes, first_layers(layout))
 
     def _adopt(self, seen: View, layout: Layout, backend: str | None) -> None:
         self._view, self._array, self._backend = seen, seen.array, backend
+        self._data = seen.shown
         self._layout, self._axes, self._layers = layout, layout.axes, layers_of(layout)
+        self._exchange: Exchange | None = (
+            None if layout.indices.comm is None else exchange_of(layout)
+        )
         self._serial = next(_serials)  # unlike an id, it never comes to mean another field
 
     def __class_getitem__(cls, spec: object) -> Any:
@@ -89,13 +101,30 @@ class Field:
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         """A copy has memory of its own, even if the original is a view."""
-        self.name, layout, backend, values = saved
+        name, layout, backend, values = saved
+        self._restore(
+            name, dataclasses.replace(layout, indices=layout.indices.as_saved()), backend, values
+        )
+
+    def __deepcopy__(self, memo: object) -> "Field":
+        return self.__copy__()
+
+    def __copy__(self) -> "Field":
+        twin = object.__new__(type(self))
+        twin._restore(*self.__getstate__())
+        return twin
+
+    def _restore(
+        self, name: str | None, layout: Layout, backend: str | None, values: Array
+    ) -> None:
+        self.name = name
         backend = backend or ("native:cpu" if layout.device is None else "native:gpu")
         array = _allocation.zeros(
             layout.indices, layout.space, layout.data_dims, layout.dtype, backend
         )
         array[...] = on_device(values, device_of(array))
         self._adopt(View(array), dataclasses.replace(layout, device=device_of(array)), backend)
+        _owners[id(self._data)] = self
 
     def __repr__(self) -> str:
         layout = self._layout
@@ -120,12 +149,16 @@ class Field:
     @property
     def data(self) -> Array:
         """The array over "covering". After writing to it, call `update_periodic_layers`."""
-        refuse_while_recording(f"Using the data of {self._title}")
-        return self._array
+        self._check_access("Using the data")
+        if any(
+            getattr(self._data, n) != getattr(self._array, n) for n in ("shape", "strides", "dtype")
+        ):
+            self._data = self._array.view()  # the old one was reshaped in place
+        return self._data
 
     @data.setter
     def data(self, array: Array) -> None:
-        if array is not self._array:  # `field.data += 1` assigns the same array again
+        if array is not self._data:  # `field.data += 1` assigns the same array again
             raise AttributeError(
                 f"The data of {self._title} cannot be replaced, since calls and programs keep its "
                 "address. Write into it, with field.set(values) or field.data[...] = values."
@@ -133,14 +166,14 @@ class Field:
 
     def __getitem__(self, subdomain: Any) -> Array:
         """A view of this rank's part of a box."""
-        refuse_while_recording(f"Reading the values of {self._title}")
+        self._check_access("Reading the values")
         whole, part = self._subdomain(subdomain)
         if len(whole.boxes) > 1:
             raise ValueError(
                 f"The subdomain {subdomain!r} of {self._title} is a union of {len(whole.boxes)} "
                 "boxes, so it cannot be one view. Take a view of each of its boxes, `.args`."
             )
-        return self._array[self._layout.index(part)]
+        return self.data[self._layout.index(part)]
 
     def __setitem__(self, subdomain: Any, values: Any) -> None:
         """Write a subdomain, then refresh the layers. `values` broadcast to its bounds."""
@@ -173,10 +206,21 @@ class Field:
             array = _filling.for_set(self._layout, value, f"The value for {self._title}")
         self._write(self._layout.index_space.owned, array)
 
+    def _update(self, operation: Binary, operand: Any) -> None:
+        """`field += operand` and the like."""
+        owned = self._layout.index_space.owned
+        with self._before_writing():
+            operand = self._unwrapped(operand, "definition")
+            with self._reading() as array:
+                own = array[self._layout.index(owned)]
+                result = _filling.for_update(self._layout, own, operation, operand, self._title)
+        self._write(owned, result)
+
     def gather(self, root: int | None = None) -> Any:
         """The whole definition as a new NumPy array, on every rank or, if given, on `root`."""
         layout, comm = self._layout, self.indices.comm
         ranks = 1 if comm is None else comm.size
+        self._agree_to_read(f"a gather, on {'all ranks' if root is None else f'rank {root}'},")
         if root is not None and integer(root, "The 'root'", 0) >= ranks:
             raise ValueError(f"The 'root' is {root}, but the grid has only {ranks} rank(s).")
         owned = layout.index_space.owned
@@ -206,6 +250,7 @@ class Field:
         # `np.sum(field, axis=0)` and the like arrive here, with NumPy's options.
         if any(value is not None for value in options.values()):
             return getattr(np.asarray(self), name)(**options)
+        self._agree_to_read(f"the {name}")
         with self._reading() as array:
             return _reductions.reduce(name, self._layout, array)
 
@@ -213,15 +258,32 @@ class Field:
     def _title(self) -> str:
         return "the field" if self.name is None else f"Field {self.name!r}"
 
+    @property
+    def _action(self) -> str:
+        """What other ranks see of a write."""
+        return "" if self._exchange is None else self._exchange.description
+
     def _subdomain(self, subdomain: Any) -> tuple[PointSet, PointSet]:
         """Its points on all ranks, and on this one."""
         name = "definition" if subdomain is ... else subdomain
         key = self.index_space
         return self.indices.points(key, name), self.indices.share(key, name)
 
+    def _check_access(self, attempt: str) -> None:
+        if state.recorder is not None or self._view.tensor is not None:
+            refuse_while_recording(f"{attempt} of {self._title}")
+            self._view.check_place(f"The buffer of {self._title}")
+
+    def _agree_to_read(self, action: str, *others: "Field") -> None:
+        """Before a collective read, which would mix up the messages of ranks that disagree."""
+        if self.indices.comm is not None:
+            with _mpi.failing_together(self.indices, f"{action} of {describe(self._layout)}"):
+                for field in (self, *others):
+                    field._check_access("Reading the values")
+
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Array]:
-        refuse_while_recording(f"Reading the values of {self._title}")
+        self._check_access("Reading the values")
         with self._view.borrowed(written=False) as array, current(self._layout.device):
             yield array
 
@@ -229,7 +291,7 @@ class Field:
     def _before_writing(self) -> Iterator[None]:
         """A block of checks, which all ranks pass or fail together."""
         refuse_while_recording(f"Setting the values of {self._title}")
-        with _mpi.failing_together(self.indices):
+        with _mpi.failing_together(self.indices, self._action):
             self._view.check_write(f"The data of {self._title}")
             yield
 
@@ -238,6 +300,7 @@ class Field:
         if not isinstance(values, Field):
             return values
         _check_same_space(self, values, "Copying one field to another")
+        values._view.check_read(f"The buffer of {values._title}")
         with values._reading() as array:
             return array[self._layout.index(self._subdomain(subdomain)[1])]
 
@@ -252,8 +315,14 @@ class Field:
 
     def _refresh(self) -> None:
         refresh(self._array, self._axes, self._layers)
-        if self.indices.comm is not None:
-            exchange_of(self._layout)([self._array])
+        if self._exchange is not None:
+            self._exchange([self._array])
+
+
+def owner_of(array: object) -> Field | None:
+    """The field that allocated `array` as its `data`, if it is still alive."""
+    field = _owners.get(id(array))
+    return field if field is not None and field._data is array else None
 
 
 def update_periodic_layers(indices: Indices, field: Field) -> None:
@@ -272,8 +341,10 @@ def update_periodic_layers(indices: Indices, field: Field) -> None:
             f"update_periodic_layers was given the grid {indices!r}, but {field._title} is on "
             f"{field.indices!r}."
         )
-    if field._layers or indices.comm is not None:
-        field._view.check_write(f"The data of {field._title}")
+    action = field._action + " in a recording" * (state.recorder is not None)
+    with _mpi.failing_together(indices, action):
+        if field._layers or indices.comm is not None:
+            field._view.check_write(f"The data of {field._title}")
     if state.recorder is not None:
         state.recorder.add_refresh(field)
         return
@@ -289,6 +360,7 @@ def dot(a: Field, b: Field) -> Any:
     _check_same_space(a, b, "dot")
     if a._layout.device != b._layout.device:
         raise ValueError(f"dot needs two fields on one device, not\n{a!r}\nand\n{b!r}")
+    a._agree_to_read("the sum", b)
     with a._reading() as first, b._reading() as second:
         return _reductions.reduce("sum", a._layout, first, second)
 

@@ -1,8 +1,10 @@
-"""What `field.set(value)` and `field[subdomain] = values` write on this rank.
+"""What `field.set(value)`, `field[subdomain] = values` and `field += x` write on this rank.
 
-Both functions check everything, write nothing, and return an array on the field's device.
+Each function checks everything, writes nothing, and returns an array on the field's device.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,22 @@ def for_set(layout: Layout, value: Any, what: str) -> Array:
     if array.ndim == spatial:
         array = array[(..., *(None for _ in layout.data_dims))]  # the same for every component
     return _fitted(layout, array, whole, part, what)
+
+
+def for_update(
+    layout: Layout, own: Array, operation: Callable[[Any, Any], Any], operand: Any, field: str
+) -> Array:
+    """`own` and the result lie over the bounds of this rank's part of the definition.
+
+    Floats are computed as by NumPy. Integers are computed wide, so that a result which the field
+    cannot hold is an error.
+    """
+    if type(operand) not in (bool, int, float):
+        as_floats = replace(layout, dtype=np.dtype(np.float64), walls=())
+        operand = for_set(as_floats, operand, f"The operand for {field}")
+    result = operation(own.astype(np.int64) if layout.dtype.kind == "i" else own, operand)
+    check_representable(result, layout.dtype, f"The result for {field}")
+    return result
 
 
 def for_assignment(

@@ -4,7 +4,6 @@ On a regular grid they go axis by axis, I, J, then K. Each axis's moves span the
 layers, so an edge or a corner gets the later axis's rule, applied to the earlier axis's result.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from stencil_backends.geometry import Span, Triple
 from stencil_backends.layers import Layers, Move, spatial_view
-from stencil_dsl._layout import Layout
+from stencil_dsl._layout import Layout, cached_unless_heavy
 from stencil_dsl._values import check_representable, on_device
 from stencil_dsl._walls import Dirichlet, Wall
 from stencil_indices import Periodic, ProductSet
@@ -25,15 +24,27 @@ Widths: TypeAlias = tuple[tuple[int, int], ...]
 """For I, J and K, how many layers below and above the definition are wanted."""
 
 
-@functools.lru_cache(maxsize=512)
+@cached_unless_heavy
 def layers_of(layout: Layout, widths: Widths | None = None) -> Layers:
     """All of a field's layers, or those within `widths`. Dirichlet sets a wall's faces anyway."""
     space = layout.index_space
     if isinstance(space, RegularSpace):
-        phases = _regular_phases(layout, space.lines, widths)
+        phases = _regular_phases(layout, space.lines, [local_span(n, widths) for n in space.lines])
     else:
         phases = iter([_congruent_moves(layout, widths)])
     return tuple(tuple(phase) for phase in phases if phase)
+
+
+def first_layers(layout: Layout) -> Layers:
+    """What makes the conditions hold in a new field of zeros, halos included.
+
+    A rank can tell that by itself only if each wall has a single value.
+    """
+    space = layout.index_space
+    if not (layout.walls and all(wall.is_scalar for wall in layout.walls)):
+        return ()
+    assert isinstance(space, RegularSpace)
+    return tuple(map(tuple, _regular_phases(layout, space.lines, space.stored.spans)))
 
 
 def _wanted_layers(line: Line, widths: Widths | None) -> tuple[int, int]:
@@ -51,9 +62,8 @@ def local_span(line: Line, widths: Widths | None) -> Span:
 
 
 def _regular_phases(
-    layout: Layout, lines: tuple[Line, ...], widths: Widths | None
+    layout: Layout, lines: tuple[Line, ...], spans: Sequence[Span]
 ) -> Iterator[list[Move]]:
-    spans = [local_span(line, widths) for line in lines]
     for n, line in enumerate(lines):
         if isinstance(line.topology, Periodic) and line.parts == 1:
             yield [
@@ -64,7 +74,8 @@ def _regular_phases(
         walls = [
             (wall, _extended(wall, lines, spans))
             for wall in layout.walls
-            if SIDES[wall.side][0] == line.axis.name and line.at_ends[SIDES[wall.side][1]]
+            if SIDES[wall.side][0] == line.axis.name
+            and (spans[n][1] >= line.count if SIDES[wall.side][1] else spans[n][0] <= 0)
         ]
         # A phase of its own, since the last ghost may mirror the opposite wall.
         yield [

@@ -1,15 +1,18 @@
 """Everything about a field but its values and their address."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from stencil_dsl._values import slices
 from stencil_dsl._walls import Wall
 from stencil_indices import IndexSpace, Indices, PointSet
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,12 @@ class Layout:
     def index_space(self) -> IndexSpace:
         return self.indices.index_spaces[self.space]
 
-    @cached_property
+    @property
+    def is_heavy(self) -> bool:
+        """Whether a wall holds an array. No cache may keep that for longer than its field lives."""
+        return any(wall.shape != (1,) * len(wall.shape) for wall in self.walls)
+
+    @functools.cached_property
     def owned_indices(self) -> tuple[tuple[slice, ...], ...]:
         """Where the boxes of this rank's part of the definition lie in its array."""
         return tuple(map(self.index, self.index_space.owned.boxes))
@@ -39,3 +47,15 @@ class Layout:
         return (
             slices(self.index_space.to_memory(box).bounds) if box else (slice(0),) * len(self.axes)
         )
+
+
+def cached_unless_heavy(
+    function: Callable[Concatenate[Layout, P], T],
+) -> Callable[Concatenate[Layout, P], T]:
+    cached: Callable[..., T] = functools.lru_cache(maxsize=512)(function)
+
+    @functools.wraps(function)
+    def choose(layout: Layout, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return (function if layout.is_heavy else cached)(layout, *args, **kwargs)
+
+    return choose

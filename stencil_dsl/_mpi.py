@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import os
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,30 +60,61 @@ def allreduce(indices: Indices, values: Numbers, operation: str) -> Numbers:
     return values
 
 
+@dataclass
+class Intent:
+    """What a rank is about to do with the others."""
+
+    action: str = "a check"
+    """All that shapes its messages, in words. It must be the same on every rank."""
+    wish: bool = False
+    """Afterwards, whether any rank had it."""
+
+
 @contextlib.contextmanager
-def failing_together(indices: Indices) -> Iterator[None]:
-    """If the block raises on any rank, raise on all, so that none waits for one that gave up."""
+def failing_together(indices: Indices, action: str = Intent.action) -> Iterator[Intent]:
+    """If the block raises on any rank, raise on all, so that none waits for one that gave up.
+
+    Raise on all, too, if they leave the block with different actions.
+    """
+    intent = Intent(action)
     try:
-        yield
+        yield intent
     except Exception as error:
-        agree(indices, error)
+        agree(indices, action, error=error)
         raise
-    agree(indices, None)
+    intent.wish = agree(indices, intent.action, intent.wish)
 
 
-def agree(indices: Indices, error: Exception | None) -> None:
-    """Tell all ranks whether this one has failed. If it has not and another has, raise that."""
+def agree(
+    indices: Indices, action: str, wish: bool = False, error: Exception | None = None
+) -> bool:
+    """Compare intents in one message. A rank that brings no `error` raises another rank's."""
     if indices.comm is None:
-        return
-    comm = indices.comm
-    (first,) = allreduce(indices, array("i", [comm.size if error is None else comm.rank]), "MIN")
-    if first == comm.size:
-        return
-    kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
-    text = str(error) if isinstance(error, kind) else repr(error)
-    kind, text = private_comm(indices).bcast((kind, text), root=first)
-    if error is None:
-        raise kind(f"{text} (This was found on rank {first}.)")
+        return wish
+    comm, raises = indices.comm, error is None
+    if error is None and indices.is_foreign:
+        error = ValueError(
+            f"This field was saved by another rank, or in a job of another size, than rank "
+            f"{comm.rank} of {comm.size}, and holds that rank's part. Only its `data` can be used. "
+            "To move values between ranks or jobs, use gather() and set()."
+        )
+    mark = zlib.crc32(action.encode())
+    own = array("q", [comm.size if error is None else comm.rank, mark, -mark, -wish])
+    first, least, negated_most, anyone = allreduce(indices, own, "MIN")
+    if first < comm.size:
+        kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
+        text = str(error) if isinstance(error, kind) else repr(error)
+        kind, text = private_comm(indices).bcast((kind, text), root=first)
+        if raises:
+            raise error or kind(f"{text} (This was found on rank {first}.)")
+    elif least != -negated_most:
+        actions = private_comm(indices).allgather(action)
+        other = next(rank for rank, each in enumerate(actions) if each != actions[0])
+        raise ValueError(
+            f"The ranks disagree on what comes next. For rank 0 it is {actions[0]}, and for rank "
+            f"{other} {actions[other]}. All ranks must make the same calls, with the same settings."
+        )
+    return bool(anyone)
 
 
 def holds_first_copy(indices: Indices, axes: str, rank: int) -> bool:

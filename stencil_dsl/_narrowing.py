@@ -35,6 +35,8 @@ class Effect:
     writes: bool = False
     refreshed: Layout | None = None
     """The field's layout, if it is refreshed."""
+    seen_as: frozenset[Hashable] = frozenset()
+    """The index spaces that `reads` refers to, and `None` for a table, which has no layers."""
 
     @property
     def changes(self) -> bool:
@@ -54,6 +56,13 @@ class Narrowed:
     """The fields that are refreshed in full after the last repeated step."""
     single: tuple[Refreshes, ...]
     """For a step after which all layers must be fresh."""
+
+    def renamed(self, names: Mapping[Hashable, Hashable]) -> "Narrowed":
+        repeated, single = (
+            tuple({names[name]: widths for name, widths in own.items()} for own in step)
+            for step in (self.repeated, self.single)
+        )
+        return Narrowed(repeated, tuple(names[name] for name in self.final), single)
 
 
 def layers_read(accesses: Iterable[Access]) -> Widths:
@@ -77,7 +86,7 @@ def widest(one: Widths, other: Widths) -> Widths:
 def narrow(step: Sequence[Effects]) -> Narrowed:
     """Under MPI this is collective, and all ranks get the same answer."""
     fields = {identity: effect for effects in step for identity, effect in effects.items()}
-    aliased = _aliased(fields)
+    aliased = overlapping(fields) | _seen_in_several_ways(step)
     ends_fresh = {
         identity: effect.refreshed is not None
         for effects in step
@@ -126,8 +135,17 @@ def _agreed(layout: Layout, widths: Widths) -> Widths:
     return widths
 
 
-def _aliased(fields: Effects) -> set[Hashable]:
-    """The fields whose memory overlaps another's, through which their layers could be read."""
+def _seen_in_several_ways(step: Sequence[Effects]) -> set[Hashable]:
+    """One bare array may lie on several index spaces, or be a table too. Its layers then differ."""
+    views: dict[Hashable, set[Hashable]] = {}
+    for effects in step:
+        for identity, effect in effects.items():
+            views.setdefault(identity, set()).update(effect.seen_as)
+    return {identity for identity, own in views.items() if len(own) > 1}
+
+
+def overlapping(fields: Effects) -> set[Hashable]:
+    """The fields whose memory may overlap another's, through which their layers could be read."""
     bounds = {identity: byte_bounds(effect.array) for identity, effect in fields.items()}
     aliased: set[Hashable] = set()
     furthest, end = None, 0

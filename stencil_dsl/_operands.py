@@ -1,6 +1,7 @@
 """What a call passes for a field parameter: a `Field`, a bare array, or a table."""
 
 from collections.abc import Hashable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +10,9 @@ from stencil_backends.kernel import Array, Device
 from stencil_backends.overlap import address
 from stencil_dsl._arrays import View, device_of, is_instance, view
 from stencil_dsl._domain import Domain
-from stencil_dsl._field import Field
+from stencil_dsl._field import Field, owner_of
 from stencil_dsl._layout import Layout
-from stencil_dsl._xarray import dimension_names
+from stencil_dsl._xarray import own_points
 from stencil_indices import (
     Axis,
     IndexSpace,
@@ -28,7 +29,12 @@ class Operand(NamedTuple):
     view: View
     identity: Hashable
     """Equal for two operands only if a launch that is bound to one is valid for the other."""
-    field: Field | None
+    source: Any
+    """What the user passed."""
+
+    @property
+    def field(self) -> Field | None:
+        return self.source if isinstance(self.source, Field) else None
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,15 @@ def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
     if value is None:
         raise TypeError(f"{what} is None, but the stencil uses it. Pass a Field or an array.")
     named = is_instance(value, "xarray", "DataArray")
-    seen = view(value, what, _dimensions(use, domain) if named else ())
-    return Operand(seen, array_identity(seen.array), None)
+    seen = view(value, what, _dimensions(use, domain) if named else None)
+    return Operand(seen, array_identity(seen.array), value)
+
+
+def copy_of(operand: Operand, use: FieldUse, domain: Domain, memo: dict[int, Any]) -> Operand:
+    """For `copy.deepcopy`: the operand that belongs to the copy of whatever holds this one."""
+    owner = owner_of(operand.source)
+    source = deepcopy(owner, memo).data if owner else deepcopy(operand.source, memo)
+    return operand_of(source, use, domain, f"The copy of the argument '{use.name}'")
 
 
 def array_identity(array: Array) -> Hashable:
@@ -152,10 +165,10 @@ def _place_of_field(layout: Layout, use: FieldUse, domain: Domain, what: str) ->
     return place
 
 
-def _dimensions(use: FieldUse, domain: Domain) -> list[str]:
-    """xarray's names for the axes of a bare array."""
-    names = dimension_names(domain.indices, domain.space)
-    return [names["IJK".index(axis)] for axis in use.axes]
+def _dimensions(use: FieldUse, domain: Domain) -> dict[str, slice]:
+    """xarray's names for the axes of a bare array, with their own points."""
+    every = list(own_points(domain.indices, domain.space).items())
+    return dict(every["IJK".index(axis)] for axis in use.axes)
 
 
 def _without_axes(space: IndexSpace, axes: str) -> IndexSpace:

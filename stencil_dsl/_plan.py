@@ -25,6 +25,8 @@ class Plan:
     accesses: tuple[Access, ...]
     traffic: int
     """The bytes that the call must read and write at the least."""
+    shared: str
+    """The axes along which other ranks compute more of the subdomain."""
 
 
 def make_plan(interface: Interface, domain: Domain, places: Mapping[str, Place]) -> Plan:
@@ -34,7 +36,13 @@ def make_plan(interface: Interface, domain: Domain, places: Mapping[str, Place])
     share = domain.indices.share(domain.space, domain.subdomain, spaces).boxes
     accesses = _accesses(interface, domain, share, places)
     boxes = tuple(_box(interface, domain, points, places) for points in share)
-    return Plan(domain, places, boxes, accesses, _traffic(interface.used_fields, accesses))
+    whole = domain.points.bounds.spans
+    shared = "".join(
+        axis
+        for n, axis in enumerate("IJK")
+        if domain.indices.comm is not None and any(box.spans[n] != whole[n] for box in share)
+    )
+    return Plan(domain, places, boxes, accesses, _traffic(interface.used_fields, accesses), shared)
 
 
 def check_plan(stencil: str, interface: Interface, plan: Plan) -> None:
@@ -52,6 +60,23 @@ def check_plan(stencil: str, interface: Interface, plan: Plan) -> None:
         whole = _accesses(interface, domain, domain.points.boxes, plan.places)
         check_inside_grid(stencil, domain, whole)
         check_inside_halo(stencil, domain, plan.accesses)
+        _check_own_results(stencil, interface, plan)
+
+
+def _check_own_results(stencil: str, interface: Interface, plan: Plan) -> None:
+    """Halos are exchanged after a call, so it cannot see what another rank's part of it wrote."""
+    for box in plan.boxes:
+        touched = interface.touched(box)
+        for name in interface.reread:
+            spans = touched[name].read or ()
+            if any(
+                start < 0 or stop > n
+                for (start, stop), n in zip(spans[:2], box.domain, strict=False)
+            ):
+                raise ValueError(
+                    f"Stencil '{stencil}' writes '{name}' and then reads it, in a region, at "
+                    "points that another rank computes. Split the stencil in two."
+                )
 
 
 def _check_split(stencil: str, interface: Interface, domain: Domain) -> None:

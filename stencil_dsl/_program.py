@@ -2,26 +2,32 @@
 
 import contextlib
 import functools
+import itertools
 import operator
+import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from stencil_backends import config
+from stencil_backends.errors import ABANDONED
 from stencil_backends.kernel import Scalars
+from stencil_backends.overlap import share_memory
 from stencil_dsl._arrays import View, device_of
 from stencil_dsl._call import Call
 from stencil_dsl._field import Field
 from stencil_dsl._layers import Widths, layers_of
 from stencil_dsl._layout import Layout
-from stencil_dsl._mpi import failing_together
-from stencil_dsl._narrowing import ALL_LAYERS, Refreshes, narrow
+from stencil_dsl._mpi import agree, failing_together
+from stencil_dsl._narrowing import ALL_LAYERS, Narrowed, Refreshes, narrow, overlapping
 from stencil_dsl._operands import Operand
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_dsl._replay import Replay
-from stencil_dsl._steps import CallStep, RefreshStep, Step
+from stencil_dsl._steps import CallStep, RefreshStep, Step, refresh_of
 from stencil_dsl._watch import is_watched
+from stencil_indices import Indices
 from stencil_indices.sets import integer
 from stencil_indices.topology import SIDES
 
@@ -47,10 +53,9 @@ class Program:
         if state.recorder is not None:
             refuse_while_recording("Running a program")
         replay = self._single if steps == 1 else self._repeated
-        if config.calls_may_be_watched and is_watched():
-            replay = self._watched
-        if self._needs_care or not all(map(_is_writable, self._written)):
-            self._run_with_care(replay, steps)
+        watched = config.calls_may_be_watched and is_watched()
+        if watched or self._needs_care or not all(map(_is_writable, self._written)):
+            self._run_with_care(replay, steps, watched)
         else:
             self._run(replay, replay.scalars(), steps)
 
@@ -69,17 +74,46 @@ class Program:
             lines.append(f"After the last step, all layers of {', '.join(final)}")
         return "\n".join(lines)
 
-    def _finish(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
-        self._narrowed = narrow([step.effects for step in steps])
+    def __copy__(self) -> "Program":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
+        """The same calls on copies of the fields, arrays and parameters. It is not collective."""
+        self._checked(0)
+        self._refuse_overlap()
+        twins: dict[Hashable, Operand] = {}
+        steps = [step.copy(twins, memo) for step in self._steps]
+        twin = Program()
+        twin._finish(steps, self._narrowed.renamed({n: each.identity for n, each in twins.items()}))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A program cannot be pickled, since it holds loaded code and addresses. Pickle its "
+            "fields and parameters, and record it again."
+        )
+
+    def _refuse_overlap(self) -> None:
+        effects = {name: effect for step in self._steps for name, effect in step.effects.items()}
+        for one, other in itertools.combinations(overlapping(effects), 2):
+            if {one, other} & self._changed and share_memory(
+                effects[one].array, effects[other].array
+            ):
+                raise ValueError(
+                    f"The program cannot be copied: '{self._labels[one]}' and "
+                    f"'{self._labels[other]}' share memory, which their copies would not. Copy the "
+                    "fields, and record it again."
+                )
+
+    def _finish(self, steps: Sequence[Step], narrowed: Narrowed) -> None:
+        self._steps, self._narrowed = steps, narrowed
         self._operands = {each.identity: each for step in steps for each in step.operands.values()}
         effects = [item for step in steps for item in step.effects.items()]
         self._layouts = {identity: e.refreshed for identity, e in effects if e.refreshed}
         self._changed = {identity for identity, effect in effects if effect.changes}
-        arrays = (self._operands[identity].view.array for identity in self._changed)
+        arrays = (self._operands[identity].view.shown for identity in self._changed)
         self._written = [array for array in arrays if isinstance(array, np.ndarray)]
-        grids = dict.fromkeys(step.indices for step in steps)
-        self._split_grids = [indices for indices in grids if indices.comm is not None]
+        self._split_grids = _split_grids(steps)
         tensors = any(each.view.tensor is not None for each in self._operands.values())
         self._needs_care = tensors or bool(self._split_grids)
         self._repeated = self._replay(steps, self._narrowed.repeated)
@@ -119,15 +153,21 @@ class Program:
             raise ValueError(f"A program runs at most {_MOST_STEPS} steps at a time, not {steps}.")
         return steps
 
-    def _run_with_care(self, replay: Replay, steps: int) -> None:
+    def _run_with_care(self, replay: Replay, steps: int, watched: bool) -> None:
         """Check again what can have changed since the recording, on all ranks together."""
         labels = self._labels
         with contextlib.ExitStack() as ranks:
-            for indices in self._split_grids:
-                ranks.enter_context(failing_together(indices))
+            action = f"{steps} step(s) of {self._description}"
+            intents = [ranks.enter_context(failing_together(n, action)) for n in self._split_grids]
+            for intent in intents:
+                intent.wish = watched
             for identity, operand in self._operands.items():
                 check = View.check_write if identity in self._changed else View.check_read
                 check(operand.view, f"The program's field '{labels[identity]}'")
+            scalars = replay.scalars()
+        # The plain calls send other messages, so all ranks make them if one is watching.
+        if watched or any(intent.wish for intent in intents):
+            replay = self._watched
             scalars = replay.scalars()
         with contextlib.ExitStack() as tensors:
             for identity, operand in self._operands.items():
@@ -140,11 +180,16 @@ class Program:
             replay.run(scalars, steps)
         except BaseException as error:
             # Only after these are all ranks known to have stopped at the same place.
-            if not self._split_grids or isinstance(error, KeyboardInterrupt | IndexError):
+            together = isinstance(error, KeyboardInterrupt | IndexError) and str(error) != ABANDONED
+            if together or not self._split_grids:
                 self._final.run(self._final.scalars(), 1)
             raise
         if replay is self._repeated:
             self._final.run(self._final.scalars(), 1)
+
+    @functools.cached_property
+    def _description(self) -> str:
+        return _describe_messages(self._steps)
 
     @functools.cached_property
     def _labels(self) -> dict[Hashable, str]:
@@ -165,7 +210,7 @@ class _Recorder(list[Step]):
         self.append(CallStep(call))
 
     def add_refresh(self, field: Field) -> None:
-        self.append(RefreshStep(Operand(field._view, field._serial, field), field._layout))
+        self.append(refresh_of(field))
 
 
 @contextlib.contextmanager
@@ -182,7 +227,19 @@ def record() -> Iterator[Program]:
         yield program
     finally:
         state.recorder = None
-    program._finish(steps)
+    for indices in _split_grids(steps):
+        agree(indices, f"the end of {_describe_messages(steps)}")
+    program._finish(steps, narrow([step.effects for step in steps]))
+
+
+def _split_grids(steps: Sequence[Step]) -> list[Indices]:
+    return list(dict.fromkeys(step.indices for step in steps if step.indices.comm is not None))
+
+
+def _describe_messages(steps: Sequence[Step]) -> str:
+    actions = [step.action for step in steps if step.indices.comm is not None]
+    checksum = zlib.crc32(repr(actions).encode())
+    return f"a program of {len(actions)} call(s) whose refreshes have the checksum {checksum:08x}"
 
 
 def _describe_refresh(layout: Layout, widths: Widths) -> str:

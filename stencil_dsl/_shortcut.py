@@ -5,7 +5,7 @@ longer. So each stencil gets a function with its own signature, such as this for
 
     def shortcut(p, out, dx):
         _launch = _launches[p._serial, out._serial]
-        if not (out._array.flags.writeable): raise _miss
+        if not (out._data.flags.writeable): raise _miss
         return _launch, (p._array, out._array), (dx if _type(dx) is _float else _convert0(dx),)
 
 It checks only what can change between calls, and explains nothing: if it raises one of `MISSES`,
@@ -51,7 +51,7 @@ def make_shortcut(
         own += "_"
     names: dict[str, Any] = {
         **{"launches": launches, "miss": LookupError, "type": type, "float": float},
-        **{"identity": _identity, "array": _array},
+        **{"identity": _identity, "array": _array, "data": _data},
         "defaults": {parameter.name: parameter.default for parameter in shape.parameters},
     }
     leading = [f"{own}where{n}" for n in range(shape.leading)]
@@ -67,7 +67,8 @@ def make_shortcut(
             key.append(f"{use.name}._serial")
             arrays.append(f"{use.name}._array")
         if use.written and kernel.device == "cpu":
-            guards.append(f"{arrays[-1]}.flags.writeable")
+            data = f"{own}data({use.name})" if use.name in shape.bare else f"{use.name}._data"
+            guards.append(f"{data}.flags.writeable")
     for n, scalar in enumerate(kernel.interface.used_scalars):
         names[f"convert{n}"] = converters[n]
         as_it_is = f"{scalar.name} if {own}type({scalar.name}) is {own}float else "
@@ -90,6 +91,10 @@ def _identity(value: Any) -> Hashable:
 
 def _array(value: Any) -> Array:
     return getattr(value, "_array", value)
+
+
+def _data(value: Any) -> Array:
+    return getattr(value, "_data", value)
 
 
 def _signature(parameters: Sequence[Parameter], defaults: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,17 +13,17 @@ from stencil_backends.definition import Definition
 from stencil_backends.interface import FieldUse
 from stencil_backends.kernel import Array, Kernel
 from stencil_dsl._allocation import backend_for_constants
-from stencil_dsl._arrays import View, device_of
+from stencil_dsl._arrays import View, device_of, is_instance
 from stencil_dsl._caller import Caller
 from stencil_dsl._domain import Domain
 from stencil_dsl._field import Field
 from stencil_dsl._layers import layers_of
 from stencil_dsl._mpi import failing_together
-from stencil_dsl._operands import Operand, bare_place, bare_shape, operand_of, place_of
+from stencil_dsl._operands import Operand, bare_place, bare_shape, copy_of, operand_of, place_of
 from stencil_dsl._plan import make_plan
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_dsl._shortcut import MISSES, Shortcut, no_shortcut
-from stencil_dsl._values import current, on_device
+from stencil_dsl._values import as_array, check_representable, current, on_device
 from stencil_dsl._watch import is_watched
 
 
@@ -51,6 +51,27 @@ class StaticStencil:
 
     def __repr__(self) -> str:
         return f"<StaticStencil {self.__name__!r} on {self._domain}>"
+
+    def __copy__(self) -> "StaticStencil":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StaticStencil":
+        """It shares the build, and has constant arrays of its own."""
+        twin = self.__copy__()
+        twin._caller, twin._shortcut = None, no_shortcut
+        twin._constants = {
+            name: copy_of(held, self._uses[name], self._domain, memo)
+            for name, held in self._constants.items()
+        }
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"The static stencil '{self.__name__}' cannot be pickled, since it holds loaded code. "
+            "Pickle the fields, and call static() again; the cache makes that quick."
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if state.recorder is None and not (config.calls_may_be_watched and is_watched()):
@@ -90,10 +111,11 @@ class StaticStencil:
         _assign(held.view.array, new.view)
 
     def _call_checked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        with failing_together(self._domain.indices):
+        with failing_together(self._domain.indices) as intent:
             self._refuse_fixed(kwargs)
             caller = self._caller or self._load()
             call = caller.check(self._domain, args, kwargs)
+            intent.action = call.action
         caller.perform(call)
         self._shortcut = caller.shortcut
 
@@ -139,15 +161,36 @@ class StaticStencil:
         if isinstance(values, Field):
             refuse_while_recording(f"Copying a field to the constant array '{name}'")
         elif isinstance(values, list | tuple):
-            values = np.array(values).astype(use.dtype, casting="same_kind")
+            values = as_array(values, what)
+            check_representable(values, np.dtype(use.dtype), what)
+            values = values.astype(use.dtype)
+        elif like is not None and like.field and is_instance(values, "xarray", "DataArray"):
+            place = like.field.indices, like.field.index_space
+            values = Field(*place, values, data_dims=use.data_dims, name=name)
         operand = operand_of(values, use, self._domain, what)
         operand.view.check_read(what)
         array = operand.view.array
         if like is None or operand.field is not None or array.dtype != use.dtype:
             place_of(operand, use, self._domain, what)
         if like is not None:
-            _check_replacement(operand, like, what)
+            self._check_replacement(name, operand, like)
         return operand
+
+    def _check_replacement(self, name: str, new: Operand, held: Operand) -> None:
+        """The copy keeps its place, so the new values must be meant for that place."""
+        what, shape, wanted = self._subject(name), new.view.array.shape, held.view.array.shape
+        if shape != wanted:
+            raise ValueError(f"{what} has shape {wanted}, but the new values have shape {shape}.")
+        if new.field is None:
+            return
+        theirs, ours = (place_of(n, self._uses[name], self._domain, what) for n in (new, held))
+        assert theirs is not None and ours is not None
+        alike = (theirs.convention, theirs.space.origin) == (ours.convention, ours.space.origin)
+        if not (alike if held.field is None else theirs.layout.space == ours.layout.space):
+            raise ValueError(
+                f"{what} lies on {ours.layout.space!r}, but the new values lie on "
+                f"{theirs.layout.space!r}. Give static() a field on that space to begin with."
+            )
 
     def _copy(self, name: str, values: Any) -> Operand:
         use = self._uses[name]
@@ -191,16 +234,6 @@ def _not_read_only(stencil: str, name: str) -> ValueError:
         f"Stencil '{stencil}' writes '{name}', but a constant array must be read-only. Pass it at "
         "each call."
     )
-
-
-def _check_replacement(new: Operand, held: Operand, what: str) -> None:
-    shape, wanted = new.view.array.shape, held.view.array.shape
-    if shape != wanted:
-        raise ValueError(f"{what} has shape {wanted}, but the new values have shape {shape}.")
-    if new.field is not None and held.field is not None:
-        space, wanted = new.field.index_space, held.field.index_space
-        if space != wanted:
-            raise ValueError(f"{what} lies on {wanted!r}, but the new values lie on {space!r}.")
 
 
 def _assign(target: Array, source: View) -> None:

@@ -211,9 +211,10 @@ class Stencil:
                 variant, rest = self._choose_variant(args, kwargs)
             variant(indices, space, subdomain=subdomain, update_pbcs=update_pbcs, **rest)
             return
-        with failing_together(indices):
+        with failing_together(indices) as intent:
             caller = self._caller or self._load()
             call = caller.check(domain_of(self._name, *where), args, kwargs)
+            intent.action = call.action
         caller.perform(call, *where)
         self._shortcut = caller.shortcut
 

@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from stencil_backends.kernel import Engine, Scalars
 from stencil_backends.layers import Layers, refresh
 from stencil_dsl._call import Call, bind, crosses_ranks, refreshed_fields
+from stencil_dsl._caller import subject
 from stencil_dsl._exchange import Exchange
+from stencil_dsl._field import Field
 from stencil_dsl._layers import Widths, layers_of
 from stencil_dsl._layout import Layout
 from stencil_dsl._narrowing import ALL_LAYERS, Effect, Effects, Refreshes, layers_read, widest
-from stencil_dsl._operands import Operand
+from stencil_dsl._operands import Operand, copy_of, place_of
 from stencil_dsl._parameter import Parameter
 from stencil_dsl._replay import Task
 from stencil_dsl._values import current
@@ -44,12 +47,30 @@ class CallStep:
             operand, place = self.operands[use.name], plan.places.get(use.name)
             effect = effects.get(operand.identity) or Effect(operand.view.array)
             reads = layers_read(a for a in plan.accesses if a.name == use.name and not a.writes)
-            effect = replace(effect, reads=widest(effect.reads, reads))
+            seen_as = effect.seen_as | {place and (place.layout.indices, place.layout.space)}
+            effect = replace(effect, reads=widest(effect.reads, reads), seen_as=seen_as)
             if use.written:
                 refreshed = place.layout if place and plan.domain.refreshes else None
                 effect = replace(effect, writes=True, refreshed=refreshed)
             effects[operand.identity] = effect
         return effects
+
+    @property
+    def action(self) -> str:
+        return self.call.binding.action
+
+    def copy(self, twins: dict[Hashable, Operand], memo: dict[int, Any]) -> "CallStep":
+        """For `copy.deepcopy`. `twins` has the operands that were copied so far."""
+        call, kernel, plan = self.call, self.call.binding.kernel, self.call.binding.plan
+        for use, operand in zip(kernel.interface.used_fields, call.operands, strict=True):
+            if operand.identity not in twins:
+                twins[operand.identity] = twin = copy_of(operand, use, plan.domain, memo)
+                place_of(twin, use, plan.domain, subject(call.stencil, use.name))
+        operands = tuple(twins[operand.identity] for operand in call.operands)
+        refreshes = dict.fromkeys(refreshed_fields(kernel, plan, operands))
+        binding = bind(kernel, plan, operands, refreshes)
+        values = deepcopy(call.values, memo)
+        return CallStep(replace(call, binding=binding, operands=operands, values=values))
 
     def tasks(self, refreshes: Refreshes, engines: Engines) -> Iterator[Task]:
         call, binding = self.call, self.call.binding
@@ -96,6 +117,15 @@ class RefreshStep:
     def effects(self) -> Effects:
         return {self.operand.identity: Effect(self.operand.view.array, refreshed=self.layout)}
 
+    @property
+    def action(self) -> str:
+        return str(self.operand.source._action)
+
+    def copy(self, twins: dict[Hashable, Operand], memo: dict[int, Any]) -> "RefreshStep":
+        twin = refresh_of(deepcopy(self.operand.source, memo))
+        twins[self.operand.identity] = twin.operand
+        return twin
+
     def tasks(self, refreshes: Refreshes, engines: Engines) -> Iterator[Task]:
         layout, array = self.layout, self.operand.view.array
         widths = _or_all(refreshes[self.operand.identity])
@@ -121,6 +151,10 @@ class RefreshStep:
 
 
 Step: TypeAlias = CallStep | RefreshStep
+
+
+def refresh_of(field: Field) -> RefreshStep:
+    return RefreshStep(Operand(field._view, field._serial, field), field._layout)
 
 
 def _or_all(widths: Widths) -> Widths | None:

@@ -43,6 +43,8 @@ class Wall:
     kind: type[Dirichlet | Neumann]
     shape: tuple[int, ...]
     raw: bytes
+    is_scalar: bool = False
+    """Whether the whole wall has one value, and not just this rank's part."""
 
     @property
     def values(self) -> NDArray[np.float64]:
@@ -85,9 +87,10 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     if is_instance(given, "xarray", "DataArray") and given.ndim:
         given = from_data_array(given, indices, key, (), whole, part, what)
     values = on_device(as_array(given, what), None).astype(np.float64)
+    is_scalar = values.size == 1
     values = own_part(_with_all_axes(values, lines, normal, what), whole, part, what)
     kind = Dirichlet if isinstance(condition, Dirichlet) else Neumann
-    return Wall(side, kind, values.shape, values.tobytes())
+    return Wall(side, kind, values.shape, values.tobytes(), is_scalar)
 
 
 def _normal(lines: tuple[Line, ...], side: str, what: str) -> int:

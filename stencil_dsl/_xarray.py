@@ -19,6 +19,15 @@ def dimension_names(indices: Indices, key: Any, data_dims: tuple[int, ...] = ())
     return (*spatial, *(f"data{n}_{size}" for n, size in enumerate(data_dims)))
 
 
+def own_points(indices: Indices, key: Any) -> dict[str, slice]:
+    """By dimension, where this rank's part of the definition lies in an array with layers."""
+    space = indices.space(key)
+    spans = space.to_memory(space.owned).bounds.spans
+    return {
+        name: slice(*span) for name, span in zip(dimension_names(indices, key), spans, strict=True)
+    }
+
+
 def to_data_array(indices: Indices, key: Any, whole: NDArray[Any], name: str | None) -> Any:
     try:
         import xarray

@@ -2,11 +2,12 @@
 
 import math
 import numbers
-import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from stencil_backends.autograd import refuse_lost_gradient
 
 Converter: TypeAlias = Callable[[Any], bool | int | float]
 
@@ -22,14 +23,6 @@ def overlaps_itself(array: Any) -> bool:
                 return True
             span += stride * (size - 1)
     return False
-
-
-def refuse_recorded_gradient(value: Any, what: str) -> None:
-    if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-        raise ValueError(
-            f"{what} is a tensor that requires grad while autograd is recording, so its gradient "
-            "would silently be lost. Pass tensor.detach(), or work under torch.no_grad()."
-        )
 
 
 def converter(dtype: str, what: str) -> Converter:
@@ -77,7 +70,7 @@ def _integer_converter(dtype: str, what: str) -> Converter:
 
 def _number(value: Any, dtype: str, what: str) -> Any:
     """The real number in `value`, which may be a NumPy scalar or an array without axes."""
-    refuse_recorded_gradient(value, what)
+    refuse_lost_gradient(value, what)
     shape = getattr(value, "shape", None)
     number = value.item() if shape is not None and not len(shape) else value
     if isinstance(number, numbers.Real):

@@ -69,6 +69,8 @@ class Interface:
     uses_levels: bool
     """Whether the result depends on where the box ends in K."""
     notices: tuple[Notice, ...]
+    reread: tuple[str, ...] = ()
+    """The fields that are read at an offset in I or J after they were written."""
     min_levels: int = 1
     """The fewest levels that a box may have. Only gt4py's backends ask for more than one."""
 

@@ -69,13 +69,13 @@ class Kernel(Protocol):
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
         *,
-        shared: bool = False,
+        shared: str = "",
     ) -> Launch:
         """Prepare a call, and wait for the variant of the code that these arrays need.
 
         The caller has checked each used field's device, dtype, shape, alignment and writability,
         and that `interface.touched` stays inside it. No box is empty, but there may be none.
-        `shared` says that other ranks compute other boxes of the same subdomain.
+        `shared` has the axes along which other ranks compute more of the same subdomain.
 
         Raises `ValueError`, with both names, for arrays that overlap in a way that has no meaning.
         """

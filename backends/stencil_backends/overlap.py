@@ -42,32 +42,30 @@ def find_aliases(
 
 
 def refuse_unless_pointwise(
-    interface: Interface,
-    arrays: Mapping[str, Any],
-    boxes: Sequence[Box],
-    reason: str = "on this backend both may then touch only the point that is being computed",
-    axes: str = "IJK",
+    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box]
 ) -> None:
-    """Refuse overlap with a written array, unless it is at the same point along `axes`."""
-    for written, other in _overlaps(interface, arrays):
-        shifts = _shifts(written, other, arrays, boxes)
-        if (
-            shifts is None
-            or any(shift["IJK".index(axis)] for shift in shifts for axis in axes)
-            or not all(_is_pointwise(interface, field, axes) for field in (written, other))
-        ):
-            raise refusal(interface, written.name, other.name, reason)
+    for pair in _overlaps(interface, arrays):
+        if not _stay_level(interface, *pair, arrays, boxes, "IJK"):
+            reason = "on this backend both may then touch only the point that is being computed"
+            raise refusal(interface, pair[0].name, pair[1].name, reason)
 
 
 def refuse_if_split_matters(
-    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box], *, shared: bool
+    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box], *, shared: str
 ) -> None:
     """Refuse an aliased call in which one box or rank would read what another writes."""
-    if len(boxes) > 1 or shared:
-        levels = {(box.domain[2], *(origin[2] for _, origin in box.origins)) for box in boxes}
-        axes = "IJK" if len(levels) > 1 else "IJ"
-        reason = "the result would depend on how the points are split into boxes or ranks"
-        refuse_unless_pointwise(interface, arrays, boxes, reason, axes)
+    cut = "".join(
+        axis
+        for n, axis in enumerate("IJK")
+        if axis in shared
+        or len({(box.domain[n], *(origin[n] for _, origin in box.origins)) for box in boxes}) > 1
+    )
+    for pair in _overlaps(interface, arrays) if cut else ():
+        if not _stay_level(interface, *pair, arrays, boxes, cut) and not any(
+            _stay_apart(interface, *pair, boxes, axis) for axis in "IJ" if axis not in cut
+        ):
+            reason = "the result would depend on how the points are split into boxes or ranks"
+            raise refusal(interface, pair[0].name, pair[1].name, reason)
 
 
 def refusal(interface: Interface, written: str, other: str, reason: str) -> ValueError:
@@ -89,14 +87,16 @@ def _overlaps(
         if not one.written:
             return
         (start, stop), (other_start, other_stop) = bounds[one.name], bounds[other.name]
-        if start < other_stop and other_start < stop:
-            try:
-                views = _on_host(arrays[one.name]), _on_host(arrays[other.name])
-                shares = np.shares_memory(*views, max_work=_MOST_WORK)  # type: ignore[arg-type]
-            except np.exceptions.TooHardError:
-                shares = True
-            if shares:
-                yield one, other
+        may_share = start < other_stop and other_start < stop
+        if may_share and share_memory(arrays[one.name], arrays[other.name]):
+            yield one, other
+
+
+def share_memory(one: Any, other: Any) -> bool:
+    try:
+        return bool(np.shares_memory(_on_host(one), _on_host(other), max_work=_MOST_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def byte_bounds(array: Any) -> tuple[int, int]:
@@ -150,9 +150,43 @@ def _strides(array: Any) -> list[int]:
     return [stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
 
 
-def _is_pointwise(interface: Interface, field: FieldUse, axes: str) -> bool:
-    outer = outer_extents(interface.clips)
-    return all(
-        not any(outer_extent(reach.zone, outer)) and ("K" not in axes or reach.k_offset == 0)
-        for reach in field.reaches
-    )
+def _stay_level(
+    interface: Interface,
+    written: FieldUse,
+    other: FieldUse,
+    arrays: Mapping[str, Any],
+    boxes: Sequence[Box],
+    axes: str,
+) -> bool:
+    """Whether both are touched only at the computed point's own position along `axes`."""
+    shifts, outer = _shifts(written, other, arrays, boxes), outer_extents(interface.clips)
+    if shifts is None:
+        return False
+    for reach in (*written.reaches, *other.reaches):
+        extent = outer_extent(reach.zone, outer)
+        shifts |= {
+            (extent.i_low, extent.j_low, reach.k_offset != 0),
+            (extent.i_high, extent.j_high, 0),
+        }
+    return not any(shift["IJK".index(axis)] for shift in shifts for axis in axes)
+
+
+def _stay_apart(
+    interface: Interface, written: FieldUse, other: FieldUse, boxes: Sequence[Box], axis: str
+) -> bool:
+    """Whether `other` is only read, and along `axis` only beside what is written."""
+    if other.written or interface.uses_regions or axis not in written.axes:
+        return False
+    n = "IJK".index(axis)
+    for box in boxes:
+        touched, origins = interface.touched(box), dict(box.origins)
+        writes, reads = touched[written.name].written, touched[other.name].read
+        shift = origins[other.name][n] - origins[written.name][n]
+        if (
+            writes
+            and reads
+            and reads[n][0] + shift < writes[n][1]
+            and writes[n][0] < reads[n][1] + shift
+        ):
+            return False
+    return True

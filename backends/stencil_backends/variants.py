@@ -61,11 +61,11 @@ class Variants(Generic[V, Code]):
 
 
 def checked_aliases(
-    interface: Interface, arrays: Mapping[str, Array], boxes: Sequence[Box], *, shared: bool
+    interface: Interface, arrays: Mapping[str, Array], boxes: Sequence[Box], *, shared: str
 ) -> tuple[Alias, ...]:
     """The parameters that are given one array. Refuses any overlap that has no meaning."""
     aliases = overlap.find_aliases(interface, arrays, boxes)
-    if aliases or shared:
+    if aliases:
         overlap.refuse_if_split_matters(interface, arrays, boxes, shared=shared)
     return aliases
 

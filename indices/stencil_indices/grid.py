@@ -31,6 +31,8 @@ class Indices:
     """The MPI communicator, if the grid is split over several ranks."""
     ranks: tuple[int, ...] = (1, 1, 1)
     """Into how many parts I, J and K are split."""
+    is_foreign = False
+    """Whether it describes the part of another process than this one."""
     _value: tuple[Any, ...]
     _hash: int
 
@@ -181,6 +183,10 @@ class Indices:
 
     def on_rank(self, rank: int) -> "Indices":
         """The same grid as another rank sees it. Nothing is communicated."""
+        return self
+
+    def as_saved(self) -> "Indices":
+        """Of a grid that was unpickled: as the rank that pickled it saw it."""
         return self
 
     def _keys(self) -> str:

@@ -1,6 +1,7 @@
 """Evenly spaced grids, whose spaces, subdomains and conventions follow from three axes."""
 
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -223,11 +224,23 @@ class RegularIndices(Indices):
     index_spaces: Mapping[Any, RegularSpace]
     topology: tuple[Topology, ...]
     rank: int
+    _saved_rank: int
 
     def __init__(
-        self, topology: tuple[Topology, ...], comm: Any, ranks: tuple[int, ...], rank: int
+        self,
+        topology: tuple[Topology, ...],
+        comm: Any,
+        ranks: tuple[int, ...],
+        rank: int,
+        stays: bool = False,
     ) -> None:
+        """A pickle names the `rank` that made it. Unless it `stays`, it becomes this one's part."""
+        fits = comm is None or comm.size == math.prod(ranks)
+        saved_rank, here = rank, 0 if comm is None else comm.rank
+        rank = here if fits and not stays else rank
         vars(self).update(
+            is_foreign=not fits or rank != here,
+            _saved_rank=saved_rank,
             index_spaces=_Spaces(topology, ranks, rank),
             index_conventions=_conventions(tuple(isinstance(line, Flat) for line in topology)),
             topology=topology,
@@ -277,7 +290,10 @@ class RegularIndices(Indices):
         return points & ProductSet.from_spans(territory)
 
     def on_rank(self, rank: int) -> "RegularIndices":
-        return RegularIndices(self.topology, self.comm, self.ranks, rank)
+        return RegularIndices(self.topology, self.comm, self.ranks, rank, stays=True)
+
+    def as_saved(self) -> "RegularIndices":
+        return self if self._saved_rank == self.rank else self.on_rank(self._saved_rank)
 
     def _keys(self) -> str:
         return (

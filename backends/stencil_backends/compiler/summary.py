@@ -54,7 +54,20 @@ def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
         uses_regions=bool(stencil.clips),
         uses_levels=uses_levels,
         notices=tuple(notices),
+        reread=_reread(stencil),
     )
+
+
+def _reread(stencil: flat.Flat) -> tuple[str, ...]:
+    written: set[str] = set()
+    found: dict[str, None] = {}
+    for section in stencil.sections:
+        for op in flat.ops(section.steps):
+            for ref in ir.refs(*flat.inputs(op)):
+                if ref.name in written and flat.leaves_column(ref):
+                    found[ref.name] = None
+            written |= {op.target.name} & stencil.field_names
+    return tuple(found)
 
 
 def _refuse_reads_beyond_box(stencil: flat.Flat) -> None:

@@ -140,7 +140,7 @@ class CpuKernel:
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
         *,
-        shared: bool = False,
+        shared: str = "",
     ) -> Launch:
         aliases = checked_aliases(self.interface, arrays, boxes, shared=shared)
         variant = layout_variant(self.interface, arrays, aliases)

@@ -101,7 +101,7 @@ class GpuKernel:
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
         *,
-        shared: bool = False,
+        shared: str = "",
     ) -> Launch:
         device = self._device_of(arrays)
         architecture = self._architecture_for(device)

@@ -38,7 +38,7 @@ class Gt4pyKernel:
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
         *,
-        shared: bool = False,
+        shared: str = "",
     ) -> Launch:
         if shared and self.interface.uses_regions:
             raise ValueError(

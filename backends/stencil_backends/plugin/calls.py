@@ -15,6 +15,7 @@ from gt4py.cartesian.stencil_object import ArgsInfo, StencilObject
 from gt4py.storage.cartesian.utils import get_origin
 
 from stencil_backends.arguments import converter
+from stencil_backends.autograd import is_tensor, note_write
 from stencil_backends.geometry import Box, Triple
 from stencil_backends.interface import FieldUse
 from stencil_backends.kernel import Array, Kernel, Launch
@@ -76,6 +77,8 @@ class Caller:
         if exec_info is not None:
             exec_info.update(domain=plan.domain, origin=dict(plan.origin))
             exec_info["run_start_time"] = perf_counter()
+        if own_origins:  # some argument is no plain array
+            self._note_writes(given)
         launch(arrays, scalars)
         if self._synchronise and arrays:
             arrays[0].device.synchronize()
@@ -92,6 +95,12 @@ class Caller:
             for use, value in zip(self._uses, values, strict=True)
         )
         return tuple(arrays), tuple(map(get_origin, values))
+
+    def _note_writes(self, given: Mapping[str, Any]) -> None:
+        for use in self._uses:
+            buffer = getattr(given[use.name], "ndarray", given[use.name])
+            if use.written and is_tensor(buffer):
+                note_write(buffer)
 
     def _plan(
         self,

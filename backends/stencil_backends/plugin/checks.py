@@ -7,6 +7,7 @@ from typing import Any
 from gt4py.storage.cartesian.utils import asarray, get_dims
 
 from stencil_backends.arguments import overlaps_itself
+from stencil_backends.autograd import refuse_lost_gradient
 from stencil_backends.build.future import warn
 from stencil_backends.geometry import Triple
 from stencil_backends.interface import FieldUse, Touched
@@ -21,6 +22,7 @@ def as_array(stencil: str, use: FieldUse, value: Any, device: Device) -> Array:
     if value is None:
         raise ValueError(f"Stencil '{stencil}' uses '{use.name}', but got None for it.")
     buffer = getattr(value, "ndarray", value)
+    refuse_lost_gradient(buffer, f"Argument '{use.name}' of stencil '{stencil}'")
     on_gpu = hasattr(buffer, "__cuda_array_interface__")
     if on_gpu != (device == "gpu") or not any(hasattr(buffer, n) for n in _INTERFACES[device]):
         raise TypeError(
