@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+from sandbox import Sandbox
+
 
 def pytest_configure(config):
     if "STENCIL_DSL_CACHE_DIR" not in os.environ:
@@ -20,3 +22,10 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cxx") and not shutil.which(os.environ.get("CXX", "c++")):
         pytest.skip("gt4py's C++ backends need a C++ compiler")
+
+
+@pytest.fixture
+def box(tmp_path):
+    sandbox = Sandbox(tmp_path)
+    yield sandbox
+    sandbox.close()

@@ -205,3 +205,46 @@ def test_a_launcher_and_a_quoted_path_name_a_compiler(box):
     box.run(LIBRARIES, VALUE, CC=f"env '{compiler}'")
     assert box.run(LIBRARIES, VALUE, CC="../my cc").stdout == "7\n"
     assert len(box.compiled()) == 3
+
+
+NO_LOCKS = """
+import errno, fcntl
+def refuse(*args): raise OSError(errno.ENOLCK, "No locks available")
+fcntl.lockf = refuse
+"""
+LOCKS_OF_ONE_NODE = """
+import fcntl
+from stencil_backends.build import cache
+fcntl.lockf, cache._host = lambda *args: None, lambda: f"{os.getpid():06x}"
+"""
+
+
+@pytest.mark.parametrize("locks", [NO_LOCKS, LOCKS_OF_ONE_NODE], ids=["none", "local"])
+def test_without_shared_locks_no_process_disturbs_anothers_build(box, locks):
+    box.hold()
+    programs = []
+    for count in (1, 2, 3):
+        programs.append(box.start(LIBRARIES, locks, VALUE))
+        box.held(count)
+    clear = "from stencil_dsl.__main__ import main; main(['cache', 'clear'])"
+    assert "another process is building" in box.run(LIBRARIES, locks, clear).stdout
+    box.release()
+    assert {(done.stdout, done.stderr) for done in map(box.finish, programs)} == {("7\n", "")}
+    assert len(box.compiled()) == 3 and len(box.entries()) == 1
+
+
+def test_without_locks_what_a_dead_build_left_is_removed_in_time(box):
+    box.hold()
+    program = box.start(LIBRARIES, NO_LOCKS, VALUE)
+    box.held()
+    box.close()
+    box.finish(program, -signal.SIGKILL)
+    box.release()
+    (leftover,) = (path.parent for path in box.cache.rglob("a.c"))
+    os.utime(leftover, (0, 0))
+    box.run(LIBRARIES, NO_LOCKS, VALUE)
+    assert not leftover.exists()
+
+
+def test_the_working_directory_may_be_deleted(box):
+    assert box.run(STENCILS, "os.rmdir(os.getcwd()); print(result(times(2.0)))").stdout == "2.0\n"

@@ -20,7 +20,10 @@ from stencil_dsl import (
     FORWARD,
     IJ,
     IJK,
+    PARALLEL,
+    Bounded,
     Field,
+    GlobalTable,
     I,
     Indices,
     J,
@@ -234,3 +237,22 @@ def test_ctrl_c_stops_after_a_whole_step_with_fresh_layers(stencils):
 def test_programs_on_four_ranks():
     done = mpiexec(4, Path(__file__).with_name("programs_on_ranks.py"))
     assert (done.returncode, done.stdout.strip()) == (0, "passed"), done.stderr
+
+
+def test_layers_that_are_read_through_a_table_or_on_another_grid_stay_fresh(built):
+    @stencil
+    def corner_of(table: GlobalTable[(float, (10, 10, 10))], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = table.A[0, 0, 0]
+
+    unlayered = Indices.regular(*[Bounded(10)] * 3)
+    blend, (ones, out) = built["native:cpu"]["blend"], fields("ab")
+    whole, data, other = Field(unlayered, IJK), Field(GRID, IJK).data, Field(GRID, IJK).data
+    ones.set(1.0)
+    with record() as program:
+        blend(GRID, IJK, ones, data, 1.0)
+        corner_of(GRID, IJK, data, out)
+        blend(GRID, IJK, ones, other, 1.0)
+        blend(unlayered, IJK, other, whole, 1.0)
+    program.run(steps=2)
+    assert (out.gather() == 2).all() and (whole.gather() == 1 + 2).all()

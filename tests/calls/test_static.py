@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray
 
 from stencil_dsl import (
     IJK,
@@ -95,6 +96,40 @@ def test_a_constant_field_keeps_its_staggering(slope):
     profile.set(0.0)
     static(a, out)
     assert out.data[0, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_new_constant_array_must_be_meant_for_the_old_ones_place(slope, a):
+    out, on_faces = Field(GRID, FACES), Field(GRID, FACES)
+    constants = CONSTANTS | {"a": np.zeros(a.data.shape)}
+    static = slope.static(GRID, FACES, constant_arrays=constants)
+    with pytest.raises(ValueError, match=r"lies on \(I - 1/2, J, K\), but the new values"):
+        static.set_constant_array("a", a)
+    on_faces.set(a.gather())
+    static.set_constant_array("a", on_faces)
+    static(out)
+    slope(GRID, FACES, on_faces, *CONSTANTS.values(), expected := Field(GRID, FACES))
+    np.testing.assert_array_equal(out.data, expected.data)
+
+    static = slope.static(GRID, FACES, constant_arrays=CONSTANTS | {"a": a})
+    with pytest.raises(ValueError, match="x_face"):
+        static.set_constant_array("a", xarray.DataArray(a.data, dims=("x_face", "y", "z")))
+    static.set_constant_array("a", xarray.DataArray(a.data, dims=("x", "y", "z")))
+
+
+def test_a_list_does_not_wrap():
+    @stencil
+    def look_up(table: GlobalTable[(np.int8, (2,))], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = table.A[1]
+
+    static, out = look_up.static(GRID, IJK, constant_arrays={"table": [1, 100]}), Field(GRID, IJK)
+    for values in ([1, 300], (1, -129), [1, 0.5]):
+        with pytest.raises(ValueError, match="cannot represent"):
+            look_up.static(GRID, IJK, constant_arrays={"table": values})
+        with pytest.raises(ValueError, match="cannot represent"):
+            static.set_constant_array("table", values)
+    static(out)
+    assert out.min() == 100
 
 
 def test_bad_uses_are_refused(slope, a):

@@ -82,3 +82,11 @@ def test_second_order_convergence(space, neumann):
     call = stencil(heat)
     coarse, fine = (steady_error(call, n, space, neumann) for n in (16, 32))
     assert np.log2(coarse / fine) == pytest.approx(2, abs=0.15)
+
+
+def test_a_new_field_obeys_its_walls():
+    grid = Indices.regular(Flat(), Flat(), Bounded(2, ghosts=1))
+    walls = {"bottom": Dirichlet(300), "top": Neumann(2)}
+    assert Field(grid, (I, J, K), boundary=walls).data[0, 0].tolist() == [600, 0, 0, 2]
+    assert Field(grid, (K - 1 / 2,), boundary=walls).data.tolist() == [600, 300, 0, 0, 4]
+    assert not Field(grid, (K,), np.zeros(4), boundary=walls).data.any()

@@ -76,3 +76,20 @@ def test_a_mismatch_is_an_error(change, words):
     with pytest.raises(ValueError, match=words):
         field["definition"] = wrong
     assert not field.data.any()
+
+
+@pytest.mark.parametrize("name", ["z", "K", "level"])
+def test_a_buffers_descending_coordinate_is_not_taken_for_an_ascending_one(name):
+    def buffer(coordinate):
+        return xr.DataArray(np.zeros(3), {name: coordinate}, (name,))
+
+    with pytest.raises(ValueError, match=f"sortby\\('{name}'\\)"):
+        Field(CUBE, (K,), buffer([15.0, 13.0, 11.0]))
+    assert Field(CUBE, (K,), buffer([11.0, 13.0, 15.0])).sum() == 0
+
+
+def test_a_buffers_layers_may_wrap_around_but_its_own_points_may_not():
+    wrapped = np.pad(np.arange(3.0), 3, "wrap")
+    assert Field(CUBE, (J,), xr.DataArray(np.ones(9), {"y": wrapped}, ("y",))).sum() == 3
+    with pytest.raises(ValueError, match="does not ascend"):
+        Field(CUBE, (J,), xr.DataArray(np.ones(9), {"y": np.roll(wrapped, 1)}, ("y",)))

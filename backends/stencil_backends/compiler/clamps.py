@@ -8,6 +8,7 @@ a warning of its own.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 from stencil_backends.compiler import ir
 from stencil_backends.compiler.constants import value_of
@@ -16,7 +17,9 @@ from stencil_backends.errors import Notice, Site
 from stencil_backends.geometry import Bound
 
 _MANY_LEVELS = 1 << 24
-_Known = dict[str, ir.Literal]
+_LONGEST = 32
+_Known = dict[str, ir.Expr]
+"""The integers that follow from constants and `K`."""
 
 
 def clamped_reads(stencil: ir.Stencil) -> list[Notice]:
@@ -58,10 +61,15 @@ def _fixed_reads(
                 yield from _fixed_reads(branch, dict(known))
             _forget((statement,), known)
         elif statement.target.dtype.startswith("int"):
-            target, value = statement.target, value_of(filled(statement.value))
+            target, value = statement.target, filled(statement.value)
             known.pop(target.name, None)
-            if value is not None and target == ir.Ref(target.name, dtype=target.dtype):
-                known[target.name] = ir.Literal(value, target.dtype)
+            is_short = next(islice(ir.walk(value), _LONGEST, None), None) is None
+            if (
+                is_short
+                and ir.is_uniform(value)
+                and target == ir.Ref(target.name, dtype=target.dtype)
+            ):
+                known[target.name] = value
 
 
 def _forget(body: tuple[ir.Statement, ...], known: _Known) -> None:

@@ -1,0 +1,117 @@
+"""Copies of models, and what a dropped field leaves behind."""
+
+import copy
+import pickle
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from stencil_dsl import (
+    IJK,
+    PARALLEL,
+    Bounded,
+    Dirichlet,
+    Field,
+    Indices,
+    K,
+    Parameter,
+    Periodic,
+    computation,
+    interval,
+    record,
+    stencil,
+    update_periodic_layers,
+)
+
+GRID = Indices.regular(Periodic(4, halo=1), Periodic(3, halo=1), Bounded(2))
+
+
+def advect(a: Field[float], profile: Field[K, float], out: Field[float], by: float):
+    with computation(PARALLEL), interval(...):
+        out = by * profile * a[-1, 0, 0]
+
+
+def model_on(backend):
+    model = SimpleNamespace(a=Field(GRID, IJK), b=Field(GRID, IJK), by=Parameter(2.0))
+    model.a.set(lambda x, y, z: x)
+    model.profile, model.plain = np.ones(2), stencil(advect, backend)
+    model.static = model.plain.static(GRID, IJK, constant_arrays={"profile": [1, 1]})
+    with record() as program:
+        model.static(model.a, model.b, model.by)
+        model.plain(GRID, IJK, model.b, model.profile, model.a, 1.0)
+        update_periodic_layers(GRID, model.a)
+    return SimpleNamespace(program=program, **vars(model))
+
+
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
+def test_a_deep_copy_of_a_model_is_independent(backend):
+    model = model_on(backend)
+    start, twin = model.a.gather(), copy.deepcopy(model)
+    twin.by.value, twin.profile[:] = 3.0, 5.0
+    twin.static.set_constant_array("profile", [7, 7])
+    twin.program.run(steps=2)
+    model.program.run()
+    layers = [(1, 1), (1, 1), (0, 0)]
+    np.testing.assert_array_equal(twin.a.data, np.pad(105**2 * start, layers, "wrap"))
+    np.testing.assert_array_equal(model.a.gather(), 2 * np.roll(start, 2, 0))
+    assert str(twin.program) == str(model.program).replace("2.0", "3.0")
+
+
+def test_a_program_that_was_given_a_fields_data_follows_that_fields_copy():
+    a, out = Field(GRID, IJK), Field(GRID, IJK)
+    arrays = a.data, np.ones(2), out.data
+    with record() as program:
+        stencil(advect)(GRID, IJK, *arrays, 2.0)
+    program, twin_a, twin_out = copy.deepcopy((program, a, out))
+    twin_a.set(1.0)
+    program.run()
+    assert twin_out.min() == 2 and out.max() == 0
+
+
+def test_a_program_whose_arrays_overlap_is_not_copied():
+    a, b = Field(GRID, IJK, name="a"), Field(GRID, IJK)
+    alias = Field(GRID, IJK, a.data, name="alias")
+    with record() as program:
+        stencil(advect)(GRID, IJK, b, np.ones(2), a, 1.0)
+        stencil(advect)(GRID, IJK, alias, np.ones(2), b, 1.0)
+    with pytest.raises(ValueError, match="share memory"):
+        copy.deepcopy(program)
+
+
+def test_a_static_stencil_is_copied_while_it_builds():
+    twin = copy.deepcopy(stencil(advect, rebuild=True).static(GRID, IJK))
+    out = Field(GRID, IJK)
+    twin(np.ones(out.data.shape), np.ones(2), out, 2.0)
+    assert (out.data == 2).all()
+
+
+def test_pickling_loaded_code_says_what_to_do():
+    model = model_on("native:cpu")
+    with pytest.raises(TypeError, match="record it again"):
+        pickle.dumps(model.program)
+    with pytest.raises(TypeError, match=r"call static\(\) again"):
+        pickle.dumps(model.static)
+
+
+def test_wall_values_go_with_their_fields():
+    grid = Indices.regular(Periodic(128), Periodic(128), Bounded(2, ghosts=1))
+    built, other, profile = stencil(advect), Field(grid, IJK), np.ones(4)
+    static = built.static(grid, IJK)
+
+    def use(value):
+        walled = Field(grid, IJK, boundary={"top": Dirichlet(np.full((128, 128), value))})
+        built(grid, IJK, other, profile, walled, 1.0)
+        static(walled, profile, other, 0.0)
+        assert walled.data[5, 5, -1] == 2 * value
+
+    use(0.0)
+    tracemalloc.start()
+    try:
+        for value in range(1, 30):
+            use(float(value))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * 128 * 128 * 8
