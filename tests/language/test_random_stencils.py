@@ -1,5 +1,8 @@
 """Random stencils against the interpreter. `python -m oracle` runs the same check at length."""
 
+import itertools
+import re
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -10,11 +13,50 @@ from oracle.generator import Case, generate
 from oracle.harness import Backend, find_fault, native_cpu, report, start
 
 
+def has_a_chain_of_mixed_widths(seed):
+    source = generate(seed).source
+    calls = re.findall(r"= (sin|cos|atan|erf|asinh|cbrt)\(", source)
+    return len(calls) >= 3 and "float32" in source and "float64" in source and len(source) < 4000
+
+
+CHAINS = list(itertools.islice(filter(has_a_chain_of_mixed_widths, itertools.count()), 8))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_native_cpu_agrees_with_the_interpreter(seed):
     case = generate(seed)
     fault = find_fault(case, native_cpu(), calls=4)
     assert fault is None, report(case, fault)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("seed", CHAINS)
+def test_so_it_does_on_long_chains_of_math_calls_with_either_compiler(seed, compiler, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    monkeypatch.setenv("CC", compiler)
+    case = generate(seed)
+    fault = find_fault(case, native_cpu(), calls=1)
+    assert fault is None, report(case, fault)
+
+
+def test_the_harness_notices_a_lost_stage_whose_answer_is_zero(tmp_path, monkeypatch):
+    source = """
+def random_0(src: Field[np.float64], dst: Field[np.float64]):
+    with computation(PARALLEL), interval(...):
+        tmp = sin(abs(0.0 * src))
+        dst = tmp + src
+"""
+    parameters = (Variable(*n, "float", "float64") for n in [("src", "input"), ("dst", "output")])
+    case = Case(0, source, tuple(parameters), Arithmetic(), False)
+    assert find_fault(case, native_cpu(), calls=1) is None
+    forgetful = tmp_path / "cc"
+    forgetful.write_text(
+        '#!/bin/sh\n[ -e kernel.c ] && sed -i "/= sin(/d" kernel.c\nexec cc "$@"\n'
+    )
+    forgetful.chmod(0o755)
+    monkeypatch.setenv("CC", str(forgetful))
+    assert find_fault(case, native_cpu(), calls=1).kind == "wrong values"
 
 
 def test_a_seed_always_gives_the_same_stencil():
