@@ -28,8 +28,6 @@ _FAMILIES: dict[str, Family] = {
     "__clang__": "clang",
     "__GNUC__": "gcc",
 }
-_STRICT: dict[Family, tuple[str, ...]] = {"intel": ("-fp-model=precise",)}
-"""For compilers that use fast math unasked."""
 _EXACT = ("-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 _FAST_MATH = ("-ffp-contract=fast", "-freciprocal-math", "-fno-signed-zeros")
 
@@ -56,8 +54,14 @@ def family(toolchain: Toolchain) -> Family:
     return next((name for macro, name in _FAMILIES.items() if macro in macros), "other")
 
 
+@functools.cache
 def strict_flags(toolchain: Toolchain) -> tuple[str, ...]:
-    return _STRICT.get(family(toolchain), ())
+    """Intel's compilers use fast math unasked, and link libraries that the loader may not find."""
+    if family(toolchain) != "intel":
+        return ()
+    library = Path(toolchain.run(["-print-file-name=libimf.so"], Path(os.sep)).strip())
+    search = [f"-Wl,-rpath,{library.resolve().parent}"] if library.is_absolute() else []
+    return ("-fp-model=precise", *search)
 
 
 @functools.cache
