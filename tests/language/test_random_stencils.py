@@ -19,6 +19,10 @@ def has_a_chain_of_mixed_widths(seed):
     return len(calls) >= 3 and "float32" in source and "float64" in source and len(source) < 4000
 
 
+SOURCE_AND_TARGET = (
+    Variable("src", "input", "float", "float64"),
+    Variable("dst", "output", "float", "float64"),
+)
 CHAINS = list(itertools.islice(filter(has_a_chain_of_mixed_widths, itertools.count()), 8))
 
 
@@ -47,8 +51,7 @@ def random_0(src: Field[np.float64], dst: Field[np.float64]):
         tmp = sin(abs(0.0 * src))
         dst = tmp + src
 """
-    parameters = (Variable(*n, "float", "float64") for n in [("src", "input"), ("dst", "output")])
-    case = Case(0, source, tuple(parameters), Arithmetic(), False)
+    case = Case(0, source, SOURCE_AND_TARGET, Arithmetic(), False)
     assert find_fault(case, native_cpu(), calls=1) is None
     forgetful = tmp_path / "cc"
     forgetful.write_text(
@@ -57,6 +60,25 @@ def random_0(src: Field[np.float64], dst: Field[np.float64]):
     forgetful.chmod(0o755)
     monkeypatch.setenv("CC", str(forgetful))
     assert find_fault(case, native_cpu(), calls=1).kind == "wrong values"
+
+
+def test_regions_that_feed_each_other_in_a_sweep_are_not_taken_for_a_growing_halo():
+    source = """
+def random_0(src: Field[np.float64], dst: Field[np.float64]):
+    with computation(BACKWARD), interval(2, -1):
+        with horizontal(region[I[0] + 2:I[-1], :], region[I[0]:I[0] + 2, J[0]]):
+            first = src
+            second = first + 1.0
+            third = second * first[0, 0, 2]
+            fourth = third - first
+            fifth = fourth * third * second * first
+            first += third if fifth else first + fifth
+        with horizontal(region[I[0]:I[-1], J[0] + 1:J[-1] + 2], region[:, :]):
+            dst = fourth[0, 0, 1] - fifth
+"""
+    case = Case(0, source, SOURCE_AND_TARGET, Arithmetic(), False)
+    fault = find_fault(case, native_cpu(), calls=2)
+    assert fault is None, report(case, fault)
 
 
 def test_a_seed_always_gives_the_same_stencil():

@@ -22,8 +22,20 @@ _MOST_TERMS = 500
 
 
 def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
-    """With `whole_box` every step covers at least the box, as in gt4py: calls are checked so."""
-    finder = _Finder(stencil, BOX if whole_box else NOWHERE)
+    """With `whole_box` every step covers at least the box, as in gt4py: calls are checked so.
+
+    In a sweep, regions that feed each other can give ever new formulas for the same few points.
+    Then each region is taken from the box and a margin, of which there are only so many.
+    """
+    try:
+        return _find(stencil, _Finder(stencil, BOX if whole_box else NOWHERE))
+    except SourceError:
+        if not whole_box:
+            raise
+    return _find(stencil, _Finder(stencil, BOX, roughly=True))
+
+
+def _find(stencil: flat.Flat, finder: "_Finder") -> flat.Flat:
     needs: dict[str, Zone] = {}
     sections = [finder.section(section, needs) for section in reversed(stencil.sections)]
     return replace(
@@ -34,9 +46,10 @@ def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
 
 
 class _Finder:
-    def __init__(self, stencil: flat.Flat, least: Zone) -> None:
+    def __init__(self, stencil: flat.Flat, least: Zone, roughly: bool = False) -> None:
         self.stencil = stencil
         self.least = least
+        self.roughly = roughly
         self.clips: list[Clip] = []
         self.numbers: dict[Clip, int] = {}
         self.outer = [Extent()]
@@ -122,6 +135,8 @@ class _Finder:
         is_clipped = area and not others and extent == Extent()
         if not regions or (is_clipped and self.clips[area - 1].regions == regions):
             return zone
+        if self.roughly:
+            zone = ((0, zones.outer_extent(zone, self.outer)),)
         clip = Clip(zone, regions)
         if clip not in self.numbers:
             self.clips.append(clip)

@@ -14,7 +14,7 @@ from stencil_backends.compiler.summary import summarise
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
-from stencil_backends.errors import Notice, Site
+from stencil_backends.errors import Notice, Site, SourceError
 from stencil_backends.interface import Interface
 from stencil_backends.overlap import Alias
 
@@ -32,7 +32,10 @@ def lower(
     changed = merge_aliases(complete, aliases) if aliases else shadow_outputs(complete)
     if changed is not complete:
         ops = _to_ops(changed)
-    return interface, find_zones(recompute(ops, recompute_budget))
+    try:
+        return interface, find_zones(recompute(ops, recompute_budget))
+    except SourceError:  # the least zones of a sweep do not settle, but those of the interface did
+        return interface, find_zones(ops, whole_box=True)
 
 
 def _prepare(stencil: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
