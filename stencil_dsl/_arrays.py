@@ -15,6 +15,7 @@ import numpy as np
 
 from stencil_backends.arguments import overlaps_itself
 from stencil_backends.autograd import is_tensor, note_write, refuse_lost_gradient
+from stencil_backends.build.future import warn
 from stencil_backends.kernel import Array
 from stencil_backends.overlap import address
 
@@ -132,6 +133,10 @@ def is_instance(value: object, module: str, name: str) -> bool:
 def is_plain_array(value: object) -> bool:
     """Whether `value` is its own view."""
     return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
+
+
+def has_same_form(one: Array, other: Array) -> bool:
+    return bool((one.shape, one.strides, one.dtype) == (other.shape, other.strides, other.dtype))
 
 
 def device_of(array: Array) -> int | None:
@@ -254,16 +259,19 @@ def _named_data(data_array: Any, what: str, own_points: Mapping[str, slice]) -> 
 
 
 def _check_direction(name: str, coordinate: Any, what: str) -> None:
-    """Under another name than ours, a coordinate may also wrap around, as longitudes do."""
+    """Under another name than ours it may be right to fall, as a pressure does, or to wrap."""
     if coordinate.dtype.kind not in "iuf" or len(coordinate) < 2:
         return
     falls = coordinate[1:] < coordinate[:-1]
-    if falls.all() or (falls.any() and name in _AXIS_OF_DIMENSION):
-        raise ValueError(
-            f"{what} has the coordinate {name!r} from {coordinate[0]} to {coordinate[-1]}, which "
-            f"does not ascend as the grid's axes do. Use sortby({name!r}) or, to take the values "
-            f"in the order that they have, drop_vars({name!r})."
-        )
+    message = (
+        f"{what} has the coordinate {name!r} from {coordinate[0]} to {coordinate[-1]}, which does "
+        f"not ascend as the grid's axes do. Use sortby({name!r}) or, if the values are in the "
+        f"grid's order as they are, drop_vars({name!r})."
+    )
+    if falls.any() and name in _AXIS_OF_DIMENSION:
+        raise ValueError(message)
+    if falls.all():
+        warn(UserWarning(message))
 
 
 def _check_elements(array: Array, what: str) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,10 @@ from stencil_backends.annotations import field_type
 from stencil_backends.config import check_backend
 from stencil_backends.kernel import Array
 from stencil_backends.layers import refresh
+from stencil_backends.overlap import address
 from stencil_dsl import _allocation, _filling, _mpi, _reductions
-from stencil_dsl._arrays import View, device_of, view
+from stencil_dsl._arrays import View, device_of, has_same_form, is_plain_array, view
+from stencil_dsl._copies import note_owner
 from stencil_dsl._exchange import Exchange, describe, exchange_of
 from stencil_dsl._layers import first_layers, layers_of
 from stencil_dsl._layout import Layout
@@ -28,8 +29,6 @@ from stencil_indices import Indices, PointSet
 from stencil_indices.sets import integer
 
 _serials = itertools.count()
-_owners: "weakref.WeakValueDictionary[int, Field]" = weakref.WeakValueDictionary()
-"""By the `id` of the `data` that they allocated."""
 
 
 class Field(Operators):
@@ -79,13 +78,13 @@ class Field(Operators):
         layout = Layout(indices, index_space, axes, seen.array.dtype, data_dims, device, walls)
         self._adopt(seen, layout, backend)
         if buffer is None:
-            _owners[id(self._data)] = self
+            note_owner(self, self._data)
             with current(device):
                 refresh(self._array, axes, first_layers(layout))
 
     def _adopt(self, seen: View, layout: Layout, backend: str | None) -> None:
         self._view, self._array, self._backend = seen, seen.array, backend
-        self._data = seen.shown
+        self._data = seen.shown  # both are at hand for the shortcut
         self._layout, self._axes, self._layers = layout, layout.axes, layers_of(layout)
         self._exchange: Exchange | None = (
             None if layout.indices.comm is None else exchange_of(layout)
@@ -124,7 +123,7 @@ class Field(Operators):
         )
         array[...] = on_device(values, device_of(array))
         self._adopt(View(array), dataclasses.replace(layout, device=device_of(array)), backend)
-        _owners[id(self._data)] = self
+        note_owner(self, self._data)
 
     def __repr__(self) -> str:
         layout = self._layout
@@ -150,15 +149,14 @@ class Field(Operators):
     def data(self) -> Array:
         """The array over "covering". After writing to it, call `update_periodic_layers`."""
         self._check_access("Using the data")
-        if any(
-            getattr(self._data, n) != getattr(self._array, n) for n in ("shape", "strides", "dtype")
-        ):
-            self._data = self._array.view()  # the old one was reshaped in place
-        return self._data
+        unchanged = has_same_form(self._data, self._array)  # it may have been reshaped in place
+        return self._data if unchanged else self._array.view()
 
     @data.setter
     def data(self, array: Array) -> None:
-        if array is not self._data:  # `field.data += 1` assigns the same array again
+        # `field.data += 1` assigns the same array again.
+        is_alike = is_plain_array(array) and has_same_form(array, self._array)
+        if not (is_alike and address(array) == address(self._array)):
             raise AttributeError(
                 f"The data of {self._title} cannot be replaced, since calls and programs keep its "
                 "address. Write into it, with field.set(values) or field.data[...] = values."
@@ -317,12 +315,6 @@ class Field(Operators):
         refresh(self._array, self._axes, self._layers)
         if self._exchange is not None:
             self._exchange([self._array])
-
-
-def owner_of(array: object) -> Field | None:
-    """The field that allocated `array` as its `data`, if it is still alive."""
-    field = _owners.get(id(array))
-    return field if field is not None and field._data is array else None
 
 
 def update_periodic_layers(indices: Indices, field: Field) -> None:

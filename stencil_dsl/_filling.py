@@ -3,6 +3,7 @@
 Each function checks everything, writes nothing, and returns an array on the field's device.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,15 @@ from stencil_dsl._layout import Layout
 from stencil_dsl._values import as_array, check_representable, current, on_device, own_part
 from stencil_dsl._xarray import from_data_array
 from stencil_indices import PointSet
+
+_GROWING: dict[object, Callable[[Any, Any], Any]] = {
+    **{
+        operation: operation
+        for operation in (operator.add, operator.sub, operator.mul, operator.pow)
+    },
+    operator.lshift: lambda value, bits: value * np.exp2(np.minimum(bits, 64), dtype=np.float64),
+}
+"""The operations that can leave int64, as they are on floats."""
 
 
 def for_set(layout: Layout, value: Any, what: str) -> Array:
@@ -48,6 +58,11 @@ def for_update(
         as_floats = replace(layout, dtype=np.dtype(np.float64), walls=())
         operand = for_set(as_floats, operand, f"The operand for {field}")
     result = operation(own.astype(np.int64) if layout.dtype.kind == "i" else own, operand)
+    if result.dtype.kind == "i" and operation in _GROWING:
+        with np.errstate(all="ignore"):
+            rough = _GROWING[operation](own.astype(np.float64), operand)
+        if (abs(rough - result) > 2.0**62).any():
+            raise ValueError(f"The result for {field} overflows: int64 cannot represent it.")
     check_representable(result, layout.dtype, f"The result for {field}")
     return result
 

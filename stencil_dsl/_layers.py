@@ -117,7 +117,11 @@ def _extended(wall: Wall, lines: Sequence[Line], spans: Sequence[Span]) -> NDArr
 def _addend(layout: Layout, wall: Wall, values: NDArray[Any]) -> Any:
     what = f"What the {wall.side!r} condition adds to a mirrored point"
     if layout.dtype.kind == "b":
-        raise TypeError(f"A field of booleans cannot have a condition, as on {wall.side!r}.")
+        if wall.kind is Dirichlet or values.any():
+            raise TypeError(
+                f"A field of booleans cannot have a condition but Neumann(0), as on {wall.side!r}."
+            )
+        return None  # a plain copy
     check_representable(values, layout.dtype, what)
     return on_device(spatial_view(values.astype(layout.dtype), layout.axes).copy(), layout.device)
 

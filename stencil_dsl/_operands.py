@@ -1,7 +1,6 @@
 """What a call passes for a field parameter: a `Field`, a bare array, or a table."""
 
 from collections.abc import Hashable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ from stencil_backends.interface import FieldUse
 from stencil_backends.kernel import Array, Device
 from stencil_backends.overlap import address
 from stencil_dsl._arrays import View, device_of, is_instance, view
+from stencil_dsl._copies import copy_argument
 from stencil_dsl._domain import Domain
-from stencil_dsl._field import Field, owner_of
+from stencil_dsl._field import Field
 from stencil_dsl._layout import Layout
 from stencil_dsl._xarray import own_points
 from stencil_indices import (
@@ -65,8 +65,7 @@ def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
 
 def copy_of(operand: Operand, use: FieldUse, domain: Domain, memo: dict[int, Any]) -> Operand:
     """For `copy.deepcopy`: the operand that belongs to the copy of whatever holds this one."""
-    owner = owner_of(operand.source)
-    source = deepcopy(owner, memo).data if owner else deepcopy(operand.source, memo)
+    source = copy_argument(operand.source, memo)
     return operand_of(source, use, domain, f"The copy of the argument '{use.name}'")
 
 

@@ -53,6 +53,12 @@ def test_a_buffer_that_is_changed_in_place_leaves_the_field_as_it_was(scale, nam
     wanted = np.pad(np.full((4, 3, 2), 6.0), 1, constant_values=2.0)
     for found in (memory, out.data, out.gather(), out[...]):
         np.testing.assert_array_equal(found, wanted)
+    out.data += 1.0
+    source = Field(GRID, IJK)
+    scale(GRID, IJK, source, out, 1.0)
+    buffer.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        scale(GRID, IJK, source, out, 1.0)
 
 
 def test_a_buffer_cannot_be_reallocated_under_a_field():

@@ -70,6 +70,22 @@ def test_a_program_that_was_given_a_fields_data_follows_that_fields_copy():
     assert twin_out.min() == 2 and out.max() == 0
 
 
+@pytest.mark.parametrize("program_first", [False, True])
+def test_views_follow_the_copies_of_their_bases(program_first):
+    grid = Indices.regular(Bounded(4, ghosts=1), Bounded(3), Bounded(2))
+    state, out = np.ones((2, 6, 3, 2)), Field(grid, IJK)
+    profile, part = np.arange(4.0)[::-2], out["covering"]
+    with record() as program:
+        stencil(advect)(grid, IJK, state[0], profile, state[1], 2.0)
+        stencil(advect)(grid, IJK, state[1], np.ones(2), part, 1.0)
+    order = slice(None, None, 1 if program_first else -1)
+    twin, *rest = copy.deepcopy([program, state, profile, out][order])[order]
+    rest[0][0], rest[1][:] = 5.0, [1, 7]
+    twin.run()
+    assert rest[0][1, 2, 0].tolist() == rest[2].gather()[2, 0].tolist() == [10, 70]
+    assert (state == 1).all() and out.max() == 0
+
+
 def test_a_program_whose_arrays_overlap_is_not_copied():
     a, b = Field(GRID, IJK, name="a"), Field(GRID, IJK)
     alias = Field(GRID, IJK, a.data, name="alias")

@@ -39,6 +39,15 @@ def test_an_integer_field_takes_only_results_that_it_can_hold():
     assert field.min() == field.max() == 50
 
 
+@pytest.mark.parametrize(("name", "operand"), [("imul", 2**62), ("ipow", 64), ("ilshift", 70)])
+def test_nor_does_it_wrap_at_64_bits(name, operand):
+    field = filled(4, dtype=np.int64)
+    with pytest.raises(ValueError, match="overflows"):
+        getattr(operator, name)(field, operand)
+    field += 2**63 - 5
+    assert field.max() == 2**63 - 1
+
+
 def test_masks_combine_in_place():
     mask = filled(VALUES > 1.3, dtype=bool)
     mask &= VALUES < 1.7

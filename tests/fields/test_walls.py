@@ -90,3 +90,10 @@ def test_a_new_field_obeys_its_walls():
     assert Field(grid, (I, J, K), boundary=walls).data[0, 0].tolist() == [600, 0, 0, 2]
     assert Field(grid, (K - 1 / 2,), boundary=walls).data.tolist() == [600, 300, 0, 0, 4]
     assert not Field(grid, (K,), np.zeros(4), boundary=walls).data.any()
+
+
+def test_a_mask_is_mirrored():
+    grid = Indices.regular(Bounded(3, ghosts=2))
+    mask = Field(grid, (I,), dtype=bool, boundary={"west": Neumann(0), "east": Neumann(0)})
+    mask.set([True, False, True])
+    assert mask.data.tolist() == [False, True, True, False, True, True, False]

@@ -10,9 +10,13 @@ import pytest
 from kernel_runs import CENTRES, GRID, X, refusal, run, shifted
 from stencil_dsl import (
     FORWARD,
+    IJ,
     PARALLEL,
+    Bounded,
     Field,
     I,
+    Indices,
+    K,
     StencilWarning,
     computation,
     float32,
@@ -239,6 +243,36 @@ def test_a_helper_may_still_carry_a_value_from_level_to_level():
         warnings.simplefilter("ignore", StencilWarning)
         found = run(stencil(apply))
     np.testing.assert_array_equal(found[..., 1:], np.cumsum(X, 2)[..., :-1])
+
+
+def doubled_below(x):
+    doubled, result = 2.0 * x, 0.0
+    if K > 0:
+        result = doubled[0, 0, -1]
+    return result
+
+
+def recalled(x):
+    doubled = 2.0 * x
+    return doubled[0, 0, -1]
+
+
+def test_a_guarded_look_back_needs_no_ghosts_and_a_plane_is_recalled_as_it_was():
+    @stencil
+    def apply(a: Field[float], one: Field[float], two: Field[float], three: Field[float]):
+        with computation(FORWARD), interval(...):
+            one = doubled_below(a)
+            two = below(with_local(a)) if K > 0 else 0.0
+            total: Field[IJ, float] = a if K == 0 else total + a  # noqa: F821
+            three = recalled(total)
+
+    grid = Indices.regular(Bounded(1), Bounded(1), Bounded(4))
+    a, *outs = (Field(grid, CENTRES) for _ in range(4))
+    a.set(np.reshape([2, 3, 4, 5], (1, 1, 4)))
+    with pytest.warns(StencilWarning, match="may be read where it was not written"):
+        apply(grid, CENTRES, a, *outs)
+    found = [out.gather().ravel().tolist() for out in outs]
+    assert found == [[0, 4, 6, 8], [0, 5, 7, 9], [0, 4, 10, 18]]
 
 
 def test_what_has_no_meaning_is_refused():

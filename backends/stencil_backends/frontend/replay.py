@@ -46,8 +46,8 @@ class Replay:
         self._open_guards, self._in_region = open_guards, in_region
         self._known: dict[tuple[History | Loop, ir.Ref, Slot | None], ir.Expr] = {}
         self.statements: list[ir.Statement] = []
-        self.sources: set[str] = set()
-        """The stencil's own variables that they read."""
+        self.sources: set[ir.Ref] = set()
+        """The stencil's own variables that they read, as the original statements did."""
 
     def attempt(self, history: History, ref: ir.Ref) -> ir.Expr:
         """What `ref` would be with this history at every point. A failure adds no statement."""
@@ -94,7 +94,9 @@ class Replay:
                 self.statements, self._known, self._in_region = outer, known, False
                 return result
             case Restricted():
-                raise Unrepeatable("it is assigned in a region, and read under a condition")
+                raise Unrepeatable(
+                    "it is assigned in a region, and read in another or under an `if`"
+                )
             case Carried():
                 raise Unrepeatable("the helper carries a value from level to level", carried=True)
         raise Unrepeatable("it depends on an unfinished loop, or on an element at a computed index")
@@ -104,7 +106,7 @@ class Replay:
             if self._versions[name] != version:
                 shown = self._output.variables[name].shown
                 raise Unrepeatable(f"'{shown}' has been written since")
-            self.sources.add(name)
+        self.sources.update(ref for ref in ir.refs(history.value) if ref.name in history.versions)
 
         def visit(expr: ir.Expr) -> ir.Expr:
             if isinstance(expr, ir.Call):

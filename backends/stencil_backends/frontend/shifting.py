@@ -50,6 +50,17 @@ def _is_moved(ref: ir.Ref) -> bool:
     return flat.leaves_column(ref) or flat.leaves_level(ref)
 
 
+def _has_level(expr: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Level) for node in ir.walk(expr))
+
+
+def _selected_by_level(*exprs: ir.Expr) -> set[ir.Ref]:
+    """The reads in `x if K > 0 else y`, and in `K > 0 and x`."""
+    calls = (node for node in ir.walk(*exprs) if isinstance(node, ir.Call))
+    choices = (n for n in calls if n.op in ("select", "and", "or") and _has_level(n.args[0]))
+    return {ref for choice in choices for ref in ir.refs(*choice.args[1:])}
+
+
 def _targets(body: Body) -> Iterator[ir.Ref]:
     return (s.target for s in ir.statements(body) if isinstance(s, ir.Assign))
 
@@ -82,11 +93,14 @@ class _Walk:
         self.scattered = {t.name for t in _targets(whole) if flat.leaves_level(t)}
         self.blocks: list[_Block] = []
         self.partial = False
+        self.selected_by_level: set[ir.Ref] = set()
+        """Of the statement at hand."""
         self.added: list[ir.Statement] = []
 
     def body(self, body: Body) -> Body:
         outer, self.added = self.added, []
         for statement in body:
+            self.selected_by_level = _selected_by_level(*ir.expressions(statement))
             match statement:
                 case ir.Assign():
                     statement = self.assign(statement)
@@ -210,23 +224,44 @@ class _Walk:
         return bool(order) and (ref.level is not None or ref.offset[2] * order < 0)
 
     def is_carried(self, ref: ir.Ref) -> bool:
-        """Whether a helper reads what it left in its own variable on an earlier level.
-
-        That differs from the expression on that level if the sweep goes on to change something.
-        """
+        """Whether `ref` means what the sweep left in the variable on an earlier level."""
         if ref.name in self.scattered:
             return flat.leaves_level(ref)
-        if ref.name not in self.output.recalled or not self.looks_back(ref):
+        if not self.looks_back(ref):
             return False
         history = self.history_of(ref)
-        if history is None:
+        if history is not None and history.complete and self.skips_levels(ref, history):
+            return True
+        if ref.name not in self.output.recalled:
+            return False
+        if history is None or self.writes[ref.name] > self.writes_so_far[ref.name]:
             return True
         replay = self.replay()
         try:
             replay.attempt(history, ref)
         except Unrepeatable:
             return True
-        return any(self.writes[n] > self.writes_so_far[n] for n in (ref.name, *replay.sources))
+        return any(map(self.has_changed, replay.sources))
+
+    def skips_levels(self, ref: ir.Ref, history: History) -> bool:
+        """Whether a condition on K stands between the assignment and the read.
+
+        It keeps the read from the first level, where the fields may have nothing to compute from.
+        """
+        return ref in self.selected_by_level or any(
+            block.guard
+            and _has_level(block.guard[0].value)
+            and block.found.get(slot_of(ref)) is history
+            for block in self.blocks
+        )
+
+    def has_changed(self, source: ir.Ref) -> bool:
+        """Whether the sweep may have written `source` since an earlier level read it."""
+        name = source.name
+        spans_levels = "K" not in self.output.variables[name].axes or name in self.scattered
+        if spans_levels or flat.leaves_level(source):
+            return self.writes[name] > 0
+        return self.writes[name] > self.writes_so_far[name]
 
     def replay(self) -> Replay:
         in_region = any(block.region for block in self.blocks)
