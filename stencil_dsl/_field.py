@@ -101,9 +101,8 @@ class Field(Operators):
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         """A copy has memory of its own, even if the original is a view."""
         name, layout, backend, values = saved
-        self._restore(
-            name, dataclasses.replace(layout, indices=layout.indices.as_saved()), backend, values
-        )
+        layout = dataclasses.replace(layout, indices=layout.indices.as_saved())
+        self._restore(name, layout, backend, values)
 
     def __deepcopy__(self, memo: object) -> "Field":
         return self.__copy__()

@@ -96,9 +96,8 @@ class Program:
     def _refuse_overlap(self) -> None:
         effects = {name: effect for step in self._steps for name, effect in step.effects.items()}
         for one, other in itertools.combinations(overlapping(effects), 2):
-            if {one, other} & self._changed and share_memory(
-                effects[one].array, effects[other].array
-            ):
+            arrays = effects[one].array, effects[other].array
+            if {one, other} & self._changed and share_memory(*arrays):
                 raise ValueError(
                     f"The program cannot be copied: '{self._labels[one]}' and "
                     f"'{self._labels[other]}' share memory, which their copies would not. Copy the "
@@ -113,7 +112,8 @@ class Program:
         self._changed = {identity for identity, effect in effects if effect.changes}
         arrays = (self._operands[identity].view.shown for identity in self._changed)
         self._written = [array for array in arrays if isinstance(array, np.ndarray)]
-        self._split_grids = _split_grids(steps)
+        self._messages = _describe_messages(steps)
+        self._split_grids = list(self._messages)
         tensors = any(each.view.tensor is not None for each in self._operands.values())
         self._needs_care = tensors or bool(self._split_grids)
         self._repeated = self._replay(steps, self._narrowed.repeated)
@@ -157,8 +157,10 @@ class Program:
         """Check again what can have changed since the recording, on all ranks together."""
         labels = self._labels
         with contextlib.ExitStack() as ranks:
-            action = f"{steps} step(s) of {self._description}"
-            intents = [ranks.enter_context(failing_together(n, action)) for n in self._split_grids]
+            intents = [
+                ranks.enter_context(failing_together(indices, f"{steps} step(s) of {messages}"))
+                for indices, messages in self._messages.items()
+            ]
             for intent in intents:
                 intent.wish = watched
             for identity, operand in self._operands.items():
@@ -186,10 +188,6 @@ class Program:
             raise
         if replay is self._repeated:
             self._final.run(self._final.scalars(), 1)
-
-    @functools.cached_property
-    def _description(self) -> str:
-        return _describe_messages(self._steps)
 
     @functools.cached_property
     def _labels(self) -> dict[Hashable, str]:
@@ -227,19 +225,22 @@ def record() -> Iterator[Program]:
         yield program
     finally:
         state.recorder = None
-    for indices in _split_grids(steps):
-        agree(indices, f"the end of {_describe_messages(steps)}")
+    for indices, messages in _describe_messages(steps).items():
+        agree(indices, f"the end of {messages}")
     program._finish(steps, narrow([step.effects for step in steps]))
 
 
-def _split_grids(steps: Sequence[Step]) -> list[Indices]:
-    return list(dict.fromkeys(step.indices for step in steps if step.indices.comm is not None))
-
-
-def _describe_messages(steps: Sequence[Step]) -> str:
-    actions = [step.action for step in steps if step.indices.comm is not None]
-    checksum = zlib.crc32(repr(actions).encode())
-    return f"a program of {len(actions)} call(s) whose refreshes have the checksum {checksum:08x}"
+def _describe_messages(steps: Sequence[Step]) -> dict[Indices, str]:
+    """For each split grid, what its ranks must agree on. They need not share their other grids."""
+    actions: dict[Indices, list[str]] = {}
+    for step in steps:
+        if step.indices.comm is not None:
+            actions.setdefault(step.indices, []).append(step.action)
+    return {
+        indices: f"a program of {len(own)} call(s) whose refreshes have the checksum "
+        f"{zlib.crc32(repr(own).encode()):08x}"
+        for indices, own in actions.items()
+    }
 
 
 def _describe_refresh(layout: Layout, widths: Widths) -> str:

@@ -71,6 +71,19 @@ def check_a_program_that_is_watched_on_one_rank():
     assert info is None or info["diagonal_definition"]["ncalls"] == 6
 
 
+def check_a_program_with_a_grid_that_only_some_ranks_have():
+    grid, _ = grids()
+    some = WORLD.Split(WORLD.rank < 2)
+    own = Indices.regular(*grid.topology, comm=some)
+    a, b, c, d = (noise(each, CENTRES, 0) for each in (grid, grid, own, own))
+    with record() as program:
+        from_west(grid, CENTRES, a, b)
+        if WORLD.rank < 2:
+            from_west(own, CENTRES, c, d)
+    program.run(steps=2)
+    np.testing.assert_array_equal(b.gather()[1:], a.gather()[:-1])
+
+
 def check_that_ranks_which_disagree_all_raise():
     if WORLD.size == 1:
         return

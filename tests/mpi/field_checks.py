@@ -186,7 +186,8 @@ def check_fields_on_stand_in_gpus():
             Field(grid, CENTRES, backend=backend, boundary={"north": Neumann(values[:, 0])})
             for backend in ("native:gpu", "native:cpu")
         )
-        assert gpu.data.device.id == WORLD.rank % 2
+        devices = WORLD.allgather(gpu.data.device.id)  # a launcher may number a node's ranks anyhow
+        assert sorted(devices) == sorted(rank % 2 for rank in range(WORLD.size))
         for field in (gpu, cpu):
             field.set(values)
             field["boundary"] = 3

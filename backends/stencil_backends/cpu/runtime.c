@@ -138,7 +138,10 @@ static void meet(int64_t team) {
   }
 }
 
-static int64_t worse(int64_t a, int64_t b) { return (a < 0 || b < 0) == (a < b) ? a : b; }
+static int64_t worse(int64_t a, int64_t b) {
+  const int64_t least = a < b ? a : b, greatest = a < b ? b : a;
+  return least < 0 ? least : greatest;
+}
 
 /* One thread's part of a call. Each thread always gets the same tiles, and so finds them in its
    cache and on its memory node. */
