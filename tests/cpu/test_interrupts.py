@@ -48,16 +48,18 @@ def spinning(update):
 
 def test_the_first_waits_for_the_call_and_later_calls_are_whole(box):
     script = """
-    def converge():  # from outside, as if the loop had found its answer
-        while x.data.any():
+    def converge():  # from outside; a loop in mid-pass may write its old value back
+        while not ended:
             x.data[...] = 0.0
 
     for times in (2, 1):
         x.set(1.0), passes.set(0.0)
+        ended = False
         press(times, then=converge if times == 1 else lambda: None)
         try:
             spin(grid, space, x, passes)
         except KeyboardInterrupt as interrupt:
-            print("incomplete" in str(interrupt), x.max() == x.min() == 0)
+            ended = True
+            print("incomplete" in str(interrupt), not x.data.any())
     """
     assert box.run(spinning("-x"), script).stdout == "True False\nFalse True\n"
