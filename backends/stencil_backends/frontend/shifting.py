@@ -185,7 +185,14 @@ class _Walk:
 
     def loop(self, statement: ir.While) -> ir.While:
         written = _written(statement.body)
-        slots = [slot_of(t) for t in _targets(statement.body) if t.name in self.own]
+        # The locals of a helper that is called in the loop start afresh on each pass.
+        slots = [
+            slot_of(inner.target)
+            for inner in ir.statements(statement.body)
+            if isinstance(inner, ir.Assign)
+            and inner.target.name in self.own
+            and len(inner.site.chain) <= len(statement.site.chain)
+        ]
         slots = list(dict.fromkeys([*slots, *self.slots(statement.body, self.locals)]))
         before = {slot: self.locals.get(slot) for slot in slots}
         loop = Loop(self.guards, before, {slot: History(False) for slot in slots})
