@@ -136,6 +136,8 @@ def _call(case, kernel, trial, backend):
             )
         except IndexError as error:
             complaint = str(error)
+    if trial.alias and trial.alias[1] in dropped:
+        dropped.add(trial.alias[0])  # the kernel knows their one array by this name
     return _compare(case, buffers, trial) or _check_dropped(dropped, set(buffers), complaint, trial)
 
 

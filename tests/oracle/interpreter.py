@@ -289,6 +289,8 @@ class _Machine:
                 sides = [self.value(side) for side in (left, *others)]
                 links = zip(ops, sides, sides[1:], strict=False)
                 return apply("and", *(apply(_OPERATORS[type(op)], a, b) for op, a, b in links))
+            case ast.IfExp(ast.Constant(holds), then, otherwise):
+                return self.value(then if holds else otherwise)
             case ast.IfExp(test, then, otherwise):
                 return select(self.value(test), self.value(then), self.value(otherwise))
             case ast.Call(ast.Name(name), args) if name in self.helpers:
