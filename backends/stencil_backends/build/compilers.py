@@ -65,7 +65,7 @@ def strict_flags(toolchain: Toolchain) -> tuple[str, ...]:
 
 
 @functools.cache
-def arithmetic_flags(toolchain: Toolchain, fast_math: bool = False) -> tuple[str, ...]:
+def arithmetic_flags(toolchain: Toolchain, fast_math: bool) -> tuple[str, ...]:
     """The flags for our arithmetic. Refuses a compiler, or options, that then compute wrongly."""
     flags = (*strict_flags(toolchain), *_EXACT, *(_FAST_MATH if fast_math else ()))
     wrong = _self_test(toolchain, flags)

@@ -52,7 +52,7 @@ class _Library:
         for name, text in self.sources:
             (folder / name).write_text(text, encoding="utf-8")
         units = [name for name, _ in self.sources if name.endswith(".c")]
-        flags = (*compilers.arithmetic_flags(self.toolchain), *self.flags)
+        flags = (*compilers.arithmetic_flags(self.toolchain, False), *self.flags)
         if self.threads:
             compilers.compile_with_threads(self.toolchain, folder, units, "library.so", flags)
         else:
