@@ -263,6 +263,22 @@ def test_an_exit_handler_that_runs_after_ours_gets_an_error_and_no_hang(box):
     assert done.stdout == "The program is ending.\n" * 2
 
 
+def test_a_thread_that_is_refused_because_python_is_ending_says_so(box):
+    script = """
+        import threading
+
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+        threading.Thread.start = refuse
+        try:
+            library(1).result()
+        except CompilationError as error:
+            print(error)
+        """
+    assert box.run(LIBRARIES, script).stdout == "The program is ending.\n"
+
+
 def test_a_system_that_refuses_threads_gives_an_error_and_no_hang(box):
     script = """
         import threading

@@ -103,7 +103,9 @@ class _Pool:
         try:
             threading.Thread(target=work, name="stencil-dsl", daemon=True).start()
         except RuntimeError as error:
-            if not served:
+            if "interpreter shutdown" in str(error):  # Python 3.12 says so before `close` has run
+                self._abandon(list(queue.tasks), _ENDING)
+            elif not served:
                 self._abandon(list(queue.tasks), f"Could not start a thread to build in: {error}.")
             return False
         return True
