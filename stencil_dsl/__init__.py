@@ -2,18 +2,18 @@
 
 from stencil_backends.build import wait_for_compilation_completion
 from stencil_backends.capture import function_from_source
-from stencil_backends.config import build_config
-from stencil_backends.errors import CompilationError, StencilWarning
-from stencil_backends.plugin import register_gt4py_backends
-from stencil_dsl import _words
-from stencil_dsl._cli_report import exec_info_table
-from stencil_dsl._field import Field, dot, update_periodic_layers
-from stencil_dsl._parameter import Parameter
-from stencil_dsl._program import record
-from stencil_dsl._static import StaticStencil
-from stencil_dsl._stencil import Stencil, stencil
-from stencil_dsl._walls import Dirichlet, Neumann
-from stencil_dsl._words import *  # noqa: F403
+from stencil_backends.config.configuration import build_config
+from stencil_backends.contract.errors import CompilationError, StencilWarning
+from stencil_backends.gt4py_bridge.plugin import register_gt4py_backends
+from stencil_dsl._calls.parameter import Parameter
+from stencil_dsl._cli.report import exec_info_table
+from stencil_dsl._fields.field import Field, dot, update_periodic_layers
+from stencil_dsl._language import words as _words
+from stencil_dsl._language.words import *  # noqa: F403
+from stencil_dsl._layouts.walls import Dirichlet, Neumann
+from stencil_dsl._programs.program import record
+from stencil_dsl._stencils.static import StaticStencil
+from stencil_dsl._stencils.stencil import Stencil, stencil
 from stencil_indices import (
     Bounded,
     Flat,

@@ -3,8 +3,9 @@
 import contextlib
 from unittest import mock
 
-from stencil_backends import config
-from stencil_backends.cpu import backend, launch, tiling
+from stencil_backends.config import configuration
+from stencil_backends.cpu import backend, tiling
+from stencil_backends.cpu.runtime import launch
 
 TEAMS = (1, 2, 3, 5, 7)
 
@@ -17,7 +18,7 @@ def poison_scratch():
 @contextlib.contextmanager
 def team_of(threads):
     """OpenMP starts that many threads for this one's calls, however few cores there are."""
-    runtime = backend._start_runtime(config.settings_for("native:cpu")).result()
+    runtime = backend._start_runtime(configuration.settings_for("native:cpu")).result()
     allow = runtime.omp_set_num_threads if runtime.sd_has_openmp() else lambda count: None
     before = runtime.sd_max_threads()
     allow(threads)

@@ -3,7 +3,7 @@
 import numpy as np
 from gt4py.cartesian import gtscript
 
-from stencil_backends.plugin import register_gt4py_backends
+from stencil_backends.gt4py_bridge.plugin import register_gt4py_backends
 
 SHAPE = (5, 4, 6)
 Real = gtscript.Field[np.float64]

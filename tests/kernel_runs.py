@@ -6,7 +6,7 @@ import numpy as np
 
 from stencil_backends import frontend
 from stencil_backends.capture import capture
-from stencil_backends.errors import SourceError
+from stencil_backends.contract.errors import SourceError
 from stencil_dsl import (
     PARALLEL,
     Field,

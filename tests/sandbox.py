@@ -15,8 +15,8 @@ from pathlib import Path
 LIBRARIES = """
 import os, sys, time
 from stencil_backends.build import build_library, wait_for_compilation_completion
-from stencil_backends.config import build_config, settings_for
-from stencil_backends.errors import CompilationError
+from stencil_backends.config.configuration import build_config, settings_for
+from stencil_backends.contract.errors import CompilationError
 
 def library(n):
     source = f"int value(void) {{ return {n}; }} /* library-{n} */"

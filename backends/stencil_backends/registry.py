@@ -4,19 +4,20 @@ import contextlib
 import importlib
 from typing import TYPE_CHECKING, NoReturn
 
-from stencil_backends.build import Build, CacheMissError, Settings, UnrunnableError
-from stencil_backends.errors import CompilationError, SourceError
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.errors import CompilationError, SourceError
+from stencil_backends.contract.future import Build, CacheMissError, UnrunnableError
 
 if TYPE_CHECKING:
-    from stencil_backends.definition import Definition
-    from stencil_backends.kernel import Kernel
+    from stencil_backends.contract.definition import Definition
+    from stencil_backends.contract.kernel import Kernel
 
 _PACKAGES = {"native:cpu": "cpu", "native:gpu": "gpu"}
 
 
 def start_build(definition: "Definition", settings: Settings) -> "Build[Kernel]":
     """Start to build a stencil. Without `parallel_compilation`, also finish it, or raise."""
-    package = _PACKAGES.get(settings.backend, "gt4py_backends")
+    package = _PACKAGES.get(settings.backend, "gt4py_bridge.backends")
     backend = importlib.import_module(f"stencil_backends.{package}")
 
     # Equal definitions share a build, so the lines that it speaks of are looked up only here.

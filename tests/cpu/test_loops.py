@@ -8,8 +8,8 @@ import pytest
 from kernel_runs import captured
 from stencil_backends import frontend
 from stencil_backends.cpu import tiling
-from stencil_backends.cpu.generate import generate
-from stencil_backends.cpu.plan import Plan
+from stencil_backends.cpu.codegen.blueprint import Blueprint
+from stencil_backends.cpu.codegen.generate import generate
 from stencil_backends.cpu.variant import Variant
 from stencil_dsl import (
     FORWARD,
@@ -34,7 +34,7 @@ def parsed(function):
 
 
 def plan_of(function, order="KJI"):
-    return Plan(parsed(function), Variant(order))
+    return Blueprint(parsed(function), Variant(order))
 
 
 def rings(plan):

@@ -33,7 +33,9 @@ every_type = pytest.mark.parametrize("dtype", TYPES)
 
 
 def loops() -> str:
-    header = importlib.resources.files("stencil_backends.cpu").joinpath("math.h").read_text()
+    header = (
+        importlib.resources.files("stencil_backends.cpu.codegen").joinpath("math.h").read_text()
+    )
     return header + "".join(
         f"void {name}_{dtype}(long n, const {real} *x, const {real} *y, {real} *out) {{\n"
         "#pragma omp simd\n"

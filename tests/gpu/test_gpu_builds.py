@@ -9,10 +9,11 @@ import pytest
 
 from host_gpu import stand_in
 from host_gpu.machine import MemoryPointer
-from stencil_backends import config, registry
-from stencil_backends.build import UnrunnableError
+from stencil_backends import registry
 from stencil_backends.capture import capture
-from stencil_backends.geometry import Box
+from stencil_backends.config import configuration
+from stencil_backends.contract.future import UnrunnableError
+from stencil_backends.contract.geometry import Box
 from stencil_backends.gpu.limits import Limits, block_for, fold
 from stencil_dsl import (
     FORWARD,
@@ -46,7 +47,7 @@ def accumulate(a: Field[float], out: Field[float]):
 
 def built(function, dtype="float64"):
     definition = capture(function, float_type=dtype, int_type="int64", dtypes={"real": dtype})
-    return registry.start_build(definition, config.settings_for("native:gpu", {})).result()
+    return registry.start_build(definition, configuration.settings_for("native:gpu", {})).result()
 
 
 def check_double(call):

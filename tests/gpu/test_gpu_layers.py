@@ -4,13 +4,14 @@ import random
 
 import numpy as np
 
-from stencil_backends import layers
 from stencil_backends.build import submit
-from stencil_backends.config import settings_for
-from stencil_backends.gpu import driver, limits, refresh
+from stencil_backends.config.configuration import settings_for
+from stencil_backends.contract import layers
+from stencil_backends.contract.layers import Move
+from stencil_backends.gpu import limits
 from stencil_backends.gpu.jobs import RefreshJob
-from stencil_backends.gpu.launch import Runtime
-from stencil_backends.layers import Move
+from stencil_backends.gpu.runtime import driver, refresh
+from stencil_backends.gpu.runtime.launch import Runtime
 from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic
 
 SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")

@@ -15,7 +15,8 @@ from host_gpu import stand_in
 from host_gpu.machine import machine
 from host_gpu.transfer import OnDevice
 from oracle.harness import Backend
-from stencil_backends import config, registry
+from stencil_backends import registry
+from stencil_backends.config import configuration
 from stencil_backends.gpu import limits
 
 
@@ -37,7 +38,7 @@ def installed():
 
 def native_gpu(**options):
     """For the oracle: `native:gpu`, on whichever CuPy is imported."""
-    settings = config.settings_for("native:gpu", options)
+    settings = configuration.settings_for("native:gpu", options)
     return Backend(lambda definition: registry.start_build(definition, settings).then(OnDevice))
 
 

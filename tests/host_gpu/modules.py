@@ -12,7 +12,7 @@ import numpy as np
 
 from host_gpu.machine import machine
 from stencil_backends.build.loading import private_copy
-from stencil_backends.config import build_config
+from stencil_backends.config.configuration import build_config
 
 _KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\((\d+)(?:, 1)?\) )?(\w+)\(')
 _FLAGS = ("-std=c++17", "-w", "-shared", "-fPIC", "-pipe", "-ffp-contract=off")

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal as same
 
 from gtscript_calls import Real, native, noise, zeros
 from stencil_backends.capture import function_from_source
-from stencil_backends.errors import CompilationError
+from stencil_backends.contract.errors import CompilationError
 
 
 def _adder(amount):

@@ -18,7 +18,7 @@ from gt4py.cartesian.gtscript import (
 from numpy.testing import assert_array_equal as same
 
 from gtscript_calls import SHAPE, Plane, Real, integers, laid_out, native, noise, zeros
-from stencil_backends.errors import CompilationError, StencilWarning
+from stencil_backends.contract.errors import CompilationError, StencilWarning
 
 NI, NJ, NK = SHAPE
 WIDE = (NI + 2, NJ + 2, NK)

@@ -34,7 +34,7 @@ from stencil_dsl import (
     dot,
     update_periodic_layers,
 )
-from stencil_dsl._exchange import Exchange
+from stencil_dsl._mpi.exchange import Exchange
 
 WORLD = MPI.COMM_WORLD
 CENTRES = (I, J, K)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from stencil_backends import config
 from stencil_backends.build import Toolchain
 from stencil_backends.build.compilers import strict_flags
+from stencil_backends.config import configuration
 
 OURS = ("exp", "log", "log10", "tanh", "pow")
 LIBRARY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
@@ -25,7 +25,9 @@ _TYPES = {"float64": ("double", "f64", ""), "float32": ("float", "f32", "f")}
 
 @functools.cache
 def _library():
-    lines = [importlib.resources.files("stencil_backends.cpu").joinpath("math.h").read_text()]
+    lines = [
+        importlib.resources.files("stencil_backends.cpu.codegen").joinpath("math.h").read_text()
+    ]
     for name, (dtype, (real, ours, theirs)) in itertools.product(OURS + LIBRARY, _TYPES.items()):
         function = f"sd_{name}_{ours}" if name in OURS else name.replace("gam", "tgam") + theirs
         lines += [f"{real} {function}({real});"] * (name in LIBRARY)
@@ -33,7 +35,7 @@ def _library():
             f"void {name}_{dtype}(long n, {real} *x, {real} *y) {{ while (n--) x[n] = "
             f"{function}({'x[n], y[n]' if name == 'pow' else 'x[n]'}); }}"
         ]
-    toolchain = Toolchain.find(config.settings_for("native:cpu"))
+    toolchain = Toolchain.find(configuration.settings_for("native:cpu"))
     flags = [*strict_flags(toolchain), "-O0", "-ffp-contract=off", "-fno-builtin", "-lm"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "functions.c").write_text("\n".join(lines))

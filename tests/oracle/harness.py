@@ -16,10 +16,11 @@ from oracle.generator import CONSTANTS, EXTERNALS, Mode
 from oracle.interpreter import interpret
 from oracle.models import Model, model_for, run_model
 from oracle.trials import Buffer, Trial, boxes, trials, values
-from stencil_backends import config, registry
+from stencil_backends import registry
 from stencil_backends.capture import capture
-from stencil_backends.errors import CompilationError, StencilWarning
-from stencil_backends.geometry import Box
+from stencil_backends.config import configuration
+from stencil_backends.contract.errors import CompilationError, StencilWarning
+from stencil_backends.contract.geometry import Box
 from stencil_dsl import build_config, stencil
 
 IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
@@ -41,7 +42,7 @@ class Backend:
 
 
 def native_cpu(**options):
-    settings = config.settings_for("native:cpu", options)
+    settings = configuration.settings_for("native:cpu", options)
     return Backend(
         lambda definition: registry.start_build(definition, settings),
         crowded,

@@ -10,7 +10,7 @@ from oracle.generator import CONSTANTS
 from oracle.interpreter import Storage, interpret
 from oracle.trials import values
 from random_grids import AXES, SIDES, lines_of, refreshed
-from stencil_backends.geometry import Box
+from stencil_backends.contract.geometry import Box
 from stencil_dsl import IJK, Bounded, Dirichlet, Field, Indices, Neumann, Periodic, record
 
 

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 
 from oracle.interpreter import MARGIN, Storage
-from stencil_backends.geometry import Box
+from stencil_backends.contract.geometry import Box
 
 SPARE = (MARGIN + 2, MARGIN + 2, 5)
 """How far values exist beyond the box. A kernel's arrays get only those that it claims to need."""

@@ -11,7 +11,6 @@ systems have none, and on others it holds on one node only.
 import contextlib
 import errno
 import fcntl
-import functools
 import hashlib
 import json
 import os
@@ -22,14 +21,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stencil_backends.build.future import STATE, log
-from stencil_backends.build.job import Key, digest
-from stencil_backends.errors import CompilationError
+from stencil_backends.build.job import Key
+from stencil_backends.config.machine import APPLICATION, default_cache
+from stencil_backends.contract.digests import digest
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import STATE, log
 
 MANIFEST = "entry.json"
 ENTRIES = "entries"
 DAY = 24 * 3600
-_APPLICATION = "stencil-dsl"
 _SILENCE = 3600
 """Seconds without a sign of life after which a build counts as dead. Nodes' clocks may differ."""
 
@@ -40,17 +40,6 @@ os.register_at_fork(after_in_child=_held.clear)
 
 class BusyError(Exception):
     """Someone else holds an entry's lock."""
-
-
-def default_directory() -> Path:
-    return _default_directory(os.environ.get("XDG_CACHE_HOME"), os.environ.get("HOME"))
-
-
-@functools.lru_cache(maxsize=1)
-def _default_directory(*environment: str | None) -> Path:
-    import platformdirs
-
-    return platformdirs.user_cache_path(_APPLICATION)
 
 
 @dataclass(frozen=True)
@@ -65,7 +54,7 @@ class Slot:
 
     @staticmethod
     def of(root: Path, key: Key) -> "Slot":
-        private = root.name == _APPLICATION and root == default_directory()
+        private = root.name == APPLICATION and root == default_cache()
         name = f"{digest(key.target)[:12]}-{digest(key.compiler)[:12]}"
         return Slot(root, key, private, root.joinpath(ENTRIES, key.content, name))
 

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from stencil_backends.build.future import UnrunnableError
 from stencil_backends.build.loading import private_copy, refuse_if_unrunnable
 from stencil_backends.build.toolchain import KilledError, Toolchain
-from stencil_backends.errors import CompilationError
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import UnrunnableError
 
 Family = Literal["gcc", "clang", "apple", "intel", "other"]
 

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from stencil_backends.contract.digests import digest
+
 T_co = TypeVar("T_co", covariant=True)
 
 _PACKAGE = Path(__file__).parent.parent
 
-FRONT_END = (
-    *("annotations.py", "capture", "definition.py", "frontend"),
-    *("errors.py", "geometry.py", "interface.py", "zones.py"),
-)
-"""The files and folders of this package that every stencil's build depends on."""
+FRONT_END = ("contract", "capture", "compiler", "frontend")
+"""The folders of this package that every stencil's build depends on."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,6 @@ class Job(Protocol[T_co]):
 
         All other builds stand still meanwhile, so slow imports should wait for the first use.
         """
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def read_generator_digest(generator: tuple[str, ...]) -> str:

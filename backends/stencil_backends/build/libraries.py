@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stencil_backends.build.future import Build
 from stencil_backends.build.job import Key
 from stencil_backends.build.loading import load_library
 from stencil_backends.build.pool import submit
-from stencil_backends.build.settings import Settings
 from stencil_backends.build.toolchain import Toolchain
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.future import Build
 
 _key = functools.lru_cache(Toolchain.key)  # every stencil asks for its backend's runtime again
 

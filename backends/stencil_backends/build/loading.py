@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from stencil_backends.build import machine
-from stencil_backends.build.future import UnrunnableError
 from stencil_backends.build.toolchain import NEEDS
+from stencil_backends.config import machine
+from stencil_backends.contract.future import UnrunnableError
 
 _loaded: dict[bytes, ctypes.CDLL] = {}
 _copies = itertools.count()

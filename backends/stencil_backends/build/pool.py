@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stencil_backends.build import cache
-from stencil_backends.build.future import STATE, Build
 from stencil_backends.build.job import Job
-from stencil_backends.build.settings import Settings
 from stencil_backends.build.task import Task
-from stencil_backends.errors import CompilationError, SourceError
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.errors import CompilationError, SourceError
+from stencil_backends.contract.future import STATE, Build
 
 if TYPE_CHECKING:
     from stencil_backends.build.worker import Worker

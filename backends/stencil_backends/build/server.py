@@ -1,5 +1,6 @@
 """A worker's own end: it builds the jobs that arrive until the program goes away."""
 
+import gc
 import os
 import pickle
 import queue
@@ -10,11 +11,11 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
-from stencil_backends.build import cache, imports
+from stencil_backends.build import cache
 from stencil_backends.build.job import read_generator_digest
 from stencil_backends.build.worker import Reply, Request
 from stencil_backends.capture.depth import deep_recursion
-from stencil_backends.errors import CompilationError, SourceError
+from stencil_backends.contract.errors import CompilationError, SourceError
 
 
 def serve(descriptor: int) -> None:
@@ -22,7 +23,7 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
-    imports.trim()
+    gc.set_threshold(100_000)  # imports and passes make many objects and little garbage
     umask = os.umask(0o077)
     while True:
         message = requests.get()

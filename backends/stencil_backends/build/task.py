@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stencil_backends.build import cache
-from stencil_backends.build.future import STATE, Build, CacheMissError, log
 from stencil_backends.build.job import Job
-from stencil_backends.build.settings import Settings
 from stencil_backends.build.toolchain import KilledError
-from stencil_backends.errors import CompilationError
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import STATE, Build, CacheMissError, log
 
 if TYPE_CHECKING:
     from stencil_backends.build.worker import Worker

@@ -5,8 +5,8 @@ import functools
 import os
 import sys
 
-from stencil_backends.build.future import log
-from stencil_backends.build.machine import usable_cores
+from stencil_backends.config.machine import usable_cores
+from stencil_backends.contract.future import log
 
 WITHOUT_OPENMP = (
     "The C compiler has no OpenMP, so stencils run on one thread. Install its library "

@@ -1,34 +1,22 @@
-"""The system's compilers: finding them, telling them apart without running them, running them."""
+"""Running one of the system's compilers."""
 
-import functools
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stencil_backends.build import machine
-from stencil_backends.build.job import Key, digest
-from stencil_backends.build.settings import Settings
-from stencil_backends.errors import CompilationError
+from stencil_backends.build.job import Key
+from stencil_backends.config import machine
+from stencil_backends.config.discovery import SystemCompiler, find_compiler
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.errors import CompilationError
 
 NEEDS = "needs.txt"
 """The file in which an entry lists the instruction sets that its code uses."""
 
 _COMPILING = ("build/toolchain.py", "build/compilers.py", "build/self_test.c", "build/team.h")
-_DEFAULTS = {"CC": ("cc", "gcc", "clang"), "CXX": ("c++", "g++", "clang++")}
-_ADVICE = {
-    "CC": "Install gcc or clang (on Debian and Ubuntu, `apt install gcc`), or name one in CC.",
-    "CXX": "Install g++ or clang++ (on Debian and Ubuntu, `apt install g++`), or name one in CXX.",
-}
-_LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
-# These change what a compiler does; the last four, which one an MPI or Cray wrapper runs.
-_ENVIRONMENT = (
-    *("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
-    *("OMPI_CC", "MPICH_CC", "I_MPI_CC", "PE_ENV"),
-)
 
 
 class KilledError(CompilationError):
@@ -36,39 +24,20 @@ class KilledError(CompilationError):
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class Toolchain(SystemCompiler):
     """A compiler, with the target and the options of one stencil."""
 
-    variable: str
-    """The environment variable that names this kind of compiler."""
-    command: tuple[str, ...]
-    identity: str
-    """Changes when the compiler does. Empty if there is no such compiler."""
     target: str | None = None
     options: tuple[str, ...] = ()
 
     @staticmethod
     def find(settings: Settings | None = None, variable: str = "CC") -> "Toolchain":
         """The compiler that `CC` or `CXX` names, or else the system's. It need not exist."""
-        named, path = os.environ.get(variable, "").strip(), os.environ.get("PATH", os.defpath)
-        command, files = _locate(variable, named, path)
-        if not files or not all(map(os.path.exists, files)):
-            _locate.cache_clear()  # it may yet be installed
-            files = ()
-        identity = _identity(command, files) if files else ""
+        found = find_compiler(variable)
         if settings is None:
-            return Toolchain(variable, command, identity)
+            return Toolchain(variable, found.command, found.identity)
         target, options = settings.cpu_target, settings.compiler_options
-        return Toolchain(variable, command, identity, target, options)
-
-    @property
-    def absence(self) -> str:
-        """What to tell a user who lacks this compiler."""
-        language = "C" if self.variable == "CC" else "C++"
-        return (
-            f"The {language} compiler `{shlex.join(self.command)}` was not found. "
-            f"{_ADVICE[self.variable]}"
-        )
+        return Toolchain(variable, found.command, found.identity, target, options)
 
     @property
     def target_flag(self) -> str:
@@ -145,48 +114,3 @@ def failure(transcript: str, status: int = 1) -> CompilationError:
             f"The compiler was killed (status {status}), perhaps for lack of memory.\n{transcript}"
         )
     return CompilationError(f"The compiler failed with status {status}.\n{transcript}".rstrip())
-
-
-@functools.lru_cache(maxsize=16)
-def _locate(variable: str, named: str, path: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The command, and the files that it runs: none if it cannot be found."""
-    if not named:
-        defaults = _DEFAULTS[variable]
-        words = [next((name for name in defaults if shutil.which(name, path=path)), defaults[0])]
-    elif os.path.isfile(named):  # a path with spaces, unquoted
-        words = [named]
-    else:
-        try:
-            words = shlex.split(named)
-        except ValueError:
-            words = [named]
-    if not shutil.which(words[0], path=path):
-        return tuple(words), ()
-    command, files = [], list[str]()
-    for word in words:
-        found = None if word.startswith("-") else shutil.which(word, path=path)
-        if found or os.path.isfile(word):  # a program, or the script that one interprets
-            files.extend(_programs(word, path) if found else [os.path.abspath(word)])
-            word = os.path.abspath(found or word)  # workers run in other folders
-        command.append(word)
-    return tuple(command), tuple(files)
-
-
-def _programs(word: str, path: str) -> Iterator[str]:
-    """The file for `word` and, where ccache poses as a compiler, the compiler behind it."""
-    for name, folder in [(word, path), *((os.path.basename(word), f) for f in path.split(":"))]:
-        if found := shutil.which(name, path=folder):
-            yield os.path.abspath(found)
-            if os.path.basename(os.path.realpath(found)) not in _LAUNCHERS:
-                return
-
-
-def _identity(command: tuple[str, ...], files: tuple[str, ...]) -> str:
-    versions = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
-    return _describe(command, tuple(versions), tuple(map(os.environ.get, _ENVIRONMENT)))
-
-
-@functools.lru_cache(maxsize=16)
-def _describe(command: tuple[str, ...], *state: object) -> str:
-    libc = os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else ""
-    return f"{shlex.join(command)} ({digest(state, libc)[:12]})"

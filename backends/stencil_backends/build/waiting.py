@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from stencil_backends.build import future
-from stencil_backends.build.future import STATE
-from stencil_backends.errors import CompilationError
+from stencil_backends.contract import future
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import STATE
 
 _TICK = 0.1
 """Seconds between updates of the bar. A wait that is shorter, as a warm start's is, shows none."""

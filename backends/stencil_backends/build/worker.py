@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from stencil_backends.build.job import Job, generator_digest
-from stencil_backends.build.machine import allowed_cores
 from stencil_backends.build.toolchain import KilledError, failure
-from stencil_backends.errors import CompilationError
+from stencil_backends.config.machine import allowed_cores
+from stencil_backends.contract.errors import CompilationError
 
 # A worker is no rank: DaCe would start MPI on seeing a launcher's variables. Its settings come
 # with each job.

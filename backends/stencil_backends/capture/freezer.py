@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencil_backends.annotations import DTYPES, FieldType
 from stencil_backends.capture.hints import BadHint, Types
 from stencil_backends.capture.snapshot import UNDEFINED, Snapshot
 from stencil_backends.capture.sources import NoSource, Source, source_of
 from stencil_backends.capture.vocabulary import BUILT_IN, equivalent
-from stencil_backends.definition import (
+from stencil_backends.contract.annotations import DTYPES, FieldType
+from stencil_backends.contract.definition import (
     Constant,
     Edge,
     Function,

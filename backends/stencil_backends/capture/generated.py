@@ -12,7 +12,7 @@ import numpy as np
 
 from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.sources import TEXT_KEY
-from stencil_backends.errors import CompilationError
+from stencil_backends.contract.errors import CompilationError
 
 _FILE = "<function_from_source>"
 _POSTPONED = __future__.annotations.compiler_flag

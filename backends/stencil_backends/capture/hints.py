@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.annotations import (
+from stencil_backends.capture.snapshot import UNDEFINED
+from stencil_backends.contract.annotations import (
     DTYPES,
     FieldType,
     axis_names,
@@ -19,8 +20,7 @@ from stencil_backends.annotations import (
     field_type,
     table_type,
 )
-from stencil_backends.capture.snapshot import UNDEFINED
-from stencil_backends.definition import Unusable
+from stencil_backends.contract.definition import Unusable
 
 
 class BadHint(Exception):

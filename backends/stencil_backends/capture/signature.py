@@ -11,7 +11,7 @@ import numpy as np
 
 from stencil_backends.capture.hints import BadHint, Types, is_callable
 from stencil_backends.capture.snapshot import Snapshot
-from stencil_backends.definition import REQUIRED, Parameter, Required
+from stencil_backends.contract.definition import REQUIRED, Parameter, Required
 
 
 class BadSignature(Exception):

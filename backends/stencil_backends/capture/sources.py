@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.uses import Uses, find_uses
-from stencil_backends.definition import Origin, statements
+from stencil_backends.contract.definition import Origin, statements
 
 TEXT_KEY = "__stencil_source__"
 """Where, in its globals, code from `function_from_source` keeps its text."""

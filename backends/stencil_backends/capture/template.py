@@ -12,7 +12,7 @@ from stencil_backends.capture.hints import Types
 from stencil_backends.capture.signature import BadSignature, read_parameters, unwrap
 from stencil_backends.capture.snapshot import Snapshot
 from stencil_backends.capture.sources import NoSource, source_of
-from stencil_backends.definition import Definition, compilation_error, show
+from stencil_backends.contract.definition import Definition, compilation_error, show
 
 DEFAULT = object()
 """Stands for a callable parameter's default."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.annotations import DTYPES
-from stencil_backends.definition import Constant, Word
+from stencil_backends.contract.annotations import DTYPES
+from stencil_backends.contract.definition import Constant, Word
 
 # fmt: off
 UNARY_MATH = frozenset({

@@ -10,11 +10,11 @@ a warning of its own.
 from collections.abc import Iterator
 from itertools import islice
 
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.constants import value_of
 from stencil_backends.compiler.desugar import BOTTOM, TOP
-from stencil_backends.errors import Notice, Site
-from stencil_backends.geometry import Bound
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Notice, Site
+from stencil_backends.contract.geometry import Bound
 
 _MANY_LEVELS = 1 << 24
 _LONGEST = 32

@@ -1,6 +1,6 @@
 """Rough costs of expressions, in units of one addition."""
 
-from stencil_backends.compiler import ir
+from stencil_backends.contract import ir
 
 _CHEAP = {
     *("+", "-", "*", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "neg", "select", "cast"),

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from stencil_backends.compiler import ir
-from stencil_backends.geometry import Bound
+from stencil_backends.contract import ir
+from stencil_backends.contract.geometry import Bound
 
 BOTTOM, TOP = Bound(False, 0), Bound(True, 0)
 

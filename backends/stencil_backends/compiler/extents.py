@@ -10,11 +10,11 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 from dataclasses import replace
 
-from stencil_backends import zones
-from stencil_backends.compiler import flat, ir
-from stencil_backends.errors import SourceError
-from stencil_backends.geometry import Region
-from stencil_backends.zones import BOX, NOWHERE, Clip, Extent, Zone
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir, zones
+from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Region
+from stencil_backends.contract.zones import BOX, NOWHERE, Clip, Extent, Zone
 
 Needs = MutableMapping[str, Zone]
 _MOST_TERMS = 500

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from stencil_backends.compiler import ir
-from stencil_backends.errors import Site
-from stencil_backends.geometry import Bound, Region
-from stencil_backends.zones import NOWHERE, Clip, Zone
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site
+from stencil_backends.contract.geometry import Bound, Region
+from stencil_backends.contract.zones import NOWHERE, Clip, Zone
 
 
 @dataclass(frozen=True, slots=True)

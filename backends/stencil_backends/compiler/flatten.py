@@ -13,10 +13,11 @@ That is a question of liveness, so each block is walked backwards.
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
 from stencil_backends.compiler.cost import calls_library, cost
-from stencil_backends.errors import Site
-from stencil_backends.geometry import Bound, Region
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site
+from stencil_backends.contract.geometry import Bound, Region
 
 # A branch that costs more is worth a test of whether any point of a row takes it.
 _COSTLY_UNIFORM, _COSTLY = 12, 60

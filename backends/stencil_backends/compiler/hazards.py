@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from stencil_backends.compiler import flat, ir
-from stencil_backends.errors import SourceError
-from stencil_backends.overlap import Alias
-from stencil_backends.zones import outer_extent, outer_extents, shift
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir
+from stencil_backends.contract.aliases import Alias
+from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.zones import outer_extent, outer_extents, shift
 
 
 def merge_aliases(stencil: ir.Stencil, aliases: tuple[Alias, ...]) -> ir.Stencil:

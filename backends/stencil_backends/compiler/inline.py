@@ -8,9 +8,10 @@ out = flux[1, 0, 0] - flux     ->    flux = u * a
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
 from stencil_backends.compiler.cost import cost
-from stencil_backends.geometry import Region, Triple
+from stencil_backends.contract import ir
+from stencil_backends.contract.geometry import Region, Triple
 
 Instance = tuple[int, Triple]
 """A section's number and an offset."""

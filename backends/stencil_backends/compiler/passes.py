@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
 from stencil_backends.compiler.clamps import clamped_reads
 from stencil_backends.compiler.desugar import fix_intervals, split_components
 from stencil_backends.compiler.extents import find_zones
@@ -14,9 +14,10 @@ from stencil_backends.compiler.summary import summarise
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
-from stencil_backends.errors import Notice, Site, SourceError
-from stencil_backends.interface import Interface
-from stencil_backends.overlap import Alias
+from stencil_backends.contract import ir
+from stencil_backends.contract.aliases import Alias
+from stencil_backends.contract.errors import Notice, Site, SourceError
+from stencil_backends.contract.interface import Interface
 
 
 def analyse(stencil: ir.Stencil) -> Interface:

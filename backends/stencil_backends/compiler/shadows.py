@@ -8,8 +8,9 @@ The temporary stays in registers or a small buffer, and the field can be written
 
 from dataclasses import replace
 
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
 from stencil_backends.compiler.unwritten import always_written_first
+from stencil_backends.contract import ir
 
 
 def shadow_outputs(stencil: ir.Stencil) -> ir.Stencil:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from stencil_backends import zones
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
 from stencil_backends.compiler.desugar import BOTTOM, TOP
 from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.hazards import coupling
-from stencil_backends.errors import Notice, SourceError
-from stencil_backends.interface import FieldUse, Interface, Reach, ScalarUse
+from stencil_backends.contract import ir, zones
+from stencil_backends.contract.errors import Notice, SourceError
+from stencil_backends.contract.interface import FieldUse, Interface, Reach, ScalarUse
 
 _LARGE = (0, 1 << 24)
 """A span in which regions at opposite edges do not meet."""

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from stencil_backends.compiler import ir
-from stencil_backends.errors import Site, SourceError
-from stencil_backends.geometry import Bound
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site, SourceError
+from stencil_backends.contract.geometry import Bound
 
 _WIDENING = ("bool", "int8", "int16", "int32", "int64", "float32", "float64")
 _RANK = {dtype: rank for rank, dtype in enumerate(_WIDENING)}

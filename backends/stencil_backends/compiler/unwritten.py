@@ -14,10 +14,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.desugar import BOTTOM, TOP
-from stencil_backends.errors import Notice, Site
-from stencil_backends.geometry import Bound, Region
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Notice, Site
+from stencil_backends.contract.geometry import Bound, Region
 
 Component = tuple[str, tuple[int, ...]]
 """A temporary's name and a data index."""

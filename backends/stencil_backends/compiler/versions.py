@@ -9,7 +9,8 @@ The last value in a section keeps the old name if another section or level reads
 
 from dataclasses import replace
 
-from stencil_backends.compiler import flat, ir
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir
 
 
 def rename_versions(stencil: flat.Flat, shared: frozenset[str]) -> flat.Flat:

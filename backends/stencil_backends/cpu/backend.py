@@ -9,26 +9,18 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from stencil_backends.build import (
-    FRONT_END,
-    Build,
-    CacheMissError,
-    Key,
-    Settings,
-    Toolchain,
-    build_library,
-    load_library,
-    submit,
-)
-from stencil_backends.cpu import launch, moves
-from stencil_backends.cpu.launch import Code, Runtime
+from stencil_backends.build import FRONT_END, Key, Toolchain, build_library, load_library, submit
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import Build, CacheMissError
+from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.kernel import Array, Device, Kernel, Launch
+from stencil_backends.contract.layers import Layers
+from stencil_backends.cpu.runtime import launch, moves
+from stencil_backends.cpu.runtime.launch import Code, Runtime
 from stencil_backends.cpu.variant import ANY_STRIDES, Fixed, Variant, layout_variant
-from stencil_backends.definition import Definition
-from stencil_backends.errors import CompilationError
-from stencil_backends.geometry import Box
-from stencil_backends.kernel import Array, Device, Kernel, Launch
-from stencil_backends.layers import Layers
-from stencil_backends.variants import Variants, checked_aliases, element_strides
+from stencil_backends.native.variants import Variants, checked_aliases, element_strides
 
 _SPREAD_BYTES = 4 << 20
 _RUNTIME_FLAGS = ("-O2",)
@@ -80,8 +72,9 @@ def _start_runtime(settings: Settings) -> Build[ctypes.CDLL]:
 
 @cache
 def _runtime_sources() -> dict[str, str]:
-    names = ("runtime.c", "kernel.h", "interrupts.h")
-    return {name: Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names}
+    names = ("runtime/runtime.c", "kernel.h", "runtime/interrupts.h")
+    paths = (Path(__file__).parent / name for name in names)
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
 @dataclass(frozen=True)
@@ -97,14 +90,14 @@ class _Job:
 
     @property
     def key(self) -> Key:
-        generator = (*FRONT_END, "compiler", "cpu", "overlap.py", "storage.py")
+        generator = (*FRONT_END, "native", "cpu")
         parts = self.definition.digest, self.variant, self.fast_math
         return self.toolchain.key(*parts, generator=generator)
 
     def build(self, folder: Path) -> None:
         from stencil_backends import frontend
         from stencil_backends.build import compilers
-        from stencil_backends.cpu.generate import generate
+        from stencil_backends.cpu.codegen.generate import generate
 
         manifest, sources = generate(frontend.parse(self.definition), self.variant)
         for name, text in sources.items():

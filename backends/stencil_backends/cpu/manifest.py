@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from stencil_backends.contract.geometry import Triple
+from stencil_backends.contract.interface import Interface
 from stencil_backends.cpu.variant import Copy
-from stencil_backends.geometry import Triple
-from stencil_backends.interface import Interface
 
 PITCH_GRAIN = 16
 """A buffer's rows are padded to a multiple of this many elements, which keeps them aligned."""

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from stencil_backends.contract.geometry import Triple
 from stencil_backends.cpu.manifest import Manifest
-from stencil_backends.geometry import Triple
 
 CACHE_BYTES = 1 << 20
 """How much of the caches a tile may count on."""

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stencil_backends import storage
-from stencil_backends.geometry import Triple
-from stencil_backends.interface import Interface
-from stencil_backends.kernel import Array
-from stencil_backends.overlap import Alias
-from stencil_backends.variants import layout_order
+from stencil_backends.contract import storage
+from stencil_backends.contract.aliases import Alias
+from stencil_backends.contract.geometry import Triple
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.kernel import Array
+from stencil_backends.native.variants import layout_order
 
 DEFAULT_ORDER = storage.axis_order("native:cpu")
 

@@ -6,9 +6,9 @@ result. `gtscript` writes the same function out for gt4py's own backends.
 """
 
 from stencil_backends.capture.depth import deep_recursion
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.types import infer_types
-from stencil_backends.definition import Definition
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Definition
 from stencil_backends.frontend.flattening import flatten
 from stencil_backends.frontend.gtir import to_blocks
 from stencil_backends.frontend.gtscript import FlatFunction, write_function

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stencil_backends.compiler import ir
+from stencil_backends.contract import ir
 from stencil_backends.frontend.operands import (
     Mistake,
     Operand,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stencil_backends.capture.snapshot import UNDEFINED
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Unusable
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Unusable
 from stencil_backends.frontend import tensors, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (

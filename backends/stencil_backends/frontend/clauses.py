@@ -2,8 +2,8 @@
 
 import ast
 
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Constant, Edge, Word
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Constant, Edge, Word
 from stencil_backends.frontend import syntax
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import Mistake, describe, known_integer, known_value

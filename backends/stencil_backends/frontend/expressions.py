@@ -7,9 +7,17 @@ from typing import TypeAlias
 from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.capture.uses import dotted
 from stencil_backends.capture.vocabulary import BUILT_IN
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.flat import leaves_level
-from stencil_backends.definition import Constant, Definition, Edge, Partial, Record, Unusable, Word
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import (
+    Constant,
+    Definition,
+    Edge,
+    Partial,
+    Record,
+    Unusable,
+    Word,
+)
 from stencil_backends.frontend import access, tensors, values
 from stencil_backends.frontend.operands import (
     CALLABLES,

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Definition
-from stencil_backends.errors import Site, SourceError
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.frontend import assignments, clauses, syntax
 from stencil_backends.frontend.inliner import Estimator, Inliner
 from stencil_backends.frontend.operands import Mistake, known_truth

@@ -13,12 +13,12 @@ from gt4py.cartesian.frontend.defir_to_gtir import DefIRToGTIR
 from gt4py.cartesian.frontend.gtscript_frontend import IRMaker
 from gt4py.cartesian.gtc import common, gtir
 
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Definition
-from stencil_backends.errors import SourceError
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Bound, Region
 from stencil_backends.frontend.flattening import Flat
 from stencil_backends.frontend.messages import explain
-from stencil_backends.geometry import Bound, Region
 
 _CASTS = ("int32", "int64", "float32", "float64")
 _RENAMED = {"pow": "**", "mod": "%", "-": "neg"}

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gt4py.cartesian import gtscript
 
-from stencil_backends.compiler import ir
-from stencil_backends.definition import REQUIRED, Definition, Parameter
-from stencil_backends.errors import SourceError
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import REQUIRED, Definition, Parameter
+from stencil_backends.contract.errors import SourceError
 from stencil_backends.frontend.flattening import Flat
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from stencil_backends.compiler import ir
-from stencil_backends.errors import Site
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.syntax import InRegions
 
 Slot: TypeAlias = tuple[str, tuple[int, ...] | None]

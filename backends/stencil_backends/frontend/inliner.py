@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stencil_backends.annotations import FieldType
 from stencil_backends.capture.uses import import_source
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Constant, Definition, Helper, Partial, statements
-from stencil_backends.errors import SourceError
+from stencil_backends.contract import ir
+from stencil_backends.contract.annotations import FieldType
+from stencil_backends.contract.definition import Constant, Definition, Helper, Partial, statements
+from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Region
 from stencil_backends.frontend import assignments, clauses, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
@@ -25,7 +26,6 @@ from stencil_backends.frontend.operands import (
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
 from stencil_backends.frontend.syntax import InRegions
-from stencil_backends.geometry import Region
 
 _ANYWHERE = Region(None, None, None, None)
 MAX_CALL_DEPTH = 200

@@ -4,10 +4,10 @@ import ast
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.constants import value_of
 from stencil_backends.compiler.types import typed_constant
-from stencil_backends.definition import (
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import (
     Constant,
     Edge,
     Helper,

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stencil_backends.annotations import FieldType
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Definition
-from stencil_backends.errors import Site, SourceError
+from stencil_backends.contract import ir
+from stencil_backends.contract.annotations import FieldType
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.frontend.operands import Mistake
 from stencil_backends.frontend.scopes import Scope
 from stencil_backends.frontend.syntax import InRegions, Writer

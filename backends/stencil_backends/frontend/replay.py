@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from stencil_backends.compiler import flat, ir
-from stencil_backends.errors import Site
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.histories import (
     Assigned,
     Carried,

@@ -1,8 +1,8 @@
 """What one interval may not both write and read. These are the rules of `gtir.VerticalLoop`."""
 
-from stencil_backends.compiler import ir
-from stencil_backends.errors import SourceError
-from stencil_backends.geometry import Bound
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Bound
 
 
 def check_intervals(stencil: ir.Stencil) -> None:

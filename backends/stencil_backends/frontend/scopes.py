@@ -5,8 +5,8 @@ import inspect
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from stencil_backends.definition import Function, statements
-from stencil_backends.errors import Site
+from stencil_backends.contract.definition import Function, statements
+from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.operands import Operand
 
 

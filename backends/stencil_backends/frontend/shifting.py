@@ -15,8 +15,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from stencil_backends.compiler import flat, ir
-from stencil_backends.errors import Site, SourceError
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir
+from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.frontend.histories import (
     Assigned,
     Carried,

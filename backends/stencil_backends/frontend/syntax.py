@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.compiler import ir
-from stencil_backends.definition import Definition
-from stencil_backends.errors import Site
+from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.operands import Mistake
 
 ARITHMETIC: dict[str, ast.operator] = {

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stencil_backends.compiler import ir
+from stencil_backends.contract import ir
 from stencil_backends.frontend.operands import Mistake, Tensor
 from stencil_backends.frontend.output import Output
 

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.build import Build, CacheMissError, Settings, UnrunnableError, submit
-from stencil_backends.definition import Definition
-from stencil_backends.errors import CompilationError
-from stencil_backends.geometry import Box
-from stencil_backends.gpu import driver, limits
+from stencil_backends.build import submit
+from stencil_backends.config.settings import Settings
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.future import Build, CacheMissError, UnrunnableError
+from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.kernel import Array, Device, Kernel, Launch
+from stencil_backends.contract.layers import Layers
+from stencil_backends.gpu import limits
 from stencil_backends.gpu.jobs import Code, RefreshJob, StencilJob
-from stencil_backends.gpu.launch import runtime_of
+from stencil_backends.gpu.runtime import driver
+from stencil_backends.gpu.runtime.launch import runtime_of
 from stencil_backends.gpu.variant import Variant, fixed_for, layout_variant
-from stencil_backends.kernel import Array, Device, Kernel, Launch
-from stencil_backends.layers import Layers
-from stencil_backends.variants import Variants, checked_aliases
+from stencil_backends.native.variants import Variants, checked_aliases
 
 
 def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:

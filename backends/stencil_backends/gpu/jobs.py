@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stencil_backends.build import FRONT_END, Key
-from stencil_backends.definition import Definition
-from stencil_backends.errors import CompilationError
-from stencil_backends.geometry import Triple
-from stencil_backends.gpu import nvrtc
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.geometry import Triple
+from stencil_backends.gpu.codegen import nvrtc
 from stencil_backends.gpu.limits import Limits, Resources, shortage
 from stencil_backends.gpu.manifest import Manifest
 from stencil_backends.gpu.variant import Variant
@@ -48,7 +48,7 @@ class StencilJob:
         return Key.of(
             *(self.definition.digest, self.variant, self.limits),
             *(self.block_size, self.fast_math, self.options),
-            generator=(*FRONT_END, "compiler", "gpu", "overlap.py"),
+            generator=(*FRONT_END, "native", "gpu"),
             target=self.variant.architecture,
             compiler=nvrtc.identity(),
         )
@@ -57,7 +57,7 @@ class StencilJob:
         """Halve the block until every kernel fits the GPU, unless the user chose it."""
         from stencil_backends import frontend
         from stencil_backends.compiler import lower
-        from stencil_backends.gpu.generate import RECOMPUTE_BUDGET, generate, headers
+        from stencil_backends.gpu.codegen.generate import RECOMPUTE_BUDGET, generate, headers
 
         lowered = lower(frontend.parse(self.definition), self.variant.aliases, RECOMPUTE_BUDGET)
         options = (*(_FAST_MATH if self.fast_math else _EXACT), *self.options)
@@ -112,14 +112,14 @@ class RefreshJob:
 
     @property
     def key(self) -> Key:
-        generator = ("gpu", "compiler/ops.h")
+        generator = ("gpu", "native/ops.h")
         compiler = nvrtc.identity()
         return Key.of(self.name, generator=generator, target=self.architecture, compiler=compiler)
 
     def build(self, folder: Path) -> None:
-        from stencil_backends.gpu.generate import headers
+        from stencil_backends.gpu.codegen.generate import headers
 
-        source = Path(__file__).with_name("refresh.cu").read_text(encoding="utf-8")
+        source = (Path(__file__).parent / "runtime/refresh.cu").read_text(encoding="utf-8")
         _compile(folder, {"kernel.cu": source, **headers()}, self.architecture, _EXACT)
 
     def load(self, folder: Path) -> bytes:

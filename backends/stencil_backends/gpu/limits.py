@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stencil_backends.geometry import Span, Triple
+from stencil_backends.contract.geometry import Span, Triple
 
 _WARP = 32
 _REGISTER_GRAIN = 8

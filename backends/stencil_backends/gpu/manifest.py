@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from stencil_backends.compiler import ir
 from stencil_backends.compiler.flat import Interval
-from stencil_backends.geometry import Box, Span, Triple
+from stencil_backends.contract import ir
+from stencil_backends.contract.geometry import Box, Span, Triple
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.zones import Area, Clip, Zone, evaluate, evaluate_clips, hull
 from stencil_backends.gpu.limits import Limits, block_for, fold
 from stencil_backends.gpu.scratch import Scratch
 from stencil_backends.gpu.variant import Constant
-from stencil_backends.interface import Interface
-from stencil_backends.zones import Area, Clip, Zone, evaluate, evaluate_clips, hull
 
 _COLUMN_THREADS = 128
 """There are few columns, and small blocks spread them over more multiprocessors."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stencil_backends import zones
-from stencil_backends.compiler import flat, ir
-from stencil_backends.geometry import Span, Triple
-from stencil_backends.gpu.schedule import Group
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir, zones
+from stencil_backends.contract.geometry import Span, Triple
+from stencil_backends.gpu.codegen.schedule import Group
 
 _ALIGNMENT = 256
 

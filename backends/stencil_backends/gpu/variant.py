@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stencil_backends import storage
-from stencil_backends.geometry import Box
+from stencil_backends.contract import storage
+from stencil_backends.contract.aliases import Alias
+from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.kernel import Array
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.interface import Interface
-from stencil_backends.kernel import Array
-from stencil_backends.overlap import Alias
-from stencil_backends.variants import element_strides, layout_order
+from stencil_backends.native.variants import element_strides, layout_order
 
 _DEFAULT_ORDER = storage.axis_order("native:gpu")
 

@@ -6,7 +6,7 @@ built, goes through array operations. Both are exact, so they agree.
 
 import numpy as np
 
-from stencil_backends.kernel import Array
+from stencil_backends.contract.kernel import Array
 from stencil_backends.reductions import native, portable
 from stencil_backends.reductions.native import start_builds
 from stencil_backends.reductions.partials import Extremes, FloatTotal, IntegerTotal

@@ -8,9 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from stencil_backends.build import Build, Toolchain, build_library
+from stencil_backends.build import Toolchain, build_library
 from stencil_backends.build.team import Team
-from stencil_backends.config import settings_for
+from stencil_backends.config.configuration import settings_for
+from stencil_backends.contract.future import Build
 from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
 _FLAGS = ("-O3",)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.kernel import Array
+from stencil_backends.contract.kernel import Array
 from stencil_backends.reductions.partials import UNIT_BITS, Extremes, FloatTotal, IntegerTotal
 
 _DIGIT_BITS = 40

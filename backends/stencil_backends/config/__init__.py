@@ -1,0 +1,1 @@
+"""The settings, and what their defaults take from the machine."""

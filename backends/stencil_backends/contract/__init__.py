@@ -1,0 +1,1 @@
+"""What callers and backends exchange: definitions, the IR, interfaces, kernels and errors."""

@@ -1,0 +1,251 @@
+"""A stencil as its author wrote it, with helpers inlined and constants filled in.
+
+Types are NumPy's names: "bool", "int8" to "int64", "float32", "float64". Before `infer_types`,
+`UNTYPED` stands wherever the source names no type.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import TypeAlias
+
+from stencil_backends.contract.errors import Site
+from stencil_backends.contract.geometry import Bound, Region, Triple
+
+UNTYPED = ""
+CENTRE: Triple = (0, 0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    value: bool | int | float
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A scalar parameter."""
+
+    name: str
+    dtype: str = UNTYPED
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """`K` as a value, counted from the bottom of the box."""
+
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """An element of a field parameter, a table or a temporary."""
+
+    name: str
+    offset: Triple = CENTRE
+    level: "Expr | None" = None
+    """A computed K offset, which adds to `offset`."""
+    absolute: bool = False
+    """Whether `level` counts from the bottom of the box, as in `.at(K=...)`."""
+    index: "tuple[Expr, ...]" = ()
+    """One index per data dimension."""
+    dtype: str = UNTYPED
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An operator or a function.
+
+    `op` is one of `+ - * / % ** < <= > >= == != and or not neg`, `select` (condition, then,
+    otherwise), `cast` (to `dtype`), or a math function by its name in GTScript (`asin`, `min`).
+    Typing turns `**` into `pow`, `square`, `cube`, `fourth` or `half_power`.
+    """
+
+    op: str
+    args: "tuple[Expr, ...]"
+    dtype: str = UNTYPED
+
+
+Expr: TypeAlias = Literal | Scalar | Level | Ref | Call
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    target: Ref
+    value: Expr
+    site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    body: "tuple[Statement, ...]"
+    otherwise: "tuple[Statement, ...]"
+    site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    condition: Expr
+    body: "tuple[Statement, ...]"
+    site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class Horizontal:
+    region: Region
+    body: "tuple[Statement, ...]"
+
+
+Statement: TypeAlias = Assign | If | While | Horizontal
+
+
+class Order(IntEnum):
+    """The step from one level to the next."""
+
+    BACKWARD = -1
+    PARALLEL = 0
+    FORWARD = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """One interval of one computation. A bound that is an expression is known at run time only."""
+
+    order: Order
+    start: Bound | Expr
+    stop: Bound | Expr
+    body: tuple[Statement, ...]
+    site: Site
+    clipped: bool = True
+    """Whether the interval is cut to the box. Only a temporary's zeros are written beyond it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A field parameter, a table (no axes) or a temporary."""
+
+    name: str
+    dtype: str
+    axes: str = "IJK"
+    data_dims: tuple[int, ...] = ()
+    label: str = ""
+    """The user's name for it, where inlining or a pass gave it another."""
+    optional: bool = False
+    """Whether a field is unused on purpose: it defaults to `None`, or only a branch that
+    `__INLINED` removed names it."""
+    like: str = ""
+    """The temporary whose type it shares, because it holds that one's value at another point."""
+
+    @property
+    def shown(self) -> str:
+        return self.label or self.name
+
+
+@dataclass(frozen=True)
+class Stencil:
+    name: str
+    fields: tuple[Variable, ...]
+    scalars: tuple[Scalar, ...]
+    temporaries: tuple[Variable, ...]
+    blocks: tuple[Block, ...]
+    float_type: str
+    int_type: str
+
+
+def operands(expr: Expr) -> tuple[Expr, ...]:
+    if isinstance(expr, Call):
+        return expr.args
+    if isinstance(expr, Ref):
+        return expr.index if expr.level is None else (expr.level, *expr.index)
+    return ()
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every node of these expressions."""
+    stack = list(roots)
+    while stack:
+        expr = stack.pop()
+        yield expr
+        stack.extend(operands(expr))
+
+
+def refs(*roots: Expr) -> Iterator[Ref]:
+    return (expr for expr in walk(*roots) if isinstance(expr, Ref))
+
+
+def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    if isinstance(expr, Call):
+        return Call(expr.op, tuple(map(change, expr.args)), expr.dtype)
+    if isinstance(expr, Ref):
+        return map_indices(expr, change)
+    return expr
+
+
+def map_indices(ref: Ref, change: Callable[[Expr], Expr]) -> Ref:
+    if ref.level is None and not ref.index:
+        return ref
+    level = None if ref.level is None else change(ref.level)
+    return replace(ref, level=level, index=tuple(map(change, ref.index)))
+
+
+def map_refs(expr: Expr, change: Callable[[Ref], Expr]) -> Expr:
+    """`expr` with each reference replaced, inner ones first."""
+
+    def visit(node: Expr) -> Expr:
+        node = map_operands(node, visit)
+        return change(node) if isinstance(node, Ref) else node
+
+    return visit(expr)
+
+
+def statements(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    """Every statement of `body`, nested ones too, in the order of the source."""
+    for statement in body:
+        yield statement
+        if not isinstance(statement, Assign):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions of the statement itself, without those of statements nested in it."""
+    if isinstance(statement, Assign):
+        return statement.target, statement.value
+    return () if isinstance(statement, Horizontal) else (statement.condition,)
+
+
+def map_body(body: tuple[Statement, ...], change: Callable[[Ref], Ref]) -> tuple[Statement, ...]:
+    """`body` with each reference replaced, targets too."""
+
+    def visit(statement: Statement) -> Statement:
+        match statement:
+            case Assign(target, value, site):
+                target = change(map_indices(target, lambda index: map_refs(index, change)))
+                return Assign(target, map_refs(value, change), site)
+            case If(condition, then, otherwise, site):
+                branches = map_body(then, change), map_body(otherwise, change)
+                return If(map_refs(condition, change), *branches, site)
+            case While(condition, repeated, site):
+                return While(map_refs(condition, change), map_body(repeated, change), site)
+            case Horizontal(region, inside):
+                return Horizontal(region, map_body(inside, change))
+
+    return tuple(map(visit, body))
+
+
+def is_uniform(expr: Expr) -> bool:
+    """Whether `expr` has one value over a whole horizontal plane because it reads no field."""
+    return next(refs(expr), None) is None
+
+
+def constant_index(ref: Ref) -> tuple[int, ...] | None:
+    """The data index of `ref`, or `None` if it is computed."""
+    values = tuple(int(index.value) for index in ref.index if isinstance(index, Literal))
+    return values if len(values) == len(ref.index) else None
+
+
+def is_computed(ref: Ref) -> bool:
+    """Whether some index of `ref` is known only at run time."""
+    return ref.level is not None or (bool(ref.index) and constant_index(ref) is None)

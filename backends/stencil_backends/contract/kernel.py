@@ -1,0 +1,95 @@
+"""What every backend gives its callers: a kernel, and launches of it on particular arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
+
+from stencil_backends.contract.future import Build
+from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.layers import Layers
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array: the field's own axes in I, J, K order, then its data dimensions."""
+Device: TypeAlias = Literal["cpu", "gpu"]
+Scalars: TypeAlias = tuple[Any, ...]
+"""A value for each of `interface.used_scalars`, in that order."""
+
+
+class Launch(Protocol):
+    """A kernel bound to boxes and to arrays at certain addresses. Any thread may call it.
+
+    It does not keep the arrays alive. It stays valid for any arrays that have the addresses,
+    shapes and strides of those that it was bound to.
+    """
+
+    @property
+    def engine(self) -> "Engine | None":
+        """What can chain this launch with others, if anything can."""
+
+    def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
+        """Run every box, then refresh the layers. `arrays` follows `interface.used_fields`.
+
+        Raises `IndexError` afterwards if a write to a computed index was dropped.
+        """
+
+
+class Chain(Protocol):
+    """Launches that run in order, with no Python between them."""
+
+    def __call__(self, scalars: Sequence[Scalars], steps: int, /) -> None:
+        """Run all launches `steps` times, each with its scalars. Ctrl-C acts between steps."""
+
+
+class Engine(Protocol):
+    """Runs the launches of one native backend."""
+
+    def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
+        """A launch that only refreshes the layers of one array. It takes no scalars."""
+
+    def chain(self, launches: Sequence[Launch]) -> Chain:
+        """Join launches whose `engine` is this one."""
+
+
+class Kernel(Protocol):
+    """A stencil that is built and loaded."""
+
+    @property
+    def interface(self) -> Interface: ...
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def sources(self) -> Mapping[str, str]:
+        """The generated code by file name. Empty on gt4py's backends."""
+
+    def bind(
+        self,
+        arrays: Mapping[str, Array],
+        boxes: Sequence[Box],
+        layers: Mapping[str, Layers],
+        *,
+        shared: str = "",
+    ) -> Launch:
+        """Prepare a call, and wait for the variant of the code that these arrays need.
+
+        The caller has checked each used field's device, dtype, shape, alignment and writability,
+        and that `interface.touched` stays inside it. No box is empty, but there may be none.
+        `shared` has the axes along which other ranks compute more of the same subdomain.
+
+        Raises `ValueError`, with both names, for arrays that overlap in a way that has no meaning.
+        """
+
+    def static(
+        self,
+        likely: Mapping[str, Array],
+        boxes: Sequence[Box],
+        layers: Mapping[str, Layers],
+        constants: Collection[str] = (),
+    ) -> "Build[Kernel]":
+        """Start to build a kernel that has these boxes, strides and layers compiled in.
+
+        Only the shapes and strides of the `likely` arrays are looked at. The new kernel's `bind`
+        builds a further variant for whatever differs from them. `constants` names the fields that
+        are bound for good, which a GPU may keep in its constant memory.
+        """

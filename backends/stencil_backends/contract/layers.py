@@ -1,0 +1,53 @@
+"""A refresh of an array's layers, as data that any device can carry out."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from stencil_backends.contract.geometry import Triple
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """`array[target box] = array[source box]`, or `sign * array[source box] + addend` at a wall.
+
+    Positions are array indices along I, J and K, with 0 and size 1 on an axis that the array
+    lacks. All data dimensions move. The two boxes are disjoint, unless `sign` is 0.
+    """
+
+    target: Triple
+    source: Triple
+    size: Triple
+    sign: int = 1
+    """1, -1, or 0 to set the target to `addend` without reading the source."""
+    addend: Any = None
+    """`None` for a plain copy. Otherwise an array of the field's dtype and device that has three
+    axes and broadcasts to `size`."""
+
+
+Layers: TypeAlias = tuple[tuple[Move, ...], ...]
+"""Phases that run one after the other. No move reads or writes what another of its phase writes."""
+
+
+def spatial_view(array: Any, axes: str) -> Any:
+    """`array` with an axis of length 1 for each of I, J and K that is not in `axes`."""
+    return array[(*(slice(None) if axis in axes else None for axis in "IJK"), ...)]
+
+
+def refresh(array: Any, axes: str, layers: Layers) -> None:
+    """Carry out `layers` by slicing, on a NumPy or CuPy array whose leading axes are `axes`."""
+    view = spatial_view(array, axes)
+    data_dims = (None,) * (view.ndim - 3)
+    for phase in layers:
+        for move in phase:
+            target, source = (
+                view[tuple(slice(at, at + n) for at, n in zip(start, move.size, strict=True))]
+                for start in (move.target, move.source)
+            )
+            if move.addend is None:
+                target[...] = source
+                continue
+            addend = move.addend[(..., *data_dims)]
+            if move.sign == 0:
+                target[...] = addend
+            else:
+                target[...] = addend + source if move.sign > 0 else addend - source

@@ -1,0 +1,1 @@
+"""From flat ops to C. This runs in workers."""

@@ -1,0 +1,1 @@
+"""Runs built kernels on a team of threads."""

@@ -1,0 +1,116 @@
+"""The refresh of a call's layers, in the form that `runtime.c` takes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stencil_backends.contract.arrays import address
+from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.layers import Layers, Move, spatial_view
+from stencil_backends.cpu.variant import Copy
+
+_COST = 4
+"""Of one element of a layer, in additions."""
+
+
+class BoundMove(NamedTuple):
+    """One component of a `Move` in a particular array, with axes sorted by falling stride."""
+
+    name: str
+    move: Move
+    target: int
+    source: int
+    """Addresses."""
+    axes: Triple
+    size: Triple
+    strides: Triple
+    dtype: np.dtype[Any]
+    start: Triple = (0, 0, 0)
+    """For a move that follows each tile, where in the box its source starts."""
+
+    def words(self) -> list[int]:
+        """The structure `sd_move`."""
+        addend, addend_strides = 0, [0, 0, 0]
+        if self.move.addend is not None:
+            values = np.broadcast_to(self.move.addend, self.move.size).transpose(self.axes)
+            addend, addend_strides = address(values), [s // values.itemsize for s in values.strides]
+        words = [self.target, self.source, addend, *self.size, *self.strides, *addend_strides]
+        words += [self.dtype.itemsize, self.dtype.kind == "f", self.move.sign]
+        return [*words, *self.axes, *self.start]
+
+
+Phases = list[list[BoundMove]]
+
+
+def of_array(name: str, array: Array, axes: str, layers: Layers) -> Phases:
+    view = spatial_view(array, axes)
+    return [[one for move in phase for one in _bound(name, view, move)] for phase in layers]
+
+
+def of_call(
+    interface: Interface, arrays: Mapping[str, Array], layers: Mapping[str, Layers]
+) -> Phases:
+    """The phases of all fields side by side."""
+    each = [
+        of_array(field.name, arrays[field.name], field.axes, layers[field.name])
+        for field in interface.used_fields
+        if field.name in layers
+    ]
+    return [list(itertools.chain(*side)) for side in itertools.zip_longest(*each, fillvalue=())]
+
+
+def _bound(name: str, view: Array, move: Move) -> Iterator[BoundMove]:
+    a, b, c = sorted(range(3), key=lambda n: (view.shape[n] > 1, -abs(view.strides[n])))
+    size = move.size[a], move.size[b], move.size[c]
+    strides = [stride // view.itemsize for stride in view.strides]
+    for component in itertools.product(*map(range, view.shape[3:])):
+        target, source = (
+            address(view) + sum(at * s for at, s in zip(index, view.strides, strict=True))
+            for index in ((*move.target, *component), (*move.source, *component))
+        )
+        along = strides[a], strides[b], strides[c]
+        yield BoundMove(name, move, target, source, (a, b, c), size, along, view.dtype)
+
+
+def copies(phases: Phases) -> tuple[Copy | None, ...]:
+    """What a static stencil compiles in."""
+    return tuple(
+        Copy(one.size, one.strides, one.dtype.itemsize) if one.move.addend is None else None
+        for one in itertools.chain(*phases)
+    )
+
+
+def work(phases: Phases) -> int:
+    return _COST * sum(math.prod(one.size) for one in itertools.chain(*phases))
+
+
+def split_early(phases: Phases, box: Box, solid: Sequence[str]) -> tuple[list[BoundMove], Phases]:
+    """The copies that each tile can do for its own points, and the phases without them.
+
+    Those are first-phase copies out of the box into layers beside it, which no tile reads, in the
+    `solid` fields, which have all three axes.
+    """
+    origins = dict(box.origins)
+    early, late = [], []
+    for one in phases[0]:
+        source, target = (
+            [at - origin for at, origin in zip(start, origins[one.name], strict=True)]
+            for start in (one.move.source, one.move.target)
+        )
+        spans = list(zip(source, target, one.move.size, box.domain, strict=True))
+        if (
+            one.move.addend is None
+            and one.name in solid
+            and all(at >= 0 and at + size <= length for at, _, size, length in spans)
+            and any(at + size <= 0 or at >= length for _, at, size, length in spans[:2])
+        ):
+            a, b, c = (source[axis] for axis in one.axes)
+            early.append(one._replace(start=(a, b, c)))
+        else:
+            late.append(one)
+    return early, [late, *phases[1:]]

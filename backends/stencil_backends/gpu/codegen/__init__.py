@@ -1,0 +1,1 @@
+"""From flat ops to CUDA, and on to machine code. This runs in workers."""

@@ -1,0 +1,248 @@
+"""What one thread of a kernel does, as CUDA."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from stencil_backends.compiler import flat
+from stencil_backends.contract import ir
+from stencil_backends.contract.zones import Zone
+from stencil_backends.gpu.codegen.schedule import Stage
+from stencil_backends.gpu.manifest import Word
+from stencil_backends.gpu.scratch import Scratch
+from stencil_backends.gpu.variant import Variant
+from stencil_backends.native.printer import C_TYPES, Names, Printer, comment
+from stencil_backends.native.text import bare, block, plus, times
+
+
+def memory_type(dtype: str) -> str:
+    """A user's array of booleans may hold any byte."""
+    return "uint8_t" if dtype == "bool" else C_TYPES[dtype]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the kernels of a stencil share."""
+
+    stencil: flat.Flat
+    variant: Variant
+    scratch: Scratch
+    zones: Mapping[Zone, int]
+    names: Names = field(default_factory=Names)
+    faults: list[str] = field(default_factory=list)
+    """Gains each variable that is written at a computed index."""
+
+    def name(self, variable: str) -> str:
+        return self.names(variable, self.stencil.variables[variable].shown)
+
+    def is_constant(self, variable: str) -> bool:
+        fixed = self.variant.fixed
+        return fixed is not None and any(each.name == variable for each in fixed.constants)
+
+    def in_memory(self, variable: str) -> bool:
+        return variable in self.stencil.field_names or variable in self.scratch.slot_of
+
+
+class BodyPrinter(Printer):
+    def __init__(self, stage: Stage, context: Context) -> None:
+        self.stage, self.context = stage, context
+        self.words: dict[Word, str] = {}
+        """The parameters that the text uses, with their names."""
+        self.carried: dict[ir.Ref, str] = {}
+        """The elements of the level before that are in registers."""
+
+    def word(self, word: Word, name: str) -> str:
+        return self.words.setdefault(word, name)
+
+    def body(self) -> list[str]:
+        sections = self.stage.sections
+        own = {step.zone for step in self.stage.steps}
+        covered = own.pop() if len(own) == 1 else None
+        if self.stage.columns:
+            lines = [line for section in sections for line in self.sweep(section, covered)]
+            return [*self.registers(self.stage.steps, has_levels=False), *lines]
+        lines = self.registers(self.stage.steps, has_levels=True)
+        for section in sections:
+            tests = []
+            if any(other.interval != section.interval for other in sections):
+                start, stop = self.levels(section.interval)
+                tests = [f"{start} <= k", f"k < {stop}"]
+            lines += _where(tests, self.steps(section.steps, covered))
+        return lines
+
+    def registers(self, steps: Iterable[flat.Step], *, has_levels: bool) -> list[str]:
+        context = self.context
+        names = dict.fromkeys(ref.name for step in steps for ref, _ in flat.accesses(step))
+        return [
+            f"{C_TYPES[variable.dtype]} {context.name(variable.name)} = 0;"
+            for variable in map(context.stencil.variables.__getitem__, names)
+            if not context.in_memory(variable.name) and ("K" in variable.axes) == has_levels
+        ]
+
+    def levels(self, interval: flat.Interval) -> tuple[str, str]:
+        count = self.word(Word("levels"), "nk")
+        start, stop = (plus(count, b.offset) if b.from_end else str(b.offset) for b in interval[:2])
+        if interval.clipped and (interval.start.from_end or interval.start.offset < 0):
+            start = f"op_max_i64({start}, 0)"
+        if interval.clipped and (not interval.stop.from_end or interval.stop.offset > 0):
+            stop = f"op_min_i64({stop}, {count})"
+        return start, stop
+
+    def sweep(self, section: flat.Section, covered: Zone | None) -> list[str]:
+        """The loop over a column. Each level hands its results to the next in registers."""
+        start, stop = self.levels(section.interval)
+        backward = section.order is ir.Order.BACKWARD
+        before, after, carried = [], [], {}
+        for ref, zone in _carried(section).items():
+            name = carried[ref] = self.context.names(("last", ref), f"last {self.shown(ref)}")
+            inside = self.inside(zone, covered)
+            before.append(f"{C_TYPES[ref.dtype]} {name} = 0;")
+            before += _where([f"{start} < {stop}", *inside], [f"{name} = {bare(self.ref(ref))};"])
+            after += _where(inside, [f"{name} = {bare(self.ref(replace(ref, offset=ir.CENTRE)))};"])
+        self.carried = carried
+        level = self.registers(section.steps, has_levels=True) + self.steps(section.steps, covered)
+        self.carried = {}
+        head = f"for (; k >= {start}; k--)" if backward else f"for (; k < {stop}; k++)"
+        first = f"int64_t k = {plus(stop, -1) if backward else start};"
+        return ["{", *(f"  {line}" for line in (first, *before, *block(head, level + after))), "}"]
+
+    def inside(self, zone: Zone, covered: Zone | None) -> list[str]:
+        """Tests that the thread is in `zone`, given that it is in `covered`."""
+        if zone == covered:
+            return []
+        number = self.context.zones[zone]
+        i0, i1, j0, j1 = (
+            self.word(Word("zone", str(number), n), f"zone{number}_{side}")
+            for n, side in enumerate(("west", "east", "south", "north"))
+        )
+        return [f"{i0} <= i", f"i < {i1}", f"{j0} <= j", f"j < {j1}"]
+
+    def steps(
+        self, steps: Iterable[flat.Step], covered: Zone | None, active: ir.Ref | None = None
+    ) -> list[str]:
+        lines: list[str] = []
+        for (zone, when), alike in itertools.groupby(steps, lambda step: (step.zone, step.when)):
+            inner = []
+            for site, statement in itertools.groupby(alike, lambda step: step.site):
+                inner += [comment(site.text)] if site.text else []
+                inner += [line for step in statement for line in self.step(step, active)]
+            lines += _where([*self.inside(zone, covered), *map(self, when)], inner)
+        return lines
+
+    def step(self, step: flat.Step, active: ir.Ref | None) -> list[str]:
+        if isinstance(step, flat.Loop):
+            body = self.steps(step.body, step.zone, step.active)
+            return block(f"while ({bare(self(step.active))})", body)
+        tests = [] if step.mask is None or step.mask == active else [self(step.mask)]
+        return _where(tests, self.assignment(step.target, bare(self(step.value))))
+
+    def assignment(self, target: ir.Ref, value: str) -> list[str]:
+        if not self.context.in_memory(target.name):
+            return [f"{self.context.name(target.name)} = {value};"]
+        store = f"{self.element(target)} = {value};"
+        tests = [f"{low} <= {at} && {at} <= {high}" for at, low, high in self.limits(target)]
+        if not tests:
+            return [store]
+        faults, shown = self.context.faults, self.shown(target)
+        if shown not in faults:
+            faults.append(shown)
+        report = f"atomicMax({self.word(Word('fault'), 'fault')}, {faults.index(shown) + 1});"
+        return [f"if ({' && '.join(tests)}) {store}", f"else {report}"]
+
+    def shown(self, ref: ir.Ref) -> str:
+        return self.context.stencil.variables[ref.name].shown
+
+    def limits(self, ref: ir.Ref) -> list[tuple[str, str, str]]:
+        """Each computed index of `ref`, with the least and the greatest value that it may have."""
+        limits = []
+        if ref.level is not None:
+            if ref.name in self.context.stencil.field_names:
+                start, stop = (
+                    self.word(Word("limit", ref.name, n), self.context.name(ref.name) + end)
+                    for n, end in enumerate(("bottom", "top"))
+                )
+            else:
+                start, stop = "0", self.word(Word("levels"), "nk")
+            base = plus("0" if ref.absolute else "k", ref.offset[2])
+            limits.append((self(ref.level), f"{start} - ({base})", f"{stop} - 1 - ({base})"))
+        if ir.constant_index(ref) is None:
+            lengths = self.context.stencil.variables[ref.name].data_dims
+            limits += [(self(i), "0", str(n - 1)) for i, n in zip(ref.index, lengths, strict=True)]
+        return limits
+
+    def element(self, ref: ir.Ref) -> str:
+        variable = self.context.stencil.variables[ref.name]
+        clamped = [f"op_clamp({', '.join(limit)})" for limit in self.limits(ref)]
+        at = [plus(axis, offset) for axis, offset in zip("ijk", ref.offset, strict=True)]
+        if ref.level is not None:
+            at[2] = plus(clamped.pop(0) + ("" if ref.absolute else " + k"), ref.offset[2])
+        at += clamped or map(str, ir.constant_index(ref) or ())
+        dimensions = [*map("IJK".index, variable.axes), *range(3, len(at))]
+        base, terms, stride = self.place(variable)
+        terms += [times(at[n], stride(n)) for n in dimensions if at[n] != "0"]
+        return f"{base}[{' + '.join(terms) or 0}]"
+
+    def place(self, variable: ir.Variable) -> tuple[str, list[str], Callable[[int], str]]:
+        """A variable's pointer, what to add to every index, and its stride along a dimension."""
+        context, name = self.context, self.context.name(variable.name)
+        is_field = variable.name in context.stencil.field_names
+
+        def stride(n: int) -> str:
+            fastest = n == "IJK".index(context.variant.order[2])
+            if fastest and (context.variant.contiguous or not is_field):
+                return "1"
+            along = "ijk"[n] if n < 3 else f"d{n - 3}"
+            if is_field:
+                return self.word(Word("stride", variable.name, n), f"{name}step_{along}")
+            word = Word("scratch_stride", variable.axes, min(n, 3))
+            step = self.word(word, f"scratch_{variable.axes.lower()}_step_{along[0]}")
+            return step if n < 3 else times(str(math.prod(variable.data_dims[n - 2 :])), step)
+
+        if context.is_constant(variable.name):
+            origin = self.word(Word("origin", variable.name), f"{name}origin")
+            return f"{name}constant", [origin], stride
+        return self.word(Word("field" if is_field else "scratch", variable.name), name), [], stride
+
+    def ref(self, ref: ir.Ref) -> str:
+        if ref in self.carried:
+            return self.carried[ref]
+        if not self.context.in_memory(ref.name):
+            return self.context.name(ref.name)
+        return f"({self.element(ref)} != 0)" if ref.dtype == "bool" else self.element(ref)
+
+    def scalar(self, scalar: ir.Scalar) -> str:
+        return self.word(Word("scalar", scalar.name), self.context.names(scalar.name, scalar.name))
+
+    def libm(self, name: str) -> str:
+        return name
+
+
+def _where(tests: list[str], lines: list[str]) -> list[str]:
+    if not tests:
+        return lines
+    return block(f"if ({bare(tests[0]) if len(tests) == 1 else ' && '.join(tests)})", lines)
+
+
+def _carried(section: flat.Section) -> dict[ir.Ref, Zone]:
+    """Reads of the level before, of variables that are only written on the present one.
+
+    All uses must have one zone, in which the call's checks then hold for both levels.
+    """
+    if section.order is ir.Order.PARALLEL:
+        return {}
+    zones: dict[str, set[Zone]] = defaultdict(set)
+    writes: dict[str, set[ir.Ref]] = defaultdict(set)
+    reads: dict[ir.Ref, None] = {}
+    for op in flat.ops(section.steps):
+        writes[op.target.name].add(op.target)
+        for ref, _ in flat.accesses(op):
+            zones[ref.name].add(op.zone)
+            if ref.offset == (0, 0, -section.order) and not ir.operands(ref):
+                reads[ref] = None
+    return {
+        ref: zones[ref.name].pop()
+        for ref in reads
+        if writes[ref.name] == {replace(ref, offset=ir.CENTRE)} and len(zones[ref.name]) == 1
+    }

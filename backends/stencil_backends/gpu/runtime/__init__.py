@@ -1,0 +1,1 @@
+"""Queues built kernels on a device."""

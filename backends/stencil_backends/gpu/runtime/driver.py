@@ -1,0 +1,101 @@
+"""All that `native:gpu` asks of CuPy. Everything acts on the current device and stream."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencil_backends.contract.errors import CompilationError
+
+_ELSEWHERE = "or name a 'target' such as 'sm_90' to build for another machine"
+
+
+def _cuda() -> Any:
+    import cupy
+
+    return cupy.cuda
+
+
+def current_architecture(backend: str) -> str:
+    """Raises `CompilationError`, with what is missing, if there is no GPU to build for."""
+    try:
+        return architecture(current_device())
+    except ImportError as error:
+        raise CompilationError(
+            f"The backend '{backend}' needs CuPy, which is not installed. Install "
+            f"stencil-dsl[cuda12] or stencil-dsl[cuda13], {_ELSEWHERE}."
+        ) from error
+    except RuntimeError as error:
+        raise CompilationError(
+            f"The backend '{backend}' needs an NVIDIA GPU and its driver, and CuPy finds none "
+            f"({error}). Use a machine that has one, {_ELSEWHERE}."
+        ) from error
+
+
+def current_device() -> int:
+    return int(_cuda().Device().id)
+
+
+def architecture(device: int) -> str:
+    return f"sm_{_cuda().Device(device).compute_capability}"
+
+
+def selected(device: int) -> AbstractContextManager[Any]:
+    """A block in which `device` is the current one."""
+    context: AbstractContextManager[Any] = _cuda().Device(device)
+    return context
+
+
+def stream() -> int:
+    return int(_cuda().get_current_stream().ptr)
+
+
+def load(cubin: bytes) -> Any:
+    """A module. `get_function(name)` gives a kernel, called with a grid, a block and arguments,
+    and `get_global_var(name)` the address of a symbol."""
+    module = _cuda().Module()
+    module.load(cubin)
+    return module
+
+
+def allocate(size: int) -> Any:
+    """Memory at the address `.ptr`. Work that is queued on this stream may outlive the object."""
+    return _cuda().alloc(size)
+
+
+def clear(address: int, size: int) -> None:
+    _cuda().runtime.memsetAsync(address, 0, size, stream())
+
+
+def copy(target: int, source: int, size: int) -> None:
+    runtime = _cuda().runtime
+    runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream())
+
+
+def upload(words: NDArray[np.int64]) -> Any:
+    """Waits for the copy, so that any stream may read the memory."""
+    memory = allocate(words.nbytes)
+    copy(memory.ptr, words.ctypes.data, words.nbytes)
+    _cuda().runtime.streamSynchronize(stream())
+    return memory
+
+
+def read_int(address: int) -> int:
+    """Waits for all that is queued."""
+    value = np.zeros(1, np.int32)
+    copy(value.ctypes.data, address, value.nbytes)
+    _cuda().runtime.streamSynchronize(stream())
+    return int(value[0])
+
+
+def capture(enqueue: Callable[[], None]) -> Any:
+    """A graph of what `enqueue` would queue. Its `launch()` queues that on the current stream."""
+    with _cuda().Stream(non_blocking=True) as recorder:  # the default stream cannot be captured
+        recorder.begin_capture()
+        try:
+            enqueue()
+        finally:
+            graph = recorder.end_capture()
+    return graph

@@ -1,0 +1,126 @@
+"""The job that builds a definition on one of gt4py's backends, and all that its key covers."""
+
+import os
+import pickle
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stencil_backends.build import FRONT_END, Key, Toolchain
+from stencil_backends.build.job import installed_version
+from stencil_backends.build.loading import refuse_if_unrunnable
+from stencil_backends.config.settings import GT4PY_BACKENDS, Settings
+from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.digests import digest
+from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.storage import on_gpu
+from stencil_backends.gt4py_bridge.backends.kernel import Gt4pyKernel
+from stencil_backends.gt4py_bridge.backends.module import MANIFEST, GeneratedModule
+from stencil_backends.gt4py_bridge.imports import trim
+
+_GENERATOR = (*FRONT_END, "gt4py_bridge")
+_PYTHON_BACKENDS = ("numpy", "debug")
+_WITHOUT_EFFECT = ("verbose", "clean")
+# What gt4py, DaCe and setuptools read when they compile. Importing gt4py sets DACE_CONFIG.
+_ENVIRONMENT = (
+    *("GT4PY_", "GT_INCLUDE_PATH", "GT_CPP_", "OPENMP_", "DACE_"),
+    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDA_HOME", "CUDA_PATH", "CUDA_HOST_CXX"),
+)
+
+
+@dataclass(frozen=True)
+class Gt4pyJob:
+    definition: Definition
+    backend: str
+    key: Key
+    options: bytes = field(repr=False)
+    """The backend's options, pickled at decoration, since they may be objects that change."""
+    format_source: bool
+    fast_math: bool
+    toolchain: Toolchain | None
+    """`None` on the backends that generate Python."""
+    gpu_architecture: str | None
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def build(self, folder: Path) -> None:
+        trim()
+        from stencil_backends.gt4py_bridge.backends.generate import generate
+
+        generate(self, folder)
+
+    def load(self, folder: Path) -> Gt4pyKernel:
+        refuse_if_unrunnable(folder)
+        manifest = pickle.loads((folder / MANIFEST).read_bytes())
+        files = {name: (folder / name).read_bytes() for name in manifest.files}
+        return Gt4pyKernel(self.backend, manifest, GeneratedModule(manifest, files))
+
+
+def job_for(definition: Definition, settings: Settings) -> Gt4pyJob:
+    backend = settings.backend
+    options = {
+        name: value
+        for name, value in sorted(settings.gt4py_options.items())
+        if name in GT4PY_BACKENDS[backend] and name not in _WITHOUT_EFFECT
+    }
+    # Formatting takes longer than generating, and few people read the result.
+    format_source = bool(settings.gt4py_options.get("format_source", settings.keep))
+    parts = [definition.digest, backend, options, _pipeline_code(options), format_source]
+    architecture = _gpu_architecture(settings) if on_gpu(backend) else None
+    if backend in _PYTHON_BACKENDS:
+        toolchain, key = None, Key.of(*parts, generator=_GENERATOR)
+    else:
+        toolchain = Toolchain.find(settings, "CXX")
+        key = _compiled_key(toolchain, [*parts, settings.fast_math], backend, architecture)
+    try:
+        pickled = pickle.dumps(options)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise CompilationError(f"Its options cannot be sent to a worker: {error}.") from error
+    return Gt4pyJob(
+        definition,
+        backend,
+        key,
+        pickled,
+        format_source,
+        settings.fast_math,
+        toolchain,
+        architecture,
+    )
+
+
+def _compiled_key(
+    toolchain: Toolchain, parts: list[object], backend: str, architecture: str | None
+) -> Key:
+    libraries = ["gridtools_cpp", "pybind11", *(["dace"] if backend.startswith("dace") else [])]
+    key = toolchain.key(*parts, [installed_version(n) for n in libraries], generator=_GENERATOR)
+    names = [name for name in os.environ if name.startswith(_ENVIRONMENT) and name != "DACE_CONFIG"]
+    compiler = f"{key.compiler} {digest({name: os.environ[name] for name in sorted(names)})[:8]}"
+    # The host's part of a GPU build is compiled for no particular processor.
+    target = f"{architecture} ({os.uname().machine})" if architecture else key.target
+    return Key(key.content, target, compiler, key.generator)
+
+
+def _pipeline_code(options: dict[str, Any]) -> list[str]:
+    """A digest of each file of the user's that defines the `oir_pipeline` or one of its steps."""
+    if (pipeline := options.get("oir_pipeline")) is None:
+        return []
+    owners = (type(pipeline), *getattr(pipeline, "steps", ()))
+    modules = {owner.__module__ for owner in owners if not owner.__module__.startswith("gt4py.")}
+    if "__main__" in modules:
+        raise CompilationError(
+            "Its 'oir_pipeline' uses code from the main script, which workers never import. "
+            "Move that code into a module."
+        )
+    files = (getattr(sys.modules.get(module), "__file__", None) for module in sorted(modules))
+    return [digest(Path(file).read_bytes()) for file in files if file]
+
+
+def _gpu_architecture(settings: Settings) -> str:
+    if named := settings.gpu_target or os.environ.get("CUDA_ARCH"):
+        return f"sm_{named}" if named.isdigit() else named
+    from stencil_backends.gpu.runtime.driver import current_architecture
+
+    return current_architecture(settings.backend)

@@ -1,0 +1,164 @@
+"""From the arguments of a gt4py call to a launch.
+
+Every call is checked. What a check found is remembered under everything that it looked at, so a
+call like an earlier one only has to describe its arrays.
+"""
+
+import operator
+from collections.abc import Hashable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, TypeAlias
+
+import numpy as np
+from gt4py.cartesian.stencil_object import ArgsInfo, StencilObject
+from gt4py.storage.cartesian.utils import get_origin
+
+from stencil_backends.contract.arrays import address
+from stencil_backends.contract.autograd import is_tensor, note_write
+from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.interface import FieldUse
+from stencil_backends.contract.kernel import Array, Kernel, Launch
+from stencil_backends.contract.scalars import converter
+from stencil_backends.gt4py_bridge.plugin import checks
+
+ExecInfo: TypeAlias = MutableMapping[str, Any] | None
+
+_REMEMBERED = 256
+"""Plans per stencil, and launches per plan, after which all are forgotten."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A checked call, for arrays at any address."""
+
+    domain: Triple
+    origin: dict[str, tuple[int, ...]]
+    boxes: tuple[Box, ...]
+    launches: dict[Hashable, Launch] = field(default_factory=dict)
+
+
+class Caller:
+    def __init__(self, owner: StencilObject, kernel: Kernel, synchronise: bool) -> None:
+        self._stencil = stencil = owner.options["name"]
+        self._kernel = kernel
+        self._field_info = owner.field_info
+        self._domain_info = owner.domain_info
+        self._synchronise = synchronise
+        self._uses = kernel.interface.used_fields
+        self._names = [use.name for use in self._uses]
+        self._scalars = [
+            (use.name, converter(use.dtype, f"Argument '{use.name}' of stencil '{stencil}'"))
+            for use in kernel.interface.used_scalars
+        ]
+        self._on_host = kernel.device == "cpu"
+        # Kept where gt4py's `clean_call_args_cache` finds them.
+        self._plans: dict[Hashable, _Plan] = owner._domain_origin_cache
+
+    def __call__(
+        self, given: Mapping[str, Any], domain: Any, origin: Any, advise: bool, exec_info: ExecInfo
+    ) -> None:
+        """`advise` adds what gt4py's `validate_args` adds to our own checks."""
+        arrays, own_origins = self._arrays(given)
+        scalars = tuple([convert(given[name]) for name, convert in self._scalars])
+        layouts = [
+            (a.shape, a.strides, a.dtype, a.flags.num if self._on_host else a.device.id)
+            for a in arrays
+        ]
+        key = (_hashable(domain), _hashable(origin), advise, own_origins, *layouts)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = _keep(self._plans, key, self._plan(arrays, own_origins, domain, origin, advise))
+        addresses = tuple(map(address, arrays))
+        launch = plan.launches.get(addresses)
+        if launch is None:
+            launch = self._kernel.bind(dict(zip(self._names, arrays, strict=True)), plan.boxes, {})
+            _keep(plan.launches, addresses, launch)
+        if exec_info is not None:
+            exec_info.update(domain=plan.domain, origin=dict(plan.origin))
+            exec_info["run_start_time"] = perf_counter()
+        if own_origins:  # some argument is no plain array
+            self._note_writes(given)
+        launch(arrays, scalars)
+        if self._synchronise and arrays:
+            arrays[0].device.synchronize()
+        if exec_info is not None:
+            exec_info["run_end_time"] = perf_counter()
+
+    def _arrays(self, given: Mapping[str, Any]) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+        """The used fields' arrays, and the origins that came with them if any did."""
+        values = tuple([given[name] for name in self._names])
+        if self._on_host and set(map(type, values)) == {np.ndarray}:
+            return values, ()
+        arrays = (
+            checks.as_array(self._stencil, use, value, self._kernel.device)
+            for use, value in zip(self._uses, values, strict=True)
+        )
+        return tuple(arrays), tuple(map(get_origin, values))
+
+    def _note_writes(self, given: Mapping[str, Any]) -> None:
+        for use in self._uses:
+            buffer = getattr(given[use.name], "ndarray", given[use.name])
+            if use.written and is_tensor(buffer):
+                note_write(buffer)
+
+    def _plan(
+        self,
+        arrays: tuple[Array, ...],
+        own_origins: tuple[Any, ...],
+        domain: Any,
+        origin: Any,
+        advise: bool,
+    ) -> _Plan:
+        infos: dict[str, ArgsInfo | None] = dict.fromkeys(self._field_info)
+        for at, (use, array) in enumerate(zip(self._uses, arrays, strict=True)):
+            checks.check_array(self._stencil, use, array)
+            own = own_origins[at] if own_origins else None
+            infos[use.name] = ArgsInfo(self._kernel.device, array, origin=own)
+        try:
+            origins = StencilObject._normalize_origins(infos, self._field_info, origin)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ValueError(f"Stencil '{self._stencil}' got origin={origin!r}. {error}") from error
+        starts = tuple((use.name, self._start(use, origins[use.name])) for use in self._uses)
+        if domain is None:
+            domain = StencilObject._get_max_domain(
+                infos, self._domain_info, self._field_info, origins
+            )
+        box = Box(checks.check_domain(self._stencil, domain, may_be_empty=not advise), starts)
+        if 0 in box.domain:
+            return _Plan(box.domain, origins, ())
+        touched = self._kernel.interface.touched(box)
+        for use, array, (_, start) in zip(self._uses, arrays, starts, strict=True):
+            checks.check_bounds(self._stencil, use, array, start, box.domain, touched[use.name])
+            if advise:
+                checks.advise_on_layout(use, array)
+        return _Plan(box.domain, origins, (box,))
+
+    def _start(self, use: FieldUse, origin: tuple[int, ...]) -> Triple:
+        spatial = len(use.axes)
+        try:
+            at = dict(zip(use.axes, map(operator.index, origin[:spatial]), strict=True))
+        except (TypeError, ValueError):
+            at = {}
+        if len(at) != spatial or any(origin[spatial:]):
+            raise ValueError(
+                f"Stencil '{self._stencil}' got the origin {origin!r} for '{use.name}'. Give an "
+                f"integer for each of its axes, {use.axes}, and 0 for any data dimension."
+            )
+        return at.get("I", 0), at.get("J", 0), at.get("K", 0)
+
+
+def _hashable(position: Any) -> Hashable:
+    """A domain or an origin, in any form that gt4py takes."""
+    if position is None or type(position) is tuple:
+        return position
+    if isinstance(position, dict):
+        return dict, *position, *map(_hashable, position.values())
+    return tuple(position) if np.iterable(position) else repr(position)
+
+
+def _keep(memory: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    if len(memory) >= _REMEMBERED:
+        memory.clear()
+    memory[key] = value
+    return value

@@ -1,0 +1,148 @@
+"""Typed expressions as text that is both C and CUDA. A dialect overrides a few methods."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from stencil_backends.compiler.cost import calls_library
+from stencil_backends.compiler.types import is_float
+from stencil_backends.contract import ir
+
+C_TYPES = {
+    "bool": "bool",
+    "int8": "int8_t",
+    "int16": "int16_t",
+    "int32": "int32_t",
+    "int64": "int64_t",
+    "float32": "float",
+    "float64": "double",
+}
+SUFFIXES = dict(zip(C_TYPES, ("b", "i8", "i16", "i32", "i64", "f32", "f64"), strict=True))
+
+_INFIX = frozenset({"<", "<=", ">", ">=", "==", "!=", "/"})
+_WRAPPING = {"+": "add", "-": "sub", "*": "mul", "neg": "neg", "abs": "abs", "pow": "pow"}
+_OWN = frozenset(
+    {"min", "max", "isnan", "isinf", "isfinite", "round_away_from_zero"}
+    | {"square", "cube", "fourth", "half_power"}
+)
+_LIBM_NAMES = {"abs": "fabs", "gamma": "tgamma", "round": "rint"}
+
+
+def ops_header() -> str:
+    """The text that defines the `op_` functions."""
+    return Path(__file__).with_name("ops.h").read_text(encoding="utf-8")
+
+
+def comment(text: str) -> str:
+    """The user's text as a comment that it cannot end."""
+    printable = "".join(c if c.isprintable() else " " for c in text[:200])
+    return f"/* {printable.replace('*/', '* /').replace('/*', '/ *')} */"
+
+
+class Names:
+    """Distinct C identifiers for users' names. They end in `_` or `_1`, as none of ours does."""
+
+    def __init__(self) -> None:
+        self._given: dict[object, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def __call__(self, key: object, wish: str) -> str:
+        if key not in self._given:
+            stem = re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_")[:40]
+            stem = stem if stem[:1].isalpha() else f"v{stem}"
+            self._given[key] = f"{stem}_{self._counts[stem] or ''}"
+            self._counts[stem] += 1
+        return self._given[key]
+
+
+class Printer(ABC):
+    @abstractmethod
+    def ref(self, ref: ir.Ref) -> str:
+        """The value of an element."""
+
+    @abstractmethod
+    def scalar(self, scalar: ir.Scalar) -> str: ...
+
+    @abstractmethod
+    def libm(self, name: str) -> str:
+        """How a function of <math.h>, such as `sinf`, is spelt."""
+
+    def level(self, dtype: str) -> str:
+        return f"({C_TYPES[dtype]})k"
+
+    def function(self, op: str, dtype: str) -> str:
+        """The function that computes a math function of floats."""
+        return self.libm(_LIBM_NAMES.get(op, op) + ("f" if dtype == "float32" else ""))
+
+    def __call__(self, expr: ir.Expr) -> str:
+        """`expr`, safe to use as an operand."""
+        match expr:
+            case ir.Literal():
+                return self.literal(expr)
+            case ir.Scalar():
+                return self.scalar(expr)
+            case ir.Level(dtype):
+                return self.level(dtype)
+            case ir.Ref():
+                return self.ref(expr)
+            case ir.Call("cast", (arg,), dtype):
+                return self.cast(arg, dtype)
+            case ir.Call():
+                return self.call(expr)
+
+    def literal(self, literal: ir.Literal) -> str:
+        value, dtype = literal.value, literal.dtype
+        if dtype == "bool":
+            return "true" if value else "false"
+        if not is_float(dtype):
+            if value == np.iinfo("int64").min:
+                return f"({value + 1} - 1)"
+            return f"({value})" if value < 0 else str(value)
+        with np.errstate(over="ignore"):
+            rounded = np.dtype(dtype).type(value)
+        if math.isfinite(rounded):
+            text = str(rounded) + ("f" if dtype == "float32" else "")
+            return f"({text})" if text[0] == "-" else text
+        special = "OP_NAN" if math.isnan(rounded) else "OP_INF" if rounded > 0 else "-OP_INF"
+        return f"({C_TYPES[dtype]})({special})"
+
+    def cast(self, arg: ir.Expr, dtype: str) -> str:
+        if dtype == "bool":
+            return f"({self(arg)} != 0)"
+        if arg.dtype == "bool":
+            return f"op_select_{SUFFIXES[dtype]}({self(arg)}, 1, 0)"
+        if is_float(arg.dtype) and not is_float(dtype):
+            return f"op_to_{SUFFIXES[dtype]}({self(arg)})"
+        return f"({C_TYPES[dtype]}){self(arg)}"
+
+    def call(self, call: ir.Call) -> str:
+        op, dtype = call.op, call.args[-1].dtype
+        args = [self(arg) for arg in call.args]
+        if op == "not":
+            return f"!{args[0]}"
+        if op in ("and", "or"):
+            return self.logical(op, dtype, *args)
+        if op == "select" and calls_library(*call.args[1:]):
+            return f"({args[0]} ? {args[1]} : {args[2]})"
+        if op in ("+", "-") and ir.Literal(0, dtype) in call.args:
+            # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
+            return f"op_{_WRAPPING[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
+        if op in _INFIX or (op in ("+", "-", "*") and is_float(dtype)):
+            return f"({args[0]} {op} {args[1]})"
+        if op == "neg" and is_float(dtype):
+            return f"(-{args[0]})"
+        if op in _OWN or op in ("select", "%") or not is_float(dtype):
+            name = "mod" if op == "%" else _WRAPPING.get(op, op)
+            return f"op_{name}_{SUFFIXES[dtype]}({', '.join(args)})"
+        return f"{self.function(op, dtype)}({', '.join(args)})"
+
+    def logical(self, op: str, dtype: str, first: str, second: str) -> str:
+        """Both operands are always evaluated. Numbers give one of them, as in Python."""
+        if dtype == "bool":
+            return f"({first} {'&' if op == 'and' else '|'} {second})"
+        chosen = f"{second}, {first}" if op == "and" else f"{first}, {second}"
+        return f"op_select_{SUFFIXES[dtype]}({first} != 0, {chosen})"

@@ -1,0 +1,181 @@
+"""What a call passes for a field parameter: a `Field`, a bare array, or a table."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stencil_backends.contract.arrays import address, device_of
+from stencil_backends.contract.interface import FieldUse
+from stencil_backends.contract.kernel import Array, Device
+from stencil_dsl._calls.domain import Domain
+from stencil_dsl._fields.field import Field
+from stencil_dsl._interop.arrays import View, is_instance, view
+from stencil_dsl._interop.copies import copy_argument
+from stencil_dsl._interop.xarray import own_points
+from stencil_dsl._layouts.layout import Layout
+from stencil_indices import (
+    Axis,
+    IndexSpace,
+    Indices,
+    PointSet,
+    ProductSet,
+    RemovedDimension,
+    UnionCartesian,
+)
+from stencil_indices.spaces import Convention
+
+
+class Operand(NamedTuple):
+    view: View
+    identity: Hashable
+    """Equal for two operands only if a launch that is bound to one is valid for the other."""
+    source: Any
+    """What the user passed."""
+
+    @property
+    def field(self) -> Field | None:
+        return self.source if isinstance(self.source, Field) else None
+
+
+@dataclass(frozen=True)
+class Place:
+    """How a field lies relative to the stencil's index space."""
+
+    layout: Layout
+    convention: Convention
+
+    @property
+    def space(self) -> IndexSpace:
+        return self.layout.index_space
+
+    def shifts(self) -> list[tuple[int, int]]:
+        """For each of the field's axes, the stencil's axis (0 to 2) and the convention's offset."""
+        return [(n, by) for n, by in enumerate(self.convention) if by is not RemovedDimension]
+
+
+def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
+    if isinstance(value, Field):
+        return Operand(value._view, value._serial, value)
+    if value is None:
+        raise TypeError(f"{what} is None, but the stencil uses it. Pass a Field or an array.")
+    named = is_instance(value, "xarray", "DataArray")
+    seen = view(value, what, _dimensions(use, domain) if named else None)
+    return Operand(seen, array_identity(seen.array), value)
+
+
+def copy_of(operand: Operand, use: FieldUse, domain: Domain, memo: dict[int, Any]) -> Operand:
+    """For `copy.deepcopy`: the operand that belongs to the copy of whatever holds this one."""
+    source = copy_argument(operand.source, memo)
+    return operand_of(source, use, domain, f"The copy of the argument '{use.name}'")
+
+
+def array_identity(array: Array) -> Hashable:
+    return address(array), array.shape, array.strides, array.dtype, device_of(array)
+
+
+def place_of(operand: Operand, use: FieldUse, domain: Domain, what: str) -> Place | None:
+    """Check an operand's grid, axes, shape and dtype. A table has no place."""
+    array = operand.view.array
+    if array.dtype != use.dtype:
+        raise TypeError(
+            f"{what} has dtype {array.dtype}, but the parameter is of {use.dtype}. Pass an array "
+            f"or a Field of {use.dtype}, or change the annotation or build_config's types."
+        )
+    if operand.field is not None:
+        return _place_of_field(operand.field._layout, use, domain, what)
+    if array.shape != (shape := bare_shape(use, domain)):
+        holder = (
+            f"a bare array lies on the stencil's own index space {domain.space!r}, where a "
+            f"field along {use.axes}, with its layers,"
+            if use.axes
+            else "the table"
+        )
+        raise ValueError(f"{what} has shape {array.shape}, but {holder} has shape {shape}.")
+    return bare_place(array, use, domain)
+
+
+def bare_shape(use: FieldUse, domain: Domain) -> tuple[int, ...]:
+    shape = domain.indices.space(domain.space).shape
+    return (*(shape["IJK".index(axis)] for axis in use.axes), *use.data_dims)
+
+
+def bare_place(array: Array, use: FieldUse, domain: Domain) -> Place | None:
+    """The place of an array on the stencil's own index space, less the axes that it lacks."""
+    if not use.axes:
+        return None
+    indices, key = domain.indices, domain.space
+    if indices.topology is not None:
+        key = tuple(axis for axis in key if axis.name in use.axes)
+    else:
+        key = tuple(map(Axis, use.axes))
+        indices = Indices({key: _without_axes(indices.space(domain.space), use.axes)}, {})
+    layout = Layout(indices, key, use.axes, array.dtype, use.data_dims, device_of(array), walls=())
+    return Place(layout, tuple(0 if axis in use.axes else RemovedDimension for axis in "IJK"))
+
+
+def check_devices(stencil: str, device: Device, arrays: dict[str, Array]) -> None:
+    where = {name: device_of(array) for name, array in arrays.items()}
+    first = next(iter(where), "")
+    for name, number in where.items():
+        if (number is None) != (device == "cpu"):
+            raise ValueError(
+                f"Stencil '{stencil}' runs on the {device.upper()}, but '{name}' is on the wrong "
+                f"device, {_device_name(number)}. Make the field with the stencil's backend=, or "
+                "move its array."
+            )
+        if number != where[first]:
+            raise ValueError(
+                f"Stencil '{stencil}' was given fields on different devices: '{first}' is on "
+                f"{_device_name(where[first])} and '{name}' on {_device_name(number)}. Move them "
+                "to one."
+            )
+
+
+def _device_name(number: int | None) -> str:
+    return "the host" if number is None else f"GPU {number}"
+
+
+def _place_of_field(layout: Layout, use: FieldUse, domain: Domain, what: str) -> Place:
+    if not use.axes:
+        raise TypeError(
+            f"{what} is a Field, but the parameter is a table. Pass an array of shape "
+            f"{use.data_dims}."
+        )
+    if layout.indices != domain.indices:
+        raise ValueError(
+            f"{what} is a field of another grid, {layout.indices}. The call is on "
+            f"{domain.indices}: make the field on that grid."
+        )
+    try:
+        convention = domain.indices.convention(domain.space, layout.space)
+    except ValueError as error:
+        raise ValueError(f"{what} cannot be used on this index space. {error}") from None
+    place = Place(layout, convention)
+    if (axes := "".join("IJK"[n] for n, _ in place.shifts())) != use.axes:
+        raise ValueError(
+            f"{what} is a field on {layout.space!r}, with the axes {axes}, but the parameter has "
+            f"the axes {use.axes}. Pass such a field, or annotate it as Field[{axes}, ...]."
+        )
+    if layout.data_dims != use.data_dims:
+        raise ValueError(
+            f"{what} has the data dimensions {layout.data_dims}, but the parameter has "
+            f"{use.data_dims}. Make the field with data_dims={use.data_dims}."
+        )
+    return place
+
+
+def _dimensions(use: FieldUse, domain: Domain) -> dict[str, slice]:
+    """xarray's names for the axes of a bare array, with their own points."""
+    every = list(own_points(domain.indices, domain.space).items())
+    return dict(every["IJK".index(axis)] for axis in use.axes)
+
+
+def _without_axes(space: IndexSpace, axes: str) -> IndexSpace:
+    def project(points: PointSet) -> PointSet:
+        spans = ([box.spans["IJK".index(axis)] for axis in axes] for box in points.boxes)
+        return UnionCartesian(*map(ProductSet.from_spans, spans))
+
+    subset = {name: project(space.subset[name]) for name in ("definition", "covering")}
+    if layers := space.subset.get("periodic_layers"):
+        subset["periodic_layers"] = project(layers) - subset["definition"]
+    return IndexSpace(subset)

@@ -1,0 +1,1 @@
+"""The subcommands of `stencil-dsl`, and tables for people."""

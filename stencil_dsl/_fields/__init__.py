@@ -1,0 +1,1 @@
+"""Fields: making, filling, reading and reducing them."""

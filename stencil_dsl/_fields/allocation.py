@@ -1,0 +1,98 @@
+"""A field's array: a new one, or the checks on one that the user brings."""
+
+from typing import Any
+
+import numpy as np
+
+from stencil_backends import cpu
+from stencil_backends.config.configuration import build_config, check_backend, settings_for
+from stencil_backends.contract import storage
+from stencil_backends.contract.annotations import DTYPES
+from stencil_backends.contract.arrays import device_of
+from stencil_backends.contract.kernel import Array
+from stencil_dsl._mpi.collectives import use_own_gpu
+from stencil_indices import Indices
+
+
+def zeros(
+    indices: Indices, key: Any, data_dims: tuple[int, ...], dtype: Any, backend: str
+) -> Array:
+    """An array for the space `key`, in which this rank's first own point is aligned."""
+    space, element = indices.space(key), _element_type(dtype)
+    if storage.on_gpu(backend):
+        _require_gpu(backend)
+        use_own_gpu(indices)
+    aligned = space.to_memory(space.owned).bounds.start
+    array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
+    if backend == "native:cpu":
+        cpu.spread(array, settings_for(backend))
+    return array
+
+
+def backend_for_constants(indices: Indices, backend: str) -> str:
+    """Where a static stencil's copies go. This rank's GPU is selected, as for a field.
+
+    Without a GPU the stencil can be built but not called, and a build needs only their strides,
+    which `native:cpu` gives too.
+    """
+    if storage.on_gpu(backend):
+        try:
+            _require_gpu(backend)
+        except RuntimeError:
+            return "native:cpu"
+        use_own_gpu(indices)
+    return backend
+
+
+def check_buffer(
+    array: Array, shape: tuple[int, ...], dtype: Any, backend: str | None, what: str
+) -> None:
+    if array.shape != shape:
+        raise ValueError(
+            f"{what} has shape {array.shape}, but needs {shape}: the index space's shape, which "
+            "includes its layers, and then the data_dims. To copy values in, use field.set."
+        )
+    if array.dtype.name not in DTYPES:
+        raise TypeError(
+            f"{what} has dtype {array.dtype}. Convert it to one of {', '.join(DTYPES)}."
+        )
+    if dtype is not None and array.dtype != _element_type(dtype):
+        raise TypeError(
+            f"{what} has dtype {array.dtype}, not {_element_type(dtype)}, and a buffer is never "
+            "copied. Convert it first, or leave out 'dtype'."
+        )
+    on_gpu = device_of(array) is not None
+    if backend is not None and storage.on_gpu(check_backend(backend)) != on_gpu:
+        raise ValueError(
+            f"{what} is on {'a GPU' if on_gpu else 'the host'}, a device that the backend "
+            f"{backend!r} does not work on, and a buffer is never copied. Move it first."
+        )
+
+
+def _element_type(dtype: Any) -> np.dtype[Any]:
+    if dtype is None or dtype is float:
+        return np.dtype(build_config.float_type)
+    element: np.dtype[Any] = np.dtype(build_config.int_type if dtype is int else dtype)
+    if element.name not in DTYPES or not element.isnative:
+        raise TypeError(
+            f"A field cannot have dtype {element}. Use float, int, or one of {', '.join(DTYPES)}; "
+            "for several values at each point, add data_dims."
+        )
+    return element
+
+
+def _require_gpu(backend: str) -> None:
+    try:
+        import cupy
+    except ImportError as error:
+        raise RuntimeError(
+            f"A field for the backend {backend!r} needs an NVIDIA GPU and CuPy, which is not "
+            "installed. Install stencil-dsl[cuda12] or stencil-dsl[cuda13]."
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise RuntimeError(
+            f"A field for the backend {backend!r} needs an NVIDIA GPU and its driver, and CuPy "
+            f"finds none: {error}"
+        ) from error

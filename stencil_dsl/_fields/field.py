@@ -1,0 +1,372 @@
+"""A field: an array over an index space, whose layers are kept fresh."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from stencil_backends.config.configuration import check_backend
+from stencil_backends.contract.annotations import field_type
+from stencil_backends.contract.arrays import address, current, device_of
+from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.layers import refresh
+from stencil_dsl._fields import allocation, filling, reductions
+from stencil_dsl._fields.operators import Binary, Operators
+from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, view
+from stencil_dsl._interop.copies import note_owner
+from stencil_dsl._interop.values import on_device, slices
+from stencil_dsl._interop.xarray import own_points, to_data_array
+from stencil_dsl._layouts.layers import first_layers, layers_of
+from stencil_dsl._layouts.layout import Layout
+from stencil_dsl._layouts.walls import Dirichlet, Neumann, walls_of
+from stencil_dsl._mpi import collectives
+from stencil_dsl._mpi.exchange import Exchange, describe, exchange_of
+from stencil_dsl._recording import refuse_while_recording, state
+from stencil_indices import Indices, PointSet
+from stencil_indices.sets import integer
+
+_serials = itertools.count()
+
+
+class Field(Operators):
+    """Values on one of a grid's index spaces, with its periodic, halo and ghost layers.
+
+    Without a `buffer` it holds zeros, aligned and laid out for `backend`. With one, which must
+    have the space's shape, it is a view of that buffer and never a copy. `boundary` maps sides to
+    the conditions that fill their ghosts at each refresh, as in `{"top": Neumann(0)}`.
+
+    In a stencil's signature, `Field[float]`, `Field[IJ, np.float32]` and
+    `Field[IJK, (float, (3,))]` annotate a parameter.
+    """
+
+    __slots__ = (
+        *("_view", "_array", "_data", "_axes", "_layout", "_layers", "_serial", "_backend"),
+        *("_exchange", "name", "__weakref__"),
+    )
+    __iter__ = None  # `__getitem__` takes subdomains, not positions
+
+    def __init__(
+        self,
+        indices: Indices,
+        index_space: Hashable,
+        buffer: object = None,
+        *,
+        dtype: DTypeLike | None = None,
+        data_dims: Sequence[int] = (),
+        backend: str | None = None,
+        boundary: Mapping[str, Dirichlet | Neumann] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.name = name
+        if not isinstance(indices, Indices):
+            raise TypeError(f"The first argument of Field must be Indices, not {indices!r}.")
+        axes = indices.axes(index_space)
+        data_dims = tuple(integer(size, "A data dimension", 1) for size in np.ravel(data_dims))
+        walls = walls_of(indices, index_space, boundary, self._title)
+        if buffer is None:
+            backend = check_backend(backend)
+            seen = View(allocation.zeros(indices, index_space, data_dims, dtype, backend))
+        else:
+            what = f"The buffer of {self._title}"
+            seen = view(buffer, what, own_points(indices, index_space))
+            shape = indices.space(index_space).shape + data_dims
+            allocation.check_buffer(seen.array, shape, dtype, backend, what)
+        device = device_of(seen.array)
+        layout = Layout(indices, index_space, axes, seen.array.dtype, data_dims, device, walls)
+        self._adopt(seen, layout, backend)
+        if buffer is None:
+            note_owner(self, self._data)
+            with current(device):
+                refresh(self._array, axes, first_layers(layout))
+
+    def _adopt(self, seen: View, layout: Layout, backend: str | None) -> None:
+        self._view, self._array, self._backend = seen, seen.array, backend
+        self._data = seen.shown  # both are at hand for the shortcut
+        self._layout, self._axes, self._layers = layout, layout.axes, layers_of(layout)
+        self._exchange: Exchange | None = (
+            None if layout.indices.comm is None else exchange_of(layout)
+        )
+        self._serial = next(_serials)  # unlike an id, it never comes to mean another field
+
+    def __class_getitem__(cls, spec: object) -> Any:
+        return field_type(spec)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._reading() as array:
+            return self.name, self._layout, self._backend, on_device(array, None)
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        """A copy has memory of its own, even if the original is a view."""
+        name, layout, backend, values = saved
+        layout = dataclasses.replace(layout, indices=layout.indices.as_saved())
+        self._restore(name, layout, backend, values)
+
+    def __deepcopy__(self, memo: object) -> "Field":
+        return self.__copy__()
+
+    def __copy__(self) -> "Field":
+        twin = object.__new__(type(self))
+        twin._restore(*self.__getstate__())
+        return twin
+
+    def _restore(
+        self, name: str | None, layout: Layout, backend: str | None, values: Array
+    ) -> None:
+        self.name = name
+        backend = backend or ("native:cpu" if layout.device is None else "native:gpu")
+        array = allocation.zeros(
+            layout.indices, layout.space, layout.data_dims, layout.dtype, backend
+        )
+        array[...] = on_device(values, device_of(array))
+        self._adopt(View(array), dataclasses.replace(layout, device=device_of(array)), backend)
+        note_owner(self, self._data)
+
+    def __repr__(self) -> str:
+        layout = self._layout
+        place = "the host" if layout.device is None else f"GPU {layout.device}"
+        lines = [
+            f"{'Field' if self.name is None else self._title} on {layout.space!r}",
+            f"grid: {layout.indices}",
+            f"data: {layout.dtype}, shape {self._array.shape}, on {place}",
+            *(f"{wall.side}: {wall.kind.__name__}" for wall in layout.walls),
+        ]
+        return "\n├─ ".join(lines[:-1]) + "\n└─ " + lines[-1]
+
+    @property
+    def indices(self) -> Indices:
+        return self._layout.indices
+
+    @property
+    def index_space(self) -> Any:
+        """The key of the field's space."""
+        return self._layout.space
+
+    @property
+    def data(self) -> Array:
+        """The array over "covering". After writing to it, call `update_periodic_layers`."""
+        self._check_access("Using the data")
+        unchanged = has_same_form(self._data, self._array)  # it may have been reshaped in place
+        return self._data if unchanged else self._array.view()
+
+    @data.setter
+    def data(self, array: Array) -> None:
+        # `field.data += 1` assigns the same array again.
+        is_alike = is_plain_array(array) and has_same_form(array, self._array)
+        if not (is_alike and address(array) == address(self._array)):
+            raise AttributeError(
+                f"The data of {self._title} cannot be replaced, since calls and programs keep its "
+                "address. Write into it, with field.set(values) or field.data[...] = values."
+            )
+
+    def __getitem__(self, subdomain: Any) -> Array:
+        """A view of this rank's part of a box."""
+        self._check_access("Reading the values")
+        whole, part = self._subdomain(subdomain)
+        if len(whole.boxes) > 1:
+            raise ValueError(
+                f"The subdomain {subdomain!r} of {self._title} is a union of {len(whole.boxes)} "
+                "boxes, so it cannot be one view. Take a view of each of its boxes, `.args`."
+            )
+        return self.data[self._layout.index(part)]
+
+    def __setitem__(self, subdomain: Any, values: Any) -> None:
+        """Write a subdomain, then refresh the layers. `values` broadcast to its bounds."""
+        with self._before_writing():
+            whole, part = self._subdomain(subdomain)
+            values = self._unwrapped(values, subdomain)
+            what = f"What is assigned to {self._title}"
+            array = filling.for_assignment(self._layout, values, whole, part, what)
+        self._write(part, array)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.indices.comm is not None:
+            raise ValueError(
+                f"The values of {self._title} are split over {self.indices.comm.size} ranks. Use "
+                "field.gather() for all of them, or field['definition'] for this rank's part."
+            )
+        if copy is False and self._layout.device is not None:
+            raise ValueError(f"The values of {self._title} cannot leave the GPU without a copy.")
+        with self._reading():
+            return np.array(on_device(self["definition"], None), dtype, copy=copy)
+
+    def set(self, value: Any) -> None:
+        """Fill the definition, then refresh the layers.
+
+        `value` is a scalar, an array over the whole definition, a `DataArray`, or a function of
+        one coordinate array per axis, whose result is broadcast.
+        """
+        with self._before_writing():
+            value = self._unwrapped(value, "definition")
+            array = filling.for_set(self._layout, value, f"The value for {self._title}")
+        self._write(self._layout.index_space.owned, array)
+
+    def _update(self, operation: Binary, operand: Any) -> None:
+        """`field += operand` and the like."""
+        owned = self._layout.index_space.owned
+        with self._before_writing():
+            operand = self._unwrapped(operand, "definition")
+            with self._reading() as array:
+                own = array[self._layout.index(owned)]
+                result = filling.for_update(self._layout, own, operation, operand, self._title)
+        self._write(owned, result)
+
+    def gather(self, root: int | None = None) -> Any:
+        """The whole definition as a new NumPy array, on every rank or, if given, on `root`."""
+        layout, comm = self._layout, self.indices.comm
+        ranks = 1 if comm is None else comm.size
+        self._agree_to_read(f"a gather, on {'all ranks' if root is None else f'rank {root}'},")
+        if root is not None and integer(root, "The 'root'", 0) >= ranks:
+            raise ValueError(f"The 'root' is {root}, but the grid has only {ranks} rank(s).")
+        owned = layout.index_space.owned
+        own = np.zeros(owned.bounds.shape + layout.data_dims, layout.dtype)
+        with self._reading() as array:
+            for box in owned.boxes:
+                own[_within(box, owned)] = on_device(array[self._layout.index(box)], None)
+        return own if comm is None else collectives.gather(layout.indices, layout.space, own, root)
+
+    def to_xarray(self) -> Any:
+        """The whole definition, on every rank, as a `DataArray` with coordinates."""
+        return to_data_array(self.indices, self.index_space, self.gather(), self.name)
+
+    def sum(self, **options: Any) -> Any:
+        """The sum over the definition on all ranks, rounded once."""
+        return self._reduce("sum", options)
+
+    def min(self, **options: Any) -> Any:
+        """The least value of the definition on all ranks, or NaN if there is one."""
+        return self._reduce("min", options)
+
+    def max(self, **options: Any) -> Any:
+        """The greatest value of the definition on all ranks, or NaN if there is one."""
+        return self._reduce("max", options)
+
+    def _reduce(self, name: str, options: Mapping[str, Any]) -> Any:
+        # `np.sum(field, axis=0)` and the like arrive here, with NumPy's options.
+        if any(value is not None for value in options.values()):
+            return getattr(np.asarray(self), name)(**options)
+        self._agree_to_read(f"the {name}")
+        with self._reading() as array:
+            return reductions.reduce(name, self._layout, array)
+
+    @property
+    def _title(self) -> str:
+        return "the field" if self.name is None else f"Field {self.name!r}"
+
+    @property
+    def _action(self) -> str:
+        """What other ranks see of a write."""
+        return "" if self._exchange is None else self._exchange.description
+
+    def _subdomain(self, subdomain: Any) -> tuple[PointSet, PointSet]:
+        """Its points on all ranks, and on this one."""
+        name = "definition" if subdomain is ... else subdomain
+        key = self.index_space
+        return self.indices.points(key, name), self.indices.share(key, name)
+
+    def _check_access(self, attempt: str) -> None:
+        if state.recorder is not None or self._view.tensor is not None:
+            refuse_while_recording(f"{attempt} of {self._title}")
+            self._view.check_place(f"The buffer of {self._title}")
+
+    def _agree_to_read(self, action: str, *others: "Field") -> None:
+        """Before a collective read, which would mix up the messages of ranks that disagree."""
+        if self.indices.comm is not None:
+            with collectives.failing_together(
+                self.indices, f"{action} of {describe(self._layout)}"
+            ):
+                for field in (self, *others):
+                    field._check_access("Reading the values")
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Array]:
+        self._check_access("Reading the values")
+        with self._view.borrowed(written=False) as array, current(self._layout.device):
+            yield array
+
+    @contextlib.contextmanager
+    def _before_writing(self) -> Iterator[None]:
+        """A block of checks, which all ranks pass or fail together."""
+        refuse_while_recording(f"Setting the values of {self._title}")
+        with collectives.failing_together(self.indices, self._action):
+            self._view.check_write(f"The data of {self._title}")
+            yield
+
+    def _unwrapped(self, values: Any, subdomain: Any) -> Any:
+        """Another field stands for its values at the same points."""
+        if not isinstance(values, Field):
+            return values
+        _check_same_space(self, values, "Copying one field to another")
+        values._view.check_read(f"The buffer of {values._title}")
+        with values._reading() as array:
+            return array[self._layout.index(self._subdomain(subdomain)[1])]
+
+    def _write(self, part: PointSet, values: Array) -> None:
+        """`values` lie over the bounds of `part`."""
+        with self._view.borrowed(written=True) as array, current(self._layout.device):
+            if len(part.boxes) > 1 and np.may_share_memory(array, values):
+                values = values.copy()  # one box must not read what another has written
+            for box in part.boxes:
+                array[self._layout.index(box)] = values[_within(box, part)]
+            self._refresh()
+
+    def _refresh(self) -> None:
+        refresh(self._array, self._axes, self._layers)
+        if self._exchange is not None:
+            self._exchange([self._array])
+
+
+def update_periodic_layers(indices: Indices, field: Field) -> None:
+    """Refresh a field's layers after writing to its `.data` by hand.
+
+    That is its periodic images, its halos toward other ranks and its boundary conditions, with
+    their edges and corners.
+    """
+    if not isinstance(field, Field):
+        raise TypeError(
+            f"update_periodic_layers takes a Field, not {type(field).__name__!r}. To refresh an "
+            "array, view it as Field(indices, index_space, array)."
+        )
+    if indices != field.indices:
+        raise ValueError(
+            f"update_periodic_layers was given the grid {indices!r}, but {field._title} is on "
+            f"{field.indices!r}."
+        )
+    action = field._action + " in a recording" * (state.recorder is not None)
+    with collectives.failing_together(indices, action):
+        if field._layers or indices.comm is not None:
+            field._view.check_write(f"The data of {field._title}")
+    if state.recorder is not None:
+        state.recorder.add_refresh(field)
+        return
+    with field._view.borrowed(written=True), current(field._layout.device):
+        field._refresh()
+
+
+def dot(a: Field, b: Field) -> Any:
+    """The sum of `a * b` over the definition on all ranks. Only the products are rounded first."""
+    for each in (a, b):
+        if not isinstance(each, Field):
+            raise TypeError(f"dot takes two Fields, not {type(each).__name__!r}.")
+    _check_same_space(a, b, "dot")
+    if a._layout.device != b._layout.device:
+        raise ValueError(f"dot needs two fields on one device, not\n{a!r}\nand\n{b!r}")
+    a._agree_to_read("the sum", b)
+    with a._reading() as first, b._reading() as second:
+        return reductions.reduce("sum", a._layout, first, second)
+
+
+def _check_same_space(a: Field, b: Field, action: str) -> None:
+    first, second = ((each.indices, each.index_space, each._layout.data_dims) for each in (a, b))
+    if first != second:
+        raise ValueError(
+            f"{action} needs the same grid, index space and data dimensions, not\n{a!r}\nand\n{b!r}"
+        )
+
+
+def _within(box: PointSet, points: PointSet) -> tuple[slice, ...]:
+    """Where a box of `points` lies in an array over their bounds."""
+    return slices(box.translate(*(-at for at in points.bounds.start)).bounds)

@@ -1,0 +1,1 @@
+"""Other libraries' arrays: NumPy, CuPy, PyTorch and xarray."""

@@ -1,0 +1,1 @@
+"""GTScript's words."""

@@ -1,0 +1,292 @@
+"""GTScript's own words, so that a model need not import gt4py.
+
+In a stencil they are compiled. The math functions also work in Python, on numbers and arrays, so
+a helper can be tried out by calling it. `abs`, `min`, `max` and `round` are Python's own.
+"""
+
+import enum
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import EllipsisType
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy import float32, float64, int32, int64
+
+from stencil_backends.contract.annotations import table_type
+from stencil_indices import I, J, K
+
+# fmt: off
+__all__ = [
+    "BACKWARD", "FORWARD", "IJ", "IJK", "IK", "JK", "PARALLEL", "__INLINED", "GlobalTable", "acos",
+    "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "compile_assert", "computation",
+    "cos", "cosh", "erf", "erfc", "exp", "float32", "float64", "floor", "function", "gamma",
+    "horizontal", "int32", "int64", "interval", "isfinite", "isinf", "isnan", "log", "log10", "mod",
+    "region", "round_away_from_zero", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+]
+# fmt: on
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Order(enum.IntEnum):
+    BACKWARD = -1
+    PARALLEL = 0
+    FORWARD = 1
+
+
+PARALLEL = _Order.PARALLEL
+"""Each statement is finished on all levels of the interval before the next begins."""
+FORWARD = _Order.FORWARD
+"""A sweep upward: all statements are finished on one level before the level above."""
+BACKWARD = _Order.BACKWARD
+"""A sweep downward: all statements are finished on one level before the level below."""
+
+IJ = (I, J)
+"""The axes of a horizontal field, as in `Field[IJ, float]`."""
+IK = (I, K)
+"""The axes of a field that does not vary along J."""
+JK = (J, K)
+"""The axes of a field that does not vary along I."""
+IJK = (I, J, K)
+"""All three axes, as in `Field[IJK, (float, (3,))]`."""
+
+
+class GlobalTable:
+    """`GlobalTable[(float, (4, 2))]` annotates a read-only array without axes: `table.A[m, n]`."""
+
+    def __class_getitem__(cls, spec: object) -> Any:
+        return table_type(spec)
+
+
+class _Region:
+    __gtscript_word__ = "region"
+
+    def __getitem__(self, bounds: tuple[Any, Any]) -> Any:
+        _only_in_stencils("region[...]")
+
+
+region = _Region()
+"""`region[I[0] : I[0] + 2, :]` is the first two columns of the box; `J[-1]` is its last row."""
+
+
+def function(helper: _Function) -> _Function:
+    """Marks a helper as GTScript, like `gtscript.function`. Helpers work without it too.
+
+    In a marked helper, `x += 1` on a parameter changes the caller's variable, unless the helper
+    also assigns `x` with a plain `=`. In any other helper it changes a copy.
+    """
+    vars(helper)["__gtscript_function__"] = True
+    return helper
+
+
+def _word(implementation: _Function) -> _Function:
+    vars(implementation)["__gtscript_word__"] = implementation.__name__
+    return implementation
+
+
+def _only_in_stencils(what: str) -> NoReturn:
+    raise RuntimeError(
+        f"{what} has a meaning only in a stencil. Decorate the function with @stencil."
+    )
+
+
+@_word
+def computation(order: int) -> AbstractContextManager[None]:
+    """Starts a computation, in the order `PARALLEL`, `FORWARD` or `BACKWARD`."""
+    _only_in_stencils("computation(...)")
+
+
+@_word
+def interval(start: int | EllipsisType, end: int | None = None) -> AbstractContextManager[None]:
+    """The levels from `start` up to but without `end`, as in a slice. `interval(...)` is all."""
+    _only_in_stencils("interval(...)")
+
+
+@_word
+def horizontal(*regions: Any) -> AbstractContextManager[None]:
+    """Restricts statements to some regions: `with horizontal(region[I[0], :]):`."""
+    _only_in_stencils("horizontal(...)")
+
+
+@_word
+def __INLINED(condition: Any) -> bool:
+    """`if __INLINED(condition):` keeps only the branch that constants and externals select."""
+    return bool(condition)
+
+
+@_word
+def compile_assert(condition: Any) -> None:
+    """Refuses to build the stencil unless this condition on constants and externals holds."""
+    if not condition:
+        raise AssertionError("The condition of compile_assert is false.")
+
+
+@_word
+def mod(x: Any, y: Any) -> Any:
+    """`x % y`, which has the sign of `y`."""
+    return x % y
+
+
+@_word
+def sin(x: Any) -> Any:
+    """The sine of `x` radians."""
+    return np.sin(x)
+
+
+@_word
+def cos(x: Any) -> Any:
+    """The cosine of `x` radians."""
+    return np.cos(x)
+
+
+@_word
+def tan(x: Any) -> Any:
+    """The tangent of `x` radians."""
+    return np.tan(x)
+
+
+@_word
+def asin(x: Any) -> Any:
+    """The arc sine of `x`, in radians."""
+    return np.asin(x)
+
+
+@_word
+def acos(x: Any) -> Any:
+    """The arc cosine of `x`, in radians."""
+    return np.acos(x)
+
+
+@_word
+def atan(x: Any) -> Any:
+    """The arc tangent of `x`, in radians."""
+    return np.atan(x)
+
+
+@_word
+def sinh(x: Any) -> Any:
+    """The hyperbolic sine of `x`."""
+    return np.sinh(x)
+
+
+@_word
+def cosh(x: Any) -> Any:
+    """The hyperbolic cosine of `x`."""
+    return np.cosh(x)
+
+
+@_word
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent of `x`."""
+    return np.tanh(x)
+
+
+@_word
+def asinh(x: Any) -> Any:
+    """The inverse hyperbolic sine of `x`."""
+    return np.asinh(x)
+
+
+@_word
+def acosh(x: Any) -> Any:
+    """The inverse hyperbolic cosine of `x`."""
+    return np.acosh(x)
+
+
+@_word
+def atanh(x: Any) -> Any:
+    """The inverse hyperbolic tangent of `x`."""
+    return np.atanh(x)
+
+
+@_word
+def sqrt(x: Any) -> Any:
+    """The square root of `x`."""
+    return np.sqrt(x)
+
+
+@_word
+def cbrt(x: Any) -> Any:
+    """The cube root of `x`, which may be negative."""
+    return np.cbrt(x)
+
+
+@_word
+def exp(x: Any) -> Any:
+    """e to the power `x`."""
+    return np.exp(x)
+
+
+@_word
+def log(x: Any) -> Any:
+    """The natural logarithm of `x`."""
+    return np.log(x)
+
+
+@_word
+def log10(x: Any) -> Any:
+    """The logarithm of `x` to base 10."""
+    return np.log10(x)
+
+
+@_word
+def gamma(x: Any) -> Any:
+    """The gamma function of `x`."""
+    return np.vectorize(math.gamma, [float])(x)
+
+
+@_word
+def erf(x: Any) -> Any:
+    """The error function of `x`."""
+    return np.vectorize(math.erf, [float])(x)
+
+
+@_word
+def erfc(x: Any) -> Any:
+    """1 - erf(x), also accurate for large `x`."""
+    return np.vectorize(math.erfc, [float])(x)
+
+
+@_word
+def isfinite(x: Any) -> Any:
+    """Whether `x` is neither infinite nor NaN."""
+    return np.isfinite(x)
+
+
+@_word
+def isinf(x: Any) -> Any:
+    """Whether `x` is infinite."""
+    return np.isinf(x)
+
+
+@_word
+def isnan(x: Any) -> Any:
+    """Whether `x` is NaN."""
+    return np.isnan(x)
+
+
+@_word
+def floor(x: Any) -> Any:
+    """The largest whole number up to `x`, as a float."""
+    return np.floor(x)
+
+
+@_word
+def ceil(x: Any) -> Any:
+    """The smallest whole number from `x` up, as a float."""
+    return np.ceil(x)
+
+
+@_word
+def trunc(x: Any) -> Any:
+    """`x` without its fraction, as a float."""
+    return np.trunc(x)
+
+
+@_word
+def round_away_from_zero(x: Any) -> Any:
+    """The nearest whole number, with halves going away from zero. `round` takes them to even."""
+    whole = np.trunc(x)
+    return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)

@@ -1,0 +1,1 @@
+"""A field without its values: its space, its walls, and the moves that fill its layers."""

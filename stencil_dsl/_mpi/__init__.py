@@ -1,0 +1,1 @@
+"""What the ranks of a split grid do together."""

@@ -1,0 +1,1 @@
+"""Recording calls, the passes over their ops, and running them again."""

@@ -1,0 +1,31 @@
+"""docs/api.md names everything that is public, with its real parameters."""
+
+import inspect
+import re
+from pathlib import Path
+
+import stencil_dsl
+
+PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+
+
+def test_every_public_name_is_listed():
+    assert set(stencil_dsl.__all__) - set(re.findall(r"`(\w+)", PAGE)) == set()
+
+
+def test_signatures_have_the_real_parameters():
+    owners = {
+        "": stencil_dsl,
+        "Indices.": stencil_dsl.Indices,
+        "field.": stencil_dsl.Field,
+        "s.": stencil_dsl.Stencil,
+        "static.": stencil_dsl.StaticStencil,
+    }
+    listed = re.findall(r"^\| `(\w+\.)?(\w+)\(([^`]+)\)`", PAGE, re.MULTILINE)
+    # These two take their arguments in several forms, which no one signature shows.
+    checked = [row for row in listed if row[0] in owners and row[1] not in ("s", "stencil")]
+    assert checked
+    for owner, name, text in checked:
+        real = inspect.signature(getattr(owners[owner], name)).parameters
+        shown = re.findall(r"(?:^|, )\**(\w+)", text)
+        assert shown == [each for each in real if each != "self"], name
