@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from kernel_runs import X, applying, captured, run
 from stencil_backends import frontend
 from stencil_backends.capture import Template
+from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_dsl import (
     IJ,
     PARALLEL,
@@ -164,7 +165,7 @@ def test_binding_later_keeps_old_values_and_reads_new_helpers_afresh():
     assert template.missing_externals == {"SHIFT"}
     settings.c = 3.0
     bound = template.bind({"SHIFT": 0.5}, {"op": lambda x: x + settings.c})
-    assert "out = (a + 3.0) * 2.0 + 0.5" in frontend.gtscript_definition(bound.definition).source
+    assert "out = (a + 3.0) * 2.0 + 0.5" in write_gtscript(bound.definition).source
 
 
 def test_helpers_are_keyed_by_content():
@@ -200,7 +201,7 @@ def test_the_users_names_hide_gtscripts_except_where_they_are_called():
     def helper(x):
         return gamma * K + gamma(x)
 
-    source = frontend.gtscript_definition(captured(applying(helper))).source
+    source = write_gtscript(captured(applying(helper))).source
     assert "out = 1.5 * 2.0 + gamma(a)" in source
 
 
@@ -210,4 +211,4 @@ def test_lazy_functions():
     def later(x):
         return x + 7.0
 
-    assert "out = a + 7.0" in frontend.gtscript_definition(captured(applying(later))).source
+    assert "out = a + 7.0" in write_gtscript(captured(applying(later))).source

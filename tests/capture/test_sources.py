@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kernel_runs import X, applying, captured, module_from, refusal, run
-from stencil_backends import frontend
+from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_dsl import CompilationError, function_from_source, stencil
 
 MODEL = """\
@@ -21,7 +21,7 @@ def step(a: Field[float], out: Field[float]):
 
 
 def flat(definition):
-    return frontend.gtscript_definition(captured(definition)).source
+    return write_gtscript(captured(definition)).source
 
 
 def test_comments_layout_and_place_are_not_in_the_digest(tmp_path):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from kernel_runs import applying, captured, refusal, run
-from stencil_backends import frontend
 from stencil_backends.frontend.output import MAX_STATEMENTS, Output
+from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_dsl import CompilationError, function_from_source, stencil
 
 SIGNATURE = (
@@ -72,7 +72,6 @@ IN_A_COMPUTATION = {
     "t = a[1, 0, 0] #\na = t": "writes 'a' and reads it at an offset",
     "t = a\nb = t[0, 0, 1] #": "in PARALLEL loops: `t`",
     "t = a\nwhile t < 3: #\n    u = t[1, 0, 0]\n    t = u + 1": "the loop writes 't'",
-    "t = a\nwith horizontal(region[I[0], :]): #\n    b = t[1, 0, 0]": "region reads t at",
     "with horizontal(region[J[0], :]): #\n    b = a": "not along J",
     "with horizontal(region[I[-1] : I[0], :]): #\n    b = a": "ends before it starts",
     "with horizontal(region[n, :]): #\n    b = a": "bound is a constant",
@@ -225,5 +224,5 @@ def test_many_calls_within_the_limit_are_all_inlined():
     helper = functools.partial(twice, lambda x: x + 1.0)
     for _ in range(9):
         helper = functools.partial(twice, helper)
-    source = frontend.gtscript_definition(captured(applying(helper))).source
+    source = write_gtscript(captured(applying(helper))).source
     assert source.count("+ 1.0") == 2**10

@@ -7,14 +7,12 @@ A computed level is clamped by design. Here the author meant a fixed offset, whi
 a warning of its own.
 """
 
-from collections.abc import Iterator
 from itertools import islice
 
 from stencil_backends.compiler.constants import value_of
-from stencil_backends.compiler.desugar import BOTTOM, TOP
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
-from stencil_backends.contract.geometry import Bound
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
 
 _MANY_LEVELS = 1 << 24
 _LONGEST = 32
@@ -42,12 +40,13 @@ def clamped_reads(stencil: ir.Stencil) -> list[Notice]:
 
 def _fixed_reads(
     body: tuple[ir.Statement, ...], known: _Known
-) -> Iterator[tuple[ir.Ref, Site, ir.Expr]]:
+) -> list[tuple[ir.Ref, Site, ir.Expr]]:
     """Each read at a computed level, with the constants in `known` put into that level."""
 
     def filled(expr: ir.Expr) -> ir.Expr:
         return ir.map_refs(expr, lambda ref: known.get(ref.name, ref))
 
+    found = []
     for statement in body:
         if isinstance(statement, ir.While):
             _forget(statement.body, known)
@@ -55,10 +54,10 @@ def _fixed_reads(
             read = statement.value if isinstance(statement, ir.Assign) else statement.condition
             for ref in ir.refs(read):
                 if ref.level is not None:
-                    yield ref, statement.site, filled(ref.level)
+                    found.append((ref, statement.site, filled(ref.level)))
         if not isinstance(statement, ir.Assign):
             for branch in (statement.body, getattr(statement, "otherwise", ())):
-                yield from _fixed_reads(branch, dict(known))
+                found += _fixed_reads(branch, dict(known))
             _forget((statement,), known)
         elif statement.target.dtype.startswith("int"):
             target, value = statement.target, filled(statement.value)
@@ -70,12 +69,12 @@ def _fixed_reads(
                 and target == ir.Ref(target.name, dtype=target.dtype)
             ):
                 known[target.name] = value
+    return found
 
 
 def _forget(body: tuple[ir.Statement, ...], known: _Known) -> None:
-    for statement in ir.statements(body) if known else ():
-        if isinstance(statement, ir.Assign):
-            known.pop(statement.target.name, None)
+    for target in ir.targets(body) if known else ():
+        known.pop(target.name, None)
 
 
 def _leaves_box(block: ir.Block, ref: ir.Ref, level: ir.Expr) -> bool:

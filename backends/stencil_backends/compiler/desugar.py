@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.geometry import Bound
-
-BOTTOM, TOP = Bound(False, 0), Bound(True, 0)
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
 
 
 def fix_intervals(stencil: ir.Stencil) -> ir.Stencil:
@@ -28,8 +26,7 @@ def fix_intervals(stencil: ir.Stencil) -> ir.Stencil:
         return ref
 
     def saved(bound: ir.Expr, block: ir.Block) -> ir.Expr:
-        written = {s.target.name for s in ir.statements(block.body) if isinstance(s, ir.Assign)}
-        if not any(ref.name in written for ref in ir.refs(bound)):
+        if ir.written(block.body).isdisjoint(ref.name for ref in ir.refs(bound)):
             return bound
         copy = ir.Ref(f"#bound{len(temporaries)}", dtype="int64")
         temporaries.append(ir.Variable(copy.name, "int64", "IJ"))

@@ -87,7 +87,7 @@ class _Finder:
         if order is ir.Order.PARALLEL:
             return None
         temporaries = {target.name for target in targets} - self.stencil.field_names
-        scattered = {target.name for target in targets if flat.leaves_level(target)}
+        scattered = {target.name for target in targets if target.leaves_level}
         replaced: set[str] = set()
         grown = None
         for step in steps:

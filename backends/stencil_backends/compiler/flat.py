@@ -136,11 +136,3 @@ def map_ops(step: Step, change: Callable[[Op], Op]) -> Step:
     if isinstance(step, Op):
         return change(step)
     return replace(step, body=tuple(map_ops(inner, change) for inner in step.body))
-
-
-def leaves_level(ref: ir.Ref) -> bool:
-    return ref.offset[2] != 0 or ref.level is not None
-
-
-def leaves_column(ref: ir.Ref) -> bool:
-    return ref.offset[0] != 0 or ref.offset[1] != 0

@@ -91,18 +91,16 @@ class _Flattener:
             ref.name
             for statement in ir.statements(block.body)
             for ref in ir.refs(*ir.expressions(statement))
-            if flat.leaves_level(ref) or ref.index
+            if ref.leaves_level or ref.index
         }
 
     def section(self, block: ir.Block, shared: set[str]) -> flat.Section:
         assert isinstance(block.start, Bound) and isinstance(block.stop, Bound)
         self.bits, self.steps = {}, []
         needed = 0
-        for statement in ir.statements(block.body):
-            if isinstance(statement, ir.Assign):
-                name = statement.target.name
-                if name in shared or name in self.fields:
-                    needed |= self.bit(name)
+        for target in ir.targets(block.body):
+            if target.name in shared or target.name in self.fields:
+                needed |= self.bit(target.name)
         self.body(block.body, _Live(needed, 0), _Path())
         interval = flat.Interval(block.start, block.stop, block.clipped)
         return flat.Section(block.order, interval, tuple(reversed(self.steps)))
@@ -115,7 +113,7 @@ class _Flattener:
         for ref in ir.refs(*exprs):
             if ref.offset[2] and ref.level is None:
                 continue
-            if flat.leaves_column(ref):
+            if ref.leaves_column:
                 nearby |= self.bit(ref.name)
             else:
                 here |= self.bit(ref.name)
@@ -139,7 +137,7 @@ class _Flattener:
     def assign(self, statement: ir.Assign, live: _Live, path: _Path) -> _Live:
         target, value, mask = statement.target, statement.value, path.mask
         fresh = False
-        if not flat.leaves_level(target) and not target.index:
+        if not target.leaves_level and not target.index:
             bit = self.bit(target.name)
             live = _Live(live.here & ~bit, live.nearby & ~bit if path.uniform else live.nearby)
             fresh = not bit & (path.kept | live.nearby)

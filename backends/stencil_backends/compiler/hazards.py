@@ -34,12 +34,13 @@ def split_self_reads(stencil: flat.Flat) -> flat.Flat:
 
     def split(section: flat.Section) -> flat.Section:
         steps: list[flat.Step] = []
-        many_levels = section.order is ir.Order.PARALLEL and not _single_level(section.interval)
+        start, stop, _ = section.interval
+        many_levels = section.order is ir.Order.PARALLEL and stop != start.following
         for step in section.steps:
             written = {op.target.name for op in flat.ops([step])}
 
             def races(ref: ir.Ref, written: set[str] = written) -> bool:
-                elsewhere = flat.leaves_column(ref) or (many_levels and flat.leaves_level(ref))
+                elsewhere = ref.leaves_column or (many_levels and ref.leaves_level)
                 return elsewhere and ref.name in written
 
             def held(ref: ir.Ref, step: flat.Step = step) -> ir.Ref:
@@ -74,7 +75,7 @@ def relax_sweeps(stencil: flat.Flat) -> flat.Flat:
     def relaxed(section: flat.Section) -> flat.Section:
         written = {op.target.name for op in flat.ops(section.steps)}
         carries = any("K" not in stencil.variables[name].axes for name in written) or any(
-            ref.name in written and flat.leaves_level(ref)
+            ref.name in written and ref.leaves_level
             for step in section.steps
             for ref, _ in flat.accesses(step)
         )
@@ -101,14 +102,9 @@ def coupling(stencil: flat.Flat) -> Coupling:
             for ref, _ in flat.accesses(op):
                 if ref.name not in stencil.written:
                     continue
-                k = k or flat.leaves_level(ref)
+                k = k or ref.leaves_level
                 if ref.name in stencil.field_names:
                     extent = outer_extent(shift(op.zone, *ref.offset[:2]), outer)
                     i = i or extent[:2] != (0, 0)
                     j = j or extent[2:] != (0, 0)
     return Coupling(i, j, k)
-
-
-def _single_level(interval: flat.Interval) -> bool:
-    start, stop, _ = interval
-    return start.from_end == stop.from_end and stop.offset - start.offset == 1

@@ -1,4 +1,4 @@
-"""The way from the frontend's IR to flat ops with zones, as a list of named stages."""
+"""The way from typed IR to flat ops with zones, as a list of named stages."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,6 @@ from stencil_backends.compiler.hazards import merge_aliases, relax_sweeps, split
 from stencil_backends.compiler.inline import recompute
 from stencil_backends.compiler.shadows import shadow_outputs
 from stencil_backends.compiler.summary import summarise
-from stencil_backends.compiler.types import infer_types
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
@@ -39,9 +38,8 @@ def lower(
         return interface, find_zones(ops, whole_box=True)
 
 
-def _prepare(stencil: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
+def _prepare(typed: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
     """The interface is taken before anything is optimised, so that no optimisation shows in it."""
-    typed = infer_types(stencil)
     stencil = split_components(fix_intervals(typed))
     unused = _unused_fields(stencil)
     complete, unwritten = fill_unwritten(stencil)

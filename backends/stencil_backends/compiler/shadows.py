@@ -8,7 +8,6 @@ The temporary stays in registers or a small buffer, and the field can be written
 
 from dataclasses import replace
 
-from stencil_backends.compiler import flat
 from stencil_backends.compiler.unwritten import always_written_first
 from stencil_backends.contract import ir
 
@@ -23,7 +22,7 @@ def shadow_outputs(stencil: ir.Stencil) -> ir.Stencil:
                 return stencil  # a region may read a field beyond the points that are written
             target = statement.target if isinstance(statement, ir.Assign) else None
             for ref in ir.refs(*ir.expressions(statement)):
-                if ref.level is not None or (ref is target and flat.leaves_level(ref)):
+                if ref.level is not None or (ref is target and ref.leaves_level):
                     fields.pop(ref.name, None)
                 elif ref is not target or number in writers.get(ref.name, ()):
                     revisited.add(ref.name)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from stencil_backends.compiler import flat
-from stencil_backends.compiler.desugar import BOTTOM, TOP
 from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.hazards import coupling
 from stencil_backends.contract import ir, zones
 from stencil_backends.contract.errors import Notice, SourceError
+from stencil_backends.contract.geometry import BOTTOM, TOP
 from stencil_backends.contract.interface import FieldUse, Interface, Reach, ScalarUse
 
 _LARGE = (0, 1 << 24)
@@ -64,7 +64,7 @@ def _reread(stencil: flat.Flat) -> tuple[str, ...]:
     for section in stencil.sections:
         for op in flat.ops(section.steps):
             for ref in ir.refs(*flat.inputs(op)):
-                if ref.name in written and flat.leaves_column(ref):
+                if ref.name in written and ref.leaves_column:
                     found[ref.name] = None
             written |= {op.target.name} & stencil.field_names
     return tuple(found)
@@ -86,7 +86,7 @@ def _refuse_reads_beyond_box(stencil: flat.Flat) -> None:
                     problem = "is written in a loop whose temporaries are needed beyond the box"
                     fix = "Write it after the loop."
                 else:
-                    how = "here" if flat.leaves_column(ref) else "through this statement's result"
+                    how = "here" if ref.leaves_column else "through this statement's result"
                     problem = f"is written by this stencil and read beyond the box {how}"
                     fix = "Write to another field, or split the stencil in two."
                 raise SourceError(f"'{ref.name}' {problem}. {fix}", op.site)

@@ -105,7 +105,7 @@ class _Typer:
         return replace(block, start=start, stop=stop, body=self.body(block.body))
 
     def body(self, body: tuple[ir.Statement, ...]) -> tuple[ir.Statement, ...]:
-        return tuple(map(self.statement, body))
+        return tuple([self.statement(statement) for statement in body])
 
     def statement(self, statement: ir.Statement) -> ir.Statement:
         match statement:
@@ -118,8 +118,8 @@ class _Typer:
                 return ir.If(condition, self.body(body), self.body(otherwise), site)
             case ir.While(condition, body, site):
                 return ir.While(cast(self.checked(condition, site), "bool"), self.body(body), site)
-            case ir.Horizontal(region, body):
-                return ir.Horizontal(region, self.body(body))
+            case ir.Horizontal(region, body, site):
+                return ir.Horizontal(region, self.body(body), site)
 
     def checked(self, expr: ir.Expr, site: Site) -> ir.Expr:
         expr = self.expr(expr)
@@ -159,7 +159,6 @@ class _Typer:
             dtype = _widest(args[1].dtype, args[2].dtype)
             branches = (cast(arg, dtype) for arg in args[1:])
             return ir.Call(op, (cast(args[0], "bool"), *branches), dtype)
-        op = "%" if op == "mod" else op
         dtype = self.operand_type(op, args)
         operands = tuple(cast(arg, dtype) for arg in args)
         if op == "neg" and isinstance(operands[0], ir.Literal):

@@ -14,10 +14,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from stencil_backends.compiler.desugar import BOTTOM, TOP
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
-from stencil_backends.contract.geometry import Bound, Region
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Region
 
 Component = tuple[str, tuple[int, ...]]
 """A temporary's name and a data index."""
@@ -166,7 +165,7 @@ class _Scan:
                 case ir.If(condition, then, otherwise, site):
                     self.read((condition,), now, site)
                     alike = uniform and ir.is_uniform(condition)
-                    one, other = (self.body(b, now, uniform=alike) for b in (then, otherwise))
+                    one, other = [self.body(b, now, uniform=alike) for b in (then, otherwise)]
                     now.here = one.here & other.here
                     now.everywhere = now.here if uniform else now.everywhere
                 case ir.While(condition, repeated, site):

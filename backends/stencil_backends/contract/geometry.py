@@ -17,6 +17,13 @@ class Bound(NamedTuple):
     def within(self, span: Span) -> int:
         return span[self.from_end] + self.offset
 
+    @property
+    def following(self) -> "Bound":
+        return Bound(self.from_end, self.offset + 1)
+
+
+BOTTOM, TOP = Bound(False, 0), Bound(True, 0)
+
 
 class Region(NamedTuple):
     """A horizontal region. `None` leaves a side open."""

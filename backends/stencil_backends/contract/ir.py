@@ -51,6 +51,14 @@ class Ref:
     """One index per data dimension."""
     dtype: str = UNTYPED
 
+    @property
+    def leaves_level(self) -> bool:
+        return self.offset[2] != 0 or self.level is not None
+
+    @property
+    def leaves_column(self) -> bool:
+        return self.offset[0] != 0 or self.offset[1] != 0
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -95,6 +103,7 @@ class While:
 class Horizontal:
     region: Region
     body: "tuple[Statement, ...]"
+    site: Site
 
 
 Statement: TypeAlias = Assign | If | While | Horizontal
@@ -201,12 +210,21 @@ def map_refs(expr: Expr, change: Callable[[Ref], Expr]) -> Expr:
 
 def statements(body: tuple[Statement, ...]) -> Iterator[Statement]:
     """Every statement of `body`, nested ones too, in the order of the source."""
-    for statement in body:
-        yield statement
-        if not isinstance(statement, Assign):
-            yield from statements(statement.body)
+    stack = list(body[::-1])
+    while stack:
+        yield (statement := stack.pop())
         if isinstance(statement, If):
-            yield from statements(statement.otherwise)
+            stack += statement.otherwise[::-1]
+        if not isinstance(statement, Assign):
+            stack += statement.body[::-1]
+
+
+def targets(body: tuple[Statement, ...]) -> Iterator[Ref]:
+    return (each.target for each in statements(body) if isinstance(each, Assign))
+
+
+def written(body: tuple[Statement, ...]) -> set[str]:
+    return {target.name for target in targets(body)}
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
@@ -216,23 +234,39 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     return () if isinstance(statement, Horizontal) else (statement.condition,)
 
 
+def map_bodies(
+    statement: Statement, change: Callable[[tuple[Statement, ...]], tuple[Statement, ...]]
+) -> Statement:
+    """`statement` with each body that is nested directly in it replaced.
+
+    An `elif` chain nests as deep as it is long, and Python 3.12 allows little recursion through C.
+    So `change` must not come back here through `map` or a generator.
+    """
+    match statement:
+        case Assign():
+            return statement
+        case If(condition, then, otherwise, site):
+            return If(condition, change(then), change(otherwise), site)
+    return replace(statement, body=change(statement.body))
+
+
 def map_body(body: tuple[Statement, ...], change: Callable[[Ref], Ref]) -> tuple[Statement, ...]:
     """`body` with each reference replaced, targets too."""
 
     def visit(statement: Statement) -> Statement:
-        match statement:
-            case Assign(target, value, site):
-                target = change(map_indices(target, lambda index: map_refs(index, change)))
-                return Assign(target, map_refs(value, change), site)
-            case If(condition, then, otherwise, site):
-                branches = map_body(then, change), map_body(otherwise, change)
-                return If(map_refs(condition, change), *branches, site)
-            case While(condition, repeated, site):
-                return While(map_refs(condition, change), map_body(repeated, change), site)
-            case Horizontal(region, inside):
-                return Horizontal(region, map_body(inside, change))
+        if isinstance(statement, Assign):
+            target = change(map_indices(statement.target, lambda index: map_refs(index, change)))
+            return Assign(target, map_refs(statement.value, change), statement.site)
+        statement = map_bodies(statement, lambda inner: map_body(inner, change))
+        if isinstance(statement, If | While):
+            return replace(statement, condition=map_refs(statement.condition, change))
+        return statement
 
-    return tuple(map(visit, body))
+    return tuple([visit(statement) for statement in body])
+
+
+def has_level(expr: Expr) -> bool:
+    return any(isinstance(node, Level) for node in walk(expr))
 
 
 def is_uniform(expr: Expr) -> bool:

@@ -35,7 +35,7 @@ def assign(
             names[name] = _for_name(scope, name, item, output)
         else:
             pairs += _elements(_target(evaluator, scope, node), item, output)
-    # gt4py refuses `t = t[1, 0, 0]`, which is not what the user wrote if it comes from a helper.
+    # GTScript forbids `t = t[1, 0, 0]`, which is not what the user wrote if it comes from a helper.
     sideways = from_helper and any(_reads_itself_sideways(*pair) for pair in pairs)
     if sideways or (len(pairs) > 1 and _overtakes(pairs, output)):
         pairs = [(ref, kept(item, "value", output)) for ref, item in pairs]
@@ -169,4 +169,4 @@ def _overtakes(pairs: list[tuple[ir.Ref, ir.Expr]], output: Output) -> bool:
 
 
 def _reads_itself_sideways(target: ir.Ref, value: ir.Expr) -> bool:
-    return any(ref.name == target.name and ref.offset[:2] != (0, 0) for ref in ir.refs(value))
+    return any(ref.name == target.name and ref.leaves_column for ref in ir.refs(value))

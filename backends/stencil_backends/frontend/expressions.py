@@ -7,7 +7,6 @@ from typing import TypeAlias
 from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.capture.uses import dotted
 from stencil_backends.capture.vocabulary import BUILT_IN
-from stencil_backends.compiler.flat import leaves_level
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import (
     Constant,
@@ -184,7 +183,7 @@ class Evaluator:
 
     def _note_recall(self, node: ast.expr, value: Operand, scope: Scope) -> None:
         is_own = isinstance(node, ast.Name) and node.id in scope.code.assigned
-        if is_own and isinstance(value, ir.Ref) and leaves_level(value):
+        if is_own and isinstance(value, ir.Ref) and value.leaves_level:
             self.output.recalled.add(value.name)
 
     def _is_item(self, node: ast.Subscript, scope: Scope) -> bool:

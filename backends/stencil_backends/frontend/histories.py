@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site
-from stencil_backends.frontend.syntax import InRegions
+from stencil_backends.frontend.output import InRegions
 
 Slot: TypeAlias = tuple[str, tuple[int, ...] | None]
 """A local variable, and a data index."""

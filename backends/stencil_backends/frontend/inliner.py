@@ -11,7 +11,6 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.annotations import FieldType
 from stencil_backends.contract.definition import Constant, Definition, Helper, Partial, statements
 from stencil_backends.contract.errors import SourceError
-from stencil_backends.contract.geometry import Region
 from stencil_backends.frontend import assignments, clauses, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
@@ -23,11 +22,9 @@ from stencil_backends.frontend.operands import (
     describe,
     is_number,
 )
-from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.output import InRegions, Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
-from stencil_backends.frontend.syntax import InRegions
 
-_ANYWHERE = Region(None, None, None, None)
 MAX_CALL_DEPTH = 200
 _MANY_CALLS = 1000
 _SMALL = 16
@@ -87,11 +84,11 @@ class Inliner:
         return None
 
     def run_in_regions(self, call: ast.Call, body: Sequence[ast.stmt], scope: Scope) -> None:
-        regions = clauses.horizontal(call, self.evaluator, scope)
+        first, *others = clauses.horizontal(call, self.evaluator, scope)
         with self.output.body() as inside:
             self._run_to_end(body, scope)
         if inside:
-            self.output.add(InRegions(_ANYWHERE, tuple(inside), regions, self.output.site))
+            self.output.add(InRegions(first, tuple(inside), self.output.site, tuple(others)))
 
     def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
         """Runs a statement if it is one of those that compute nothing, and says whether it was."""

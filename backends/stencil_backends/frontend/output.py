@@ -1,18 +1,17 @@
-"""The flat function as it grows: its variables, and the statements of the body at hand."""
+"""The stencil as it grows: its variables, and the statements of the body at hand."""
 
-import ast
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.annotations import FieldType
 from stencil_backends.contract.definition import Definition
-from stencil_backends.contract.errors import Site, SourceError
+from stencil_backends.contract.errors import Site
+from stencil_backends.contract.geometry import Region
 from stencil_backends.frontend.operands import Mistake
 from stencil_backends.frontend.scopes import Scope
-from stencil_backends.frontend.syntax import InRegions, Writer
 
 MAX_STATEMENTS = 100_000
 TOO_LARGE = (
@@ -24,9 +23,14 @@ _MAX_DEPTH = 48
 """Deeper expressions are split, for the sake of recursive passes and of compilers."""
 
 
-class Output:
-    """An interval's statements are collected as IR, and `written` out once it is complete."""
+@dataclass(frozen=True, slots=True)
+class InRegions(ir.Horizontal):
+    """A `with horizontal(...)`, whose regions stay together until helpers' locals are shifted."""
 
+    others: tuple[Region, ...]
+
+
+class Output:
     def __init__(self, definition: Definition, reserved: frozenset[str]) -> None:
         self.float_type, self.int_type = definition.float_type, definition.int_type
         self.variables = {
@@ -35,11 +39,8 @@ class Output:
             if p.kind == "field"
         }
         self.fields = frozenset(self.variables)
-        self.writer = Writer(definition, self.variables)
         self.order = ir.Order.PARALLEL
         self.site = Site()
-        self.sites = [Site()]
-        """By line number. Each statement of the flat function has a line of its own."""
         self.depth = 0
         """How many conditions, loops and regions are open."""
         self._reserved = reserved
@@ -128,33 +129,6 @@ class Output:
         finally:
             self._statements = saved
 
-    def written(self, body: Sequence[ir.Statement]) -> list[ast.stmt]:
-        return list(map(self._written, body))
-
-    def numbered(self, node: ast.stmt, site: Site) -> ast.stmt:
-        node.lineno = len(self.sites)
-        self.sites.append(site)
-        return node
-
-    def _written(self, statement: ir.Statement) -> ast.stmt:
-        if isinstance(statement, ir.Horizontal):
-            assert isinstance(statement, InRegions)
-            return self.numbered(
-                ast.With([statement.clause], self.written(statement.body)), statement.site
-            )
-        try:
-            parts = [self.writer.expression(expr) for expr in ir.expressions(statement)]
-        except Mistake as mistake:
-            raise SourceError(str(mistake), statement.site) from None
-        node: ast.stmt
-        if isinstance(statement, ir.Assign):
-            node = ast.Assign(parts[:1], parts[1])
-        elif isinstance(statement, ir.If):
-            node = ast.If(parts[0], self.written(statement.body), self.written(statement.otherwise))
-        else:
-            node = ast.While(parts[0], self.written(statement.body), [])
-        return self.numbered(node, statement.site)
-
     def moved(self, expr: ir.Expr, to: ir.Ref) -> ir.Expr:
         """`expr` as evaluated at the point that `to` refers to."""
         if isinstance(expr, ir.Level):
@@ -185,10 +159,9 @@ class Output:
         return (expr, depth) if depth < _MAX_DEPTH else (self._part(expr), 0)
 
     def _index(self, index: ir.Expr) -> ir.Expr:
-        """gt4py takes any K between brackets for an axis, not for a value."""
+        """gt4py's backends take any K between brackets for an axis, not for a value."""
         index = self._shallow(index)[0]
-        has_level = any(isinstance(node, ir.Level) for node in ir.walk(index))
-        return self._part(index) if has_level else index
+        return self._part(index) if ir.has_level(index) else index
 
     def _part(self, value: ir.Expr) -> ir.Ref:
         part = self.temporary("part")

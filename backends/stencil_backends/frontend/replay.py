@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.histories import (
@@ -61,7 +60,7 @@ class Replay:
 
     def _read(self, history: History | None, ref: ir.Ref) -> ir.Expr:
         is_there = history and history.complete and self._in_memory.get(slot_of(ref)) is history
-        if is_there and not self._in_region and not flat.leaves_level(ref):
+        if is_there and not self._in_region and not ref.leaves_level:
             return ref
         return self._of(history, ref.name, replace(ref, name="", index=()))
 
@@ -85,7 +84,7 @@ class Replay:
                 if (loop, to, slot) not in self._known:
                     self._repeat(loop, to)
                 return self._known[loop, to, slot]
-            case Restricted() if not flat.leaves_column(to) and not self._in_region:
+            case Restricted() if not to.leaves_column and not self._in_region:
                 site = history.region.site
                 result = self._store(name, self._of(history.outside, name, to), site)
                 outer, self.statements, known = self.statements, [], dict(self._known)

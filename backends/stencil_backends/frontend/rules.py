@@ -1,48 +1,128 @@
-"""What one interval may not both write and read. These are the rules of `gtir.VerticalLoop`."""
+"""What GTScript forbids, although it can be written down. The rules are gt4py's."""
+
+from collections.abc import Iterator
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import Bound
 
 
-def check_intervals(stencil: ir.Stencil) -> None:
-    shown = {variable.name: variable.shown for variable in (*stencil.fields, *stencil.temporaries)}
-    existing = {field.name for field in stencil.fields}
-    parameters = frozenset(existing)
+def check_stencil(stencil: ir.Stencil) -> None:
+    rules = _Rules(stencil)
     for block in stencil.blocks:
-        statements = [s for s in ir.statements(block.body) if not isinstance(s, ir.Horizontal)]
-        written = {s.target.name for s in statements if isinstance(s, ir.Assign)}
-        levels_race = block.order is ir.Order.PARALLEL and not _is_one_level(block)
-        for statement in statements:
+        for message, site in rules.broken_by(block):
+            raise SourceError(message, site)
+
+
+class _Rules:
+    """Each method gives a message for what is wrong, if anything is."""
+
+    def __init__(self, stencil: ir.Stencil) -> None:
+        self.shown = {each.name: each.shown for each in (*stencil.fields, *stencil.temporaries)}
+        self.parameters = frozenset(field.name for field in stencil.fields)
+        self.existing = set(self.parameters)
+        """The variables that have values before the interval at hand."""
+
+    def broken_by(self, block: ir.Block) -> Iterator[tuple[str, Site]]:
+        if message := _interval(block):
+            yield message, block.site
+        written = ir.written(block.body)
+        moved: list[tuple[ir.Ref, Site]] = []
+        for statement in ir.statements(block.body):
+            refs = [ref for ref in ir.refs(*ir.expressions(statement)) if _is_moved(ref)]
+            moved += ((ref, statement.site) for ref in refs if ref.name in written)
+            if isinstance(statement, ir.Assign):
+                message = _assignment(statement.target, refs, block.order) if refs else None
+            elif isinstance(statement, ir.While):
+                message = self.loop(statement)
+            else:
+                message = _region(statement) if isinstance(statement, ir.Horizontal) else None
+            if message:
+                yield message, statement.site
+        for ref, site in moved:
+            if message := self.sideways(ref) or self.vertical(ref, block):
+                yield message, site
+        self.existing |= written
+
+    def loop(self, loop: ir.While) -> str | None:
+        written = ir.written(loop.body)
+        for statement in ir.statements(loop.body):
             for ref in ir.refs(*ir.expressions(statement)):
-                if ref.name not in written:
-                    continue
-                if ref.offset[:2] != (0, 0) and ref.name in existing:
-                    message = _sideways(shown[ref.name], ref.name in parameters)
-                    raise SourceError(message, statement.site)
-                if levels_race and (ref.offset[2] or ref.level is not None):
-                    raise SourceError(_vertical(shown[ref.name], ref), statement.site)
-        existing |= written
+                if ref.name in written and ref.leaves_column:
+                    return (
+                        "Illegal write and read with horizontal offset: the loop writes "
+                        f"'{self.shown[ref.name]}' and reads it at an offset in I or J. Copy it to "
+                        "a temporary before the loop."
+                    )
+        return None
+
+    def sideways(self, ref: ir.Ref) -> str | None:
+        if not ref.leaves_column or ref.name not in self.existing:
+            return None
+        name = self.shown[ref.name]
+        found = f"Illegal write and read with horizontal offset: this interval writes '{name}'"
+        if ref.name in self.parameters:
+            return (
+                f"{found} and reads it at an offset in I or J. Write the result to another field."
+            )
+        return (
+            f"{found}, which an earlier one has written, and reads it at an offset in I or J. "
+            "Give the temporary another name here."
+        )
+
+    def vertical(self, ref: ir.Ref, block: ir.Block) -> str | None:
+        is_one_level = isinstance(block.start, Bound) and block.stop == block.start.following
+        if not ref.leaves_level or block.order is not ir.Order.PARALLEL or is_one_level:
+            return None
+        how = "k-offsets" if ref.level is None else "`VariableKOffset` and/or `AbsoluteKIndex`"
+        return (
+            f"Not allowed to write and read with {how} in PARALLEL loops: "
+            f"`{self.shown[ref.name]}`. Read it in a later computation, or sweep with "
+            "computation(FORWARD) or computation(BACKWARD)."
+        )
 
 
-def _is_one_level(block: ir.Block) -> bool:
-    start = block.start
-    return isinstance(start, Bound) and block.stop == Bound(start.from_end, start.offset + 1)
+def _is_moved(ref: ir.Ref) -> bool:
+    return ref.offset != ir.CENTRE or ref.level is not None
 
 
-def _sideways(name: str, is_parameter: bool) -> str:
-    found = f"Illegal write and read with horizontal offset: this interval writes '{name}'"
-    if is_parameter:
-        return f"{found} and reads it at an offset in I or J. Write the result to another field."
+def _interval(block: ir.Block) -> str | None:
+    """A bound that a call gives counts from the bottom."""
+    start, stop = block.start, block.stop
+    if not isinstance(start, Bound) or (
+        start < stop if isinstance(stop, Bound) else not start.from_end
+    ):
+        return None
     return (
-        f"{found}, which an earlier one has written, and reads it at an offset in I or J. "
-        "Give the temporary another name here."
+        "Invalid interval range specification: an interval starts at an integer and ends above "
+        "it, as in interval(0, 1), interval(1, -1) or interval(-1, None)."
     )
 
 
-def _vertical(name: str, ref: ir.Ref) -> str:
-    how = "k-offsets" if ref.level is None else "`VariableKOffset` and/or `AbsoluteKIndex`"
-    return (
-        f"Not allowed to write and read with {how} in PARALLEL loops: `{name}`. Read it in a "
-        "later computation, or sweep with computation(FORWARD) or computation(BACKWARD)."
+def _region(statement: ir.Horizontal) -> str | None:
+    sides = (statement.region[:2], statement.region[2:])
+    is_reversed = any(
+        start and stop and start > stop and _are_near(start, stop) for start, stop in sides
     )
+    return "The region ends before it starts." if is_reversed else None
+
+
+def _are_near(start: Bound, stop: Bound) -> bool:
+    """Models write a huge offset for a side that is open."""
+    return start.offset > -10_000 and stop.offset < 10_000
+
+
+def _assignment(target: ir.Ref, moved: list[ir.Ref], order: ir.Order) -> str | None:
+    if target.leaves_column:
+        return (
+            "Assignment to non-zero offsets is not supported in IJ. Shift the other side instead: "
+            "`a = b[-1, 0, 0]` for `a[1, 0, 0] = b`."
+        )
+    if target.leaves_level and order is ir.Order.PARALLEL:
+        return (
+            "Assignment to non-zero offsets in K is not available in PARALLEL. Choose FORWARD or "
+            "BACKWARD."
+        )
+    if any(ref.name == target.name and ref.leaves_column and ref.level is None for ref in moved):
+        return "Self-assignment with offset in I or J is illegal. Assign the value to another name."
+    return None

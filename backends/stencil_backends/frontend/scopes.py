@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,6 +20,7 @@ class Code:
         self.defaults = dict(function.defaults)
         self.types = dict(function.types)
         self.shared = function.shared
+        self._source = function.source
         self.lines = function.source.split("\n")
         self.node: ast.FunctionDef = ast.parse(function.source).body[0]  # type: ignore[assignment]
 
@@ -29,6 +31,15 @@ class Code:
     @cached_property
     def assigned(self) -> frozenset[str]:
         return assigned_in(self.node)
+
+    def mentions(self, name: str) -> bool:
+        """Whether its body has this variable, if only in code that is dropped."""
+        return name in self._variables
+
+    @cached_property
+    def _variables(self) -> frozenset[str]:
+        """No attribute, text or keyword. Walking the tree would take a fifth of the frontend."""
+        return frozenset(re.findall(r"(?<![\w.'\"])\w+\b(?!=)", self._source.partition("\n")[2]))
 
 
 @dataclass

@@ -12,10 +12,8 @@ Conditions around both the assignment and the read do not count. All others move
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.frontend.histories import (
@@ -31,43 +29,30 @@ from stencil_backends.frontend.histories import (
     slot_of,
 )
 from stencil_backends.frontend.operands import Mistake
-from stencil_backends.frontend.output import Output
+from stencil_backends.frontend.output import InRegions, Output
 from stencil_backends.frontend.replay import Replay, Unrepeatable
-from stencil_backends.frontend.syntax import InRegions
 
 Body = tuple[ir.Statement, ...]
 
 
 def shift_locals(body: Body, output: Output) -> Body:
     """For the statements of one interval."""
-    own = {name for name in _written(body) & output.locals if "K" in output.variables[name].axes}
-    expressions = (expr for s in ir.statements(body) for expr in ir.expressions(s))
-    if not own or not any(ref.name in own and _is_moved(ref) for ref in ir.refs(*expressions)):
+    own = {name for name in ir.written(body) & output.locals if "K" in output.variables[name].axes}
+    refs = (ref for s in ir.statements(body) for ref in ir.refs(*ir.expressions(s)))
+    if not own or not any(ref.name in own and _is_moved(ref) for ref in refs):
         return body
     return _Walk(output, own, body).body(body)
 
 
 def _is_moved(ref: ir.Ref) -> bool:
-    return flat.leaves_column(ref) or flat.leaves_level(ref)
-
-
-def _has_level(expr: ir.Expr) -> bool:
-    return any(isinstance(node, ir.Level) for node in ir.walk(expr))
+    return ref.leaves_column or ref.leaves_level
 
 
 def _selected_by_level(*exprs: ir.Expr) -> set[ir.Ref]:
     """The reads in `x if K > 0 else y`, and in `K > 0 and x`."""
     calls = (node for node in ir.walk(*exprs) if isinstance(node, ir.Call))
-    choices = (n for n in calls if n.op in ("select", "and", "or") and _has_level(n.args[0]))
+    choices = (n for n in calls if n.op in ("select", "and", "or") and ir.has_level(n.args[0]))
     return {ref for choice in choices for ref in ir.refs(*choice.args[1:])}
-
-
-def _targets(body: Body) -> Iterator[ir.Ref]:
-    return (s.target for s in ir.statements(body) if isinstance(s, ir.Assign))
-
-
-def _written(body: Body) -> set[str]:
-    return {target.name for target in _targets(body)}
 
 
 @dataclass(eq=False)
@@ -89,9 +74,9 @@ class _Walk:
         self.output, self.own = output, own
         self.locals: Locals = {}
         self.versions: Counter[str] = Counter()
-        self.writes = Counter(target.name for target in _targets(whole))
+        self.writes = Counter(target.name for target in ir.targets(whole))
         self.writes_so_far: Counter[str] = Counter()
-        self.scattered = {t.name for t in _targets(whole) if flat.leaves_level(t)}
+        self.scattered = {t.name for t in ir.targets(whole) if t.leaves_level}
         self.blocks: list[_Block] = []
         self.partial = False
         self.selected_by_level: set[ir.Ref] = set()
@@ -166,12 +151,10 @@ class _Walk:
     def branch(self, statement: ir.If) -> ir.If:
         test = self.history(statement.condition, statement.site)
         condition = self.resolved(statement.condition, statement.site)
-        (body, then), (other_body, otherwise) = (
-            self.nested(
-                side, _Block(self.locals, (test, holds)), partial=not ir.is_uniform(condition)
-            )
-            for holds, side in ((True, statement.body), (False, statement.otherwise))
-        )
+        partial = not ir.is_uniform(condition)
+        body, then = self.nested(statement.body, _Block(self.locals, (test, True)), partial=partial)
+        other = _Block(self.locals, (test, False))
+        other_body, otherwise = self.nested(statement.otherwise, other, partial=partial)
         for slot in self.slots((statement,), then | otherwise):
             self.locals[slot] = Chosen(not self.partial, test, then.get(slot), otherwise.get(slot))
         return ir.If(condition, body, other_body, statement.site)
@@ -185,7 +168,7 @@ class _Walk:
         return replace(statement, body=body)
 
     def loop(self, statement: ir.While) -> ir.While:
-        written = _written(statement.body)
+        written = ir.written(statement.body)
         # The locals of a helper that is called in the loop start afresh on each pass.
         slots = [
             slot_of(inner.target)
@@ -208,7 +191,7 @@ class _Walk:
 
     def slots(self, body: Body, among: Locals) -> list[Slot]:
         """Those that `body` may have changed."""
-        written = _written(body)
+        written = ir.written(body)
         return [slot for slot in among if slot[0] in written]
 
     def history(self, value: ir.Expr, site: Site) -> Assigned:
@@ -234,7 +217,7 @@ class _Walk:
     def is_carried(self, ref: ir.Ref) -> bool:
         """Whether `ref` means what the sweep left in the variable on an earlier level."""
         if ref.name in self.scattered:
-            return flat.leaves_level(ref)
+            return ref.leaves_level
         if not self.looks_back(ref):
             return False
         history = self.history_of(ref)
@@ -258,7 +241,7 @@ class _Walk:
         """
         return ref in self.selected_by_level or any(
             block.guard
-            and _has_level(block.guard[0].value)
+            and ir.has_level(block.guard[0].value)
             and block.found.get(slot_of(ref)) is history
             for block in self.blocks
         )
@@ -267,7 +250,7 @@ class _Walk:
         """Whether the sweep may have written `source` since an earlier level read it."""
         name = source.name
         spans_levels = "K" not in self.output.variables[name].axes or name in self.scattered
-        if spans_levels or flat.leaves_level(source):
+        if spans_levels or source.leaves_level:
             return self.writes[name] > 0
         return self.writes[name] > self.writes_so_far[name]
 
@@ -293,7 +276,7 @@ class _Walk:
         try:
             return replay.attempt(history, ref)
         except Unrepeatable as obstacle:
-            is_there = not flat.leaves_level(ref) or (obstacle.carried and self.looks_back(ref))
+            is_there = not ref.leaves_level or (obstacle.carried and self.looks_back(ref))
             if history.complete and is_there:
                 return ref
             raise SourceError(

@@ -23,10 +23,13 @@ from stencil_backends.frontend.operands import (
     known_value,
 )
 from stencil_backends.frontend.output import Output
-from stencil_backends.frontend.syntax import ARITHMETIC, COMPARISONS
 
-_ARITHMETIC = {type(node): symbol for symbol, node in ARITHMETIC.items()}
-_COMPARISONS = {type(node): symbol for symbol, node in COMPARISONS.items()}
+ARITHMETIC: dict[type[ast.operator], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.Pow: "**",
+}  # fmt: skip
+COMPARISONS: dict[type[ast.cmpop], str] = {
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+}  # fmt: skip
 _GIVE_FLOATS = {"/", *UNARY_MATH} - {"abs"}
 _FOR_CONSTANTS: dict[type, tuple[Callable[[int, int], int], str]] = {
     ast.FloorDiv: (operator.floordiv, "GTScript has no //. Write floor(a / b)."),
@@ -107,7 +110,7 @@ def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> O
         return position
     if isinstance(op, ast.Pow) and (power := _large_power(left, right, output)):
         return power
-    if symbol := _ARITHMETIC.get(type(op)):
+    if symbol := ARITHMETIC.get(type(op)):
         return operate(symbol, (left, right), output)
     if isinstance(op, ast.MatMult):
         return tensors.product(numeric(left, output), numeric(right, output))
@@ -132,7 +135,7 @@ def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Ope
         if Constant(None) not in (left, right) and _any_computed(left, right, output):
             raise Mistake("`is` compares only constants. To compare values, write ==.")
         return Constant(_same(left, right, output) == isinstance(op, ast.Is))
-    symbol = _COMPARISONS[type(op)]
+    symbol = COMPARISONS[type(op)]
     if symbol in ("==", "!=") and _is_settled(left, right, output):
         return Constant(_same(left, right, output) == (symbol == "=="))
     return operate(symbol, (left, right), output)

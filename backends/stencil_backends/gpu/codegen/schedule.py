@@ -48,7 +48,7 @@ class _Footprint:
         found = _Footprint()
         for step in steps:
             for ref, writes in flat.accesses(step):
-                far = flat.leaves_column(ref) or (levels_apart and flat.leaves_level(ref))
+                far = ref.leaves_column or (levels_apart and ref.leaves_level)
                 found.touched.add(ref.name)
                 if far:
                     found.far.add(ref.name)
@@ -112,7 +112,7 @@ def _one_after_another(parts: list[flat.Section], stencil: flat.Flat) -> bool:
         for ref, writes in accesses:
             touched.add(ref.name)
             if writes:
-                own_level = "K" in stencil.variables[ref.name].axes and not flat.leaves_level(ref)
+                own_level = "K" in stencil.variables[ref.name].axes and not ref.leaves_level
                 final[ref.name] = final.get(ref.name, True) and own_level
     return True
 

@@ -7,6 +7,7 @@ import pickle
 import re
 import shlex
 import shutil
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from stencil_backends.build.compilers import strict_flags
 from stencil_backends.compiler import analyse
 from stencil_backends.contract.digests import digest
 from stencil_backends.contract.errors import CompilationError, Site, SourceError
+from stencil_backends.gt4py_bridge.backends.gtscript import GTScript, write_gtscript
 from stencil_backends.gt4py_bridge.backends.job import Gt4pyJob
 from stencil_backends.gt4py_bridge.backends.module import MANIFEST, Manifest
 from stencil_backends.gt4py_bridge.backends.widen import widen
@@ -24,14 +26,14 @@ from stencil_backends.gt4py_bridge.imports import import_dace_backends, import_g
 def generate(job: Gt4pyJob, folder: Path) -> None:
     # Our own checks come first, because their errors know the user's lines.
     interface = analyse(frontend.parse(job.definition))
-    flat = frontend.gtscript_definition(job.definition)
+    flat = write_gtscript(job.definition)
     (folder / "definition.py").write_text(flat.source, encoding="utf-8")
     import_gt4py()
     if job.backend.startswith("dace"):
         import_dace_backends()
     _configure_compiler(job, folder)
-    builder = _builder(job, flat)
     try:
+        builder = _builder(job, flat)
         builder.backend.generate()
     except (OSError, MemoryError):
         raise
@@ -39,15 +41,13 @@ def generate(job: Gt4pyJob, folder: Path) -> None:
         message = (
             f"gt4py's '{job.backend}' backend fails on it with {type(error).__name__}: {error}"
         )
-        raise SourceError(message, Site()) from error
-    users = [parameter.name for parameter in job.definition.parameters]
-    arguments = dict(zip(users, _parameter_names(flat.function), strict=True))
+        raise SourceError(message, _culprit(error, flat)) from error
     needed, computation = _outputs(builder.module_path)
     for path in (*needed, *computation):
         shutil.copyfile(path, folder / path.name)
     manifest = Manifest(
-        interface=widen(interface, builder, arguments),
-        arguments=arguments,
+        interface=widen(interface, builder, flat.names),
+        arguments=flat.names,
         files=tuple(path.name for path in needed),
         class_name=builder.class_name,
         version=builder.stencil_id.version,
@@ -58,9 +58,14 @@ def generate(job: Gt4pyJob, folder: Path) -> None:
     (folder / MANIFEST).write_bytes(pickle.dumps(manifest))
 
 
-def _parameter_names(function: Any) -> tuple[str, ...]:
-    code = function.__code__
-    return tuple(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+def _culprit(error: Exception, flat: GTScript) -> Site:
+    """Many of gt4py's errors know no line. They belong to the innermost node that it was at."""
+    nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for node in reversed(nodes):
+        line = getattr(node, "lineno", None) or getattr(getattr(node, "loc", None), "line", None)
+        if isinstance(line, int) and 0 < line <= len(flat.sites):
+            return flat.sites[line - 1]
+    return Site()
 
 
 def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
@@ -95,7 +100,7 @@ def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
         flags["cxx"] = [*ours, *flags["cxx"], *toolchain.options]
 
 
-def _builder(job: Gt4pyJob, flat: frontend.FlatFunction) -> Any:
+def _builder(job: Gt4pyJob, flat: GTScript) -> Any:
     from gt4py.cartesian.definitions import BuildOptions
     from gt4py.cartesian.stencil_builder import StencilBuilder
 
@@ -114,7 +119,7 @@ def _builder(job: Gt4pyJob, flat: frontend.FlatFunction) -> Any:
         cache_settings={"root_path": os.getcwd(), "dir_name": "gt4py"},
         **options,
     )
-    builder = StencilBuilder(flat.function, backend=job.backend, options=build_options)
+    builder = StencilBuilder(flat.function(), backend=job.backend, options=build_options)
     builder.with_externals(externals)
     # gt4py imports what it has built, which may be for another machine.
     builder.backend._load = lambda: None

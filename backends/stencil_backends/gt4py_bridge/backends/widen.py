@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from stencil_backends.contract.geometry import Bound, Box
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Box
 from stencil_backends.contract.interface import FieldUse, Interface, Reach, Touched
 from stencil_backends.contract.zones import Extent
 
 _SIZE = 1 << 20
 """A box so large that its ends have nothing to do with each other."""
-_BOTTOM, _TOP = Bound(False, 0), Bound(True, 0)
 
 Levels = tuple[Bound, Bound, int | None]
 
@@ -34,7 +33,7 @@ def widen(interface: Interface, builder: Any, arguments: Mapping[str, str]) -> I
             return field
         (west, east), (south, north), _ = data.field_info[name].boundary
         zone = ((0, Extent(-west, east, -south, north)),)
-        theirs = [Reach(False, zone, *access) for access in levels[name] or [(_BOTTOM, _TOP, 0)]]
+        theirs = [Reach(False, zone, *access) for access in levels[name] or [(BOTTOM, TOP, 0)]]
         more = [r for r in theirs if not _covers(touched.get(field.name), field.axes, r)]
         return dataclasses.replace(field, reaches=(*field.reaches, *more))
 
@@ -60,7 +59,7 @@ def _levels(stencil: Any) -> dict[str, dict[Levels, None]]:
 
     levels: dict[str, dict[Levels, None]] = defaultdict(dict)
     for loop in stencil.vertical_loops:
-        start, stop = bound(loop.interval.start, _BOTTOM), bound(loop.interval.end, _TOP)
+        start, stop = bound(loop.interval.start, BOTTOM), bound(loop.interval.end, TOP)
         for access in loop.walk_values().if_isinstance(gtir.FieldAccess):
             offset = access.offset.k if isinstance(access.offset, common.CartesianOffset) else None
             levels[access.name][start, stop, offset] = None

@@ -1,16 +1,18 @@
-"""From a definition to one flat function: no helpers, no externals, one statement to a line."""
+"""A stencil's own body, down to its intervals, with every helper and constant inlined."""
 
 import ast
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.errors import Site, SourceError
-from stencil_backends.frontend import assignments, clauses, syntax
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
+from stencil_backends.frontend import assignments, clauses
 from stencil_backends.frontend.inliner import Estimator, Inliner
 from stencil_backends.frontend.operands import Mistake, known_truth
-from stencil_backends.frontend.output import MAX_STATEMENTS, TOO_LARGE, Output
+from stencil_backends.frontend.output import MAX_STATEMENTS, TOO_LARGE, InRegions, Output
 from stencil_backends.frontend.scopes import Code, Scope
 from stencil_backends.frontend.shifting import shift_locals
 
@@ -20,18 +22,7 @@ _OUTSIDE = (
 )
 
 
-@dataclass(frozen=True)
-class Flat:
-    computations: list[ast.stmt]
-    sites: list[Site]
-    """By the `lineno` of each statement."""
-    variables: dict[str, ir.Variable]
-    """The field parameters and the temporaries."""
-    spellings: dict[str, str]
-    """What `computations` calls each variable and each scalar."""
-
-
-def flatten(definition: Definition) -> Flat:
+def read_stencil(definition: Definition) -> ir.Stencil:
     for parameter in definition.parameters:
         if parameter.kind == "callable":
             raise SourceError(f"No helper is bound to its parameter '{parameter.name}'.", Site())
@@ -49,39 +40,41 @@ def flatten(definition: Definition) -> Flat:
                 raise
 
     output = Output(definition, reserved)
-    computations = _run(definition, root, Inliner(definition, codes, output, check_size))
-    spellings = {name: output.writer.spell(name) for name in output.variables}
-    variables = _with_optional(definition, root, output.variables)
-    return Flat(computations, output.sites, variables, output.writer.spellings | spellings)
+    blocks = _run(definition, root, Inliner(definition, codes, output, check_size))
+    scalars = (ir.Scalar(p.name, p.dtype) for p in definition.parameters if p.kind == "scalar")
+    return ir.Stencil(
+        name=definition.name,
+        fields=_fields(definition, root, output),
+        scalars=tuple(scalars),
+        temporaries=tuple(v for v in output.variables.values() if v.name not in output.fields),
+        blocks=tuple(blocks),
+        float_type=definition.float_type,
+        int_type=definition.int_type,
+    )
 
 
-def _run(definition: Definition, root: Code, inliner: Inliner) -> list[ast.stmt]:
+def _run(definition: Definition, root: Code, inliner: Inliner) -> list[ir.Block]:
     scope = Scope(root, variables=dict(definition.bound), depth=1)
     for p in definition.parameters:
         scope.variables[p.name] = ir.Ref(p.name) if p.kind == "field" else ir.Scalar(p.name)
     return _TopLevel(inliner, scope).run()
 
 
-def _with_optional(
-    definition: Definition, root: Code, variables: dict[str, ir.Variable]
-) -> dict[str, ir.Variable]:
-    named = {node.id for node in ast.walk(root.node) if isinstance(node, ast.Name)}
-    return variables | {
-        p.name: replace(variables[p.name], optional=True)
+def _fields(definition: Definition, root: Code, output: Output) -> tuple[ir.Variable, ...]:
+    return tuple(
+        replace(output.variables[p.name], optional=p.default is None or root.mentions(p.name))
         for p in definition.parameters
-        if p.kind == "field" and (p.default is None or p.name in named)
-    }
+        if p.kind == "field"
+    )
 
 
 class _TopLevel:
-    """The stencil's own body, down to its intervals."""
-
     def __init__(self, inliner: Inliner, scope: Scope) -> None:
         self._inliner, self._scope = inliner, scope
         self._evaluator, self._output = inliner.evaluator, inliner.output
-        self._blocks: list[ast.stmt] = []
+        self._blocks: list[ir.Block] = []
 
-    def run(self) -> list[ast.stmt]:
+    def run(self) -> list[ir.Block]:
         for node in self._live(self._scope.code.node.body):
             with self._inliner.at(node, self._scope):
                 if isinstance(node, ast.AnnAssign):
@@ -128,10 +121,7 @@ class _TopLevel:
         output.order = ir.Order.FORWARD if is_plane else ir.Order.PARALLEL
         with output.body() as inside:
             self._inliner.run([node], self._scope)
-        self._add(
-            shift_locals(tuple(inside), output),
-            [syntax.constant(0), syntax.constant(1 if is_plane else None)],
-        )
+        self._add(inside, BOTTOM, Bound(False, 1) if is_plane else TOP)
 
     def _computation(self, node: ast.With) -> None:
         given = clauses.read_clauses(node, self._evaluator, self._scope)
@@ -153,40 +143,54 @@ class _TopLevel:
                 if own.keys() & {"computation", *given}:
                     raise Mistake("This repeats a clause of the `with` around it.")
                 self._interval(inner, given | own)
-        self._blocks[first:] = self._grouped(self._blocks[first:])
+        _check_order(self._blocks[first:])
 
     def _interval(self, node: ast.With, given: dict[str, ast.Call]) -> None:
         bounds = clauses.interval(given["interval"], self._evaluator, self._scope)
-        known = len(self._output.variables)
         with self._output.body() as inside:
             if "horizontal" in given:
                 self._inliner.run_in_regions(given["horizontal"], node.body, self._scope)
             else:
                 self._inliner.run(node.body, self._scope)
-        match shifted := shift_locals(tuple(inside), self._output):
-            # In the interval's own `with`, gt4py lets a region read more, but declare nothing.
-            case [syntax.InRegions(body=body, clause=clause)] if "horizontal" in given:
-                if len(self._output.variables) == known:
-                    return self._add(body, bounds, [clause])
-        return self._add(shifted, bounds)
+        self._add(inside, *bounds)
 
-    def _add(
-        self,
-        body: Sequence[ir.Statement],
-        bounds: list[ast.expr],
-        regions: Sequence[ast.withitem] = (),
-    ) -> None:
+    def _add(self, body: list[ir.Statement], start: Bound | ir.Expr, stop: Bound | ir.Expr) -> None:
         output = self._output
-        order = syntax.call("computation", syntax.word(output.order.name))
-        items = [ast.withitem(order), ast.withitem(syntax.call("interval", *bounds)), *regions]
         if body:
-            self._blocks.append(output.numbered(ast.With(items, output.written(body)), output.site))
+            separate = _one_by_one(shift_locals(tuple(body), output))
+            self._blocks.append(ir.Block(output.order, start, stop, separate, output.site))
 
-    def _grouped(self, blocks: list[ast.stmt]) -> list[ast.stmt]:
-        """Nests intervals under their computation again, so that gt4py checks their order."""
-        intervals = [block for block in blocks if isinstance(block, ast.With)]
-        bounds = (b for block in intervals for b in block.items[1].context_expr.args)  # type: ignore[attr-defined]
-        if len(intervals) < 2 or not all(isinstance(bound, ast.Constant) for bound in bounds):
-            return blocks
-        orders = [block.items.pop(0) for block in intervals]
-        return [self._output.numbered(ast.With(orders[:1], blocks), self._output.site)]
+
+def _check_order(blocks: Sequence[ir.Block]) -> None:
+    """For the intervals of one computation. Nothing can be said if a call gives a bound."""
+    spans = [
+        (block.start, block.stop)
+        for block in blocks
+        if isinstance(block.start, Bound) and isinstance(block.stop, Bound)
+    ]
+    if not spans or len(spans) < len(blocks) or any(start >= stop for start, stop in spans):
+        return
+    upwards = spans[::-1] if blocks[0].order is ir.Order.BACKWARD else spans
+    for (start, stop), (next_start, _) in itertools.pairwise(upwards):
+        if next_start < start:
+            raise Mistake(
+                "Intervals must be specified in order of execution: from the bottom up, or from "
+                "the top down in a BACKWARD computation."
+            )
+        if next_start < stop:
+            raise Mistake(
+                "Overlapping intervals detected. To visit a level twice, start another computation."
+            )
+
+
+def _one_by_one(body: tuple[ir.Statement, ...]) -> tuple[ir.Statement, ...]:
+    """`body` with a statement for each region of a `with`."""
+    result: list[ir.Statement] = []
+    for statement in body:
+        if isinstance(statement, InRegions):
+            inside = _one_by_one(statement.body)
+            regions = (statement.region, *statement.others)
+            result += (ir.Horizontal(region, inside, statement.site) for region in regions)
+        else:
+            result.append(ir.map_bodies(statement, _one_by_one))
+    return tuple(result)
