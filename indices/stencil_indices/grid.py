@@ -1,16 +1,22 @@
-"""A grid: its index spaces, and the conventions that relate them."""
+"""A grid, a model's own or a regular one: its index spaces, and what relates them."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stencil_indices.abort import abort_job_on_uncaught_error
 from stencil_indices.axes import Axis
-from stencil_indices.sets import PointSet, integer
+from stencil_indices.conventions import checked_conventions, regular_conventions
+from stencil_indices.decomposition import choose_split
+from stencil_indices.regular import NAMES, RegularSpace, RegularSpaces
+from stencil_indices.sets import PointSet, ProductSet
 from stencil_indices.spaces import Convention, IndexSpace, RemovedDimension
-from stencil_indices.topology import Flat, Topology
+from stencil_indices.topology import SIDES, Flat, Topology, extent_of, spacing_of
 
 _FLAT = Flat()
 
@@ -42,7 +48,7 @@ class Indices:
         index_conventions: Mapping[Any, Mapping[Any, Sequence[Any]]],
     ) -> None:
         spaces = _checked_spaces(index_spaces)
-        conventions = _checked_conventions(index_conventions, spaces)
+        conventions = checked_conventions(index_conventions, spaces)
         vars(self).update(
             index_spaces=MappingProxyType(spaces),
             index_conventions=MappingProxyType(
@@ -66,9 +72,21 @@ class Indices:
         With an mpi4py `comm`, I and J are split over its ranks, into `ranks=(along I, along J)`
         parts if that is given.
         """
-        from stencil_indices.regular import make_regular  # it builds on this module
-
-        return make_regular((i, j, k), comm, ranks)
+        topology = i, j, k
+        if comm is not None and not hasattr(comm, "Get_size"):
+            raise TypeError(f"'comm' must be an mpi4py communicator, not {comm!r}.")
+        size = 1 if comm is None else comm.Get_size()
+        if size > 1:
+            abort_job_on_uncaught_error()
+        for axis, line in zip("IJK", topology, strict=True):
+            if not isinstance(line, Topology):
+                raise TypeError(
+                    f"The axis {axis} must be Periodic(n), Bounded(n) or Flat(), not {line!r}."
+                )
+        split = choose_split(topology, size, ranks)
+        if size == 1:
+            return RegularIndices(topology, None, split, 0)
+        return RegularIndices(topology, comm, split, comm.Get_rank())
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Indices cannot be changed. Make new ones.")
@@ -196,6 +214,98 @@ class Indices:
         return ", ".join(map(repr, self.index_spaces[key].subset))
 
 
+class RegularIndices(Indices):
+    """What `Indices.regular` returns."""
+
+    index_spaces: Mapping[Any, RegularSpace]
+    topology: tuple[Topology, ...]
+    rank: int
+    _saved_rank: int
+
+    def __init__(
+        self,
+        topology: tuple[Topology, ...],
+        comm: Any,
+        ranks: tuple[int, ...],
+        rank: int,
+        stays: bool = False,
+    ) -> None:
+        """A pickle names the `rank` that made it. Unless it `stays`, it becomes this one's part."""
+        fits = comm is None or comm.size == math.prod(ranks)
+        saved_rank, here = rank, 0 if comm is None else comm.rank
+        rank = here if fits and not stays else rank
+        vars(self).update(
+            is_foreign=not fits or rank != here,
+            _saved_rank=saved_rank,
+            index_spaces=RegularSpaces(topology, ranks, rank),
+            index_conventions=regular_conventions(
+                tuple(isinstance(line, Flat) for line in topology)
+            ),
+            topology=topology,
+            comm=comm,
+            ranks=ranks,
+            rank=rank,
+            _value=(topology, comm, ranks, rank),
+            _hash=hash((topology, ranks, rank)),
+        )
+
+    def __repr__(self) -> str:
+        split = "" if self.comm is None else f", comm=..., ranks={self.ranks[:2]}"
+        return f"Indices.regular({', '.join(map(repr, self.topology))}{split})"
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(line.n for line in self.topology)
+
+    @cached_property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(map(spacing_of, self.topology))
+
+    def positions(self, key: Any, dimension: int, numbers: NDArray[Any]) -> NDArray[Any]:
+        line = self.index_spaces[key].lines[dimension]
+        if isinstance(line.topology, Flat):
+            return np.zeros(len(numbers))
+        start, stop = extent_of(line.topology)
+        cells = numbers + (0.0 if line.axis.on_faces else 0.5)
+        return np.where(cells == line.topology.n, stop, start + cells * line.spacing)
+
+    def axes(self, key: Any) -> str:
+        self.space(key)
+        return "".join(axis.name for axis in key)
+
+    def share(self, key: Any, subdomain: Any, written: Iterable[Any] = ()) -> PointSet:
+        points = self.points(key, subdomain)
+        if self.comm is None or not points:
+            return points
+        space = self.index_spaces[key]
+        if subdomain == "covering":
+            return space.stored
+        conventions = [self.convention(key, field) for field in written]
+        territory = []
+        for n, (line, wanted) in enumerate(zip(space.lines, points.bounds.spans, strict=True)):
+            shifts = [shift for each in conventions if (shift := each[n]) is not RemovedDimension]
+            territory.append(line.territory(wanted, shifts or [0]))
+        return points & ProductSet.from_spans(territory)
+
+    def on_rank(self, rank: int) -> "RegularIndices":
+        return RegularIndices(self.topology, self.comm, self.ranks, rank, stays=True)
+
+    def as_saved(self) -> "RegularIndices":
+        return self if self._saved_rank == self.rank else self.on_rank(self._saved_rank)
+
+    def _keys(self) -> str:
+        return (
+            "Its keys are tuples of stencil_dsl's axes in I, J, K order, such as (I, J, K), "
+            "(I - 1/2, J, K), (I, J) and (K,)."
+        )
+
+    def _names(self, key: Any) -> str:
+        return (
+            f"{', '.join(map(repr, NAMES))}, ('interior', (wi, wj, wk)) with widths from 0, "
+            f"('boundary', side) or ('boundary', side, depth) with a side from {list(SIDES)}"
+        )
+
+
 def _checked_spaces(spaces: Mapping[Any, IndexSpace]) -> dict[Any, IndexSpace]:
     if not isinstance(spaces, Mapping):
         raise TypeError(
@@ -210,41 +320,3 @@ def _checked_spaces(spaces: Mapping[Any, IndexSpace]) -> dict[Any, IndexSpace]:
                 f"The index space {key!r} is split over ranks, which only Indices.regular supports."
             )
     return dict(spaces)
-
-
-def _checked_conventions(
-    table: Mapping[Any, Mapping[Any, Sequence[Any]]], spaces: Mapping[Any, IndexSpace]
-) -> dict[Any, dict[Any, Convention]]:
-    if not isinstance(table, Mapping) or not all(isinstance(r, Mapping) for r in table.values()):
-        raise TypeError(
-            "The index_conventions must be a mapping {stencil_space: {field_space: offsets}}, not "
-            f"{table!r}."
-        )
-    for key in (*table, *(key for row in table.values() for key in row)):
-        if key not in spaces:
-            raise ValueError(
-                f"The index_conventions name {key!r}, but the index spaces are {list(spaces)}."
-            )
-    return {
-        stencil: {field: _convention(stencil, field, row[field], spaces) for field in row}
-        for stencil, row in table.items()
-    }
-
-
-def _convention(
-    stencil: Any, field: Any, entries: Any, spaces: Mapping[Any, IndexSpace]
-) -> Convention:
-    what = f"index_conventions[{stencil!r}][{field!r}]"
-    if not isinstance(entries, Iterable):
-        raise TypeError(f"{what} must have an entry per axis, not be {entries!r}.")
-    convention = tuple(
-        entry if entry is RemovedDimension else integer(entry, f"An offset in {what}")
-        for entry in entries
-    )
-    total, kept = spaces[stencil].stored.ndim, spaces[field].stored.ndim
-    if len(convention) != total or convention.count(RemovedDimension) != total - kept:
-        raise ValueError(
-            f"{what} is {convention}. It needs {total} entries: an offset for each of the field's "
-            f"{kept} axes, and RemovedDimension for the rest."
-        )
-    return convention

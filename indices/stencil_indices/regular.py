@@ -1,58 +1,31 @@
-"""Evenly spaced grids, whose spaces, subdomains and conventions follow from three axes."""
+"""The index spaces of an evenly spaced grid, and their subdomains, which follow from its axes."""
 
 import itertools
-import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from types import MappingProxyType
 from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from stencil_indices.abort import abort_job_on_uncaught_error
 from stencil_indices.axes import Axis, I, J, K
-from stencil_indices.decomposition import cells_of, choose_split, position_of
-from stencil_indices.grid import Indices
+from stencil_indices.decomposition import cells_of, position_of
 from stencil_indices.sets import PointSet, ProductSet, Span, integer
-from stencil_indices.spaces import Convention, IndexSpace, Removed, RemovedDimension
+from stencil_indices.spaces import IndexSpace
 from stencil_indices.topology import (
     SIDES,
     Bounded,
-    Flat,
     Topology,
     end_layers,
-    extent_of,
     point_count,
     spacing_of,
 )
 
 Key: TypeAlias = tuple[Axis, ...]
 
-_KEYS = tuple(
+KEYS = tuple(
     key
     for choice in itertools.product(*((axis, axis - 1 / 2, None) for axis in (I, J, K)))
     if (key := tuple(axis for axis in choice if axis))
 )
-_NAMES = ("definition", "covering", "periodic_layers", "interior", "boundary")
-
-
-def make_regular(topology: tuple[Topology, ...], comm: Any, ranks: Any) -> "RegularIndices":
-    if comm is not None and not hasattr(comm, "Get_size"):
-        raise TypeError(f"'comm' must be an mpi4py communicator, not {comm!r}.")
-    size = 1 if comm is None else comm.Get_size()
-    if size > 1:
-        abort_job_on_uncaught_error()
-    for axis, line in zip("IJK", topology, strict=True):
-        if not isinstance(line, Topology):
-            raise TypeError(
-                f"The axis {axis} must be Periodic(n), Bounded(n) or Flat(), not {line!r}."
-            )
-    split = choose_split(topology, size, ranks)
-    if size == 1:
-        return RegularIndices(topology, None, split, 0)
-    return RegularIndices(topology, comm, split, comm.Get_rank())
+NAMES = ("definition", "covering", "periodic_layers", "interior", "boundary")
 
 
 @dataclass(frozen=True)
@@ -128,10 +101,10 @@ class _Subdomains(Mapping[Hashable, PointSet]):
     lines: tuple[Line, ...]
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter((*_NAMES, *(("boundary", side) for side in SIDES)))
+        return iter((*NAMES, *(("boundary", side) for side in SIDES)))
 
     def __len__(self) -> int:
-        return len(_NAMES) + len(SIDES)
+        return len(NAMES) + len(SIDES)
 
     def __getitem__(self, name: Hashable) -> PointSet:
         match name:
@@ -196,129 +169,23 @@ class RegularSpace(IndexSpace):
         return RegularSpace, (self.lines,)
 
 
-class _Spaces(Mapping[Key, RegularSpace]):
+class RegularSpaces(Mapping[Key, RegularSpace]):
     """Each made when first asked for, so that a gather can cheaply look at every rank's grid."""
 
     def __init__(self, topology: Sequence[Topology], ranks: Sequence[int], rank: int) -> None:
         places = zip(topology, ranks, position_of(rank, ranks), strict=True)
-        self._places = dict(zip("IJK", places, strict=True))
-        self._made: dict[Key, RegularSpace | None] = dict.fromkeys(_KEYS)
+        self.places = dict(zip("IJK", places, strict=True))
+        self._made: dict[Key, RegularSpace | None] = dict.fromkeys(KEYS)
 
     def __iter__(self) -> Iterator[Key]:
-        return iter(_KEYS)
+        return iter(KEYS)
 
     def __len__(self) -> int:
-        return len(_KEYS)
+        return len(KEYS)
 
     def __getitem__(self, key: Key) -> RegularSpace:
         space = self._made[key]
         if space is None:
-            lines = tuple(Line(axis, *self._places[axis.name]) for axis in key)
+            lines = tuple(Line(axis, *self.places[axis.name]) for axis in key)
             space = self._made[key] = RegularSpace(lines)
         return space
-
-
-class RegularIndices(Indices):
-    """What `Indices.regular` returns."""
-
-    index_spaces: Mapping[Any, RegularSpace]
-    topology: tuple[Topology, ...]
-    rank: int
-    _saved_rank: int
-
-    def __init__(
-        self,
-        topology: tuple[Topology, ...],
-        comm: Any,
-        ranks: tuple[int, ...],
-        rank: int,
-        stays: bool = False,
-    ) -> None:
-        """A pickle names the `rank` that made it. Unless it `stays`, it becomes this one's part."""
-        fits = comm is None or comm.size == math.prod(ranks)
-        saved_rank, here = rank, 0 if comm is None else comm.rank
-        rank = here if fits and not stays else rank
-        vars(self).update(
-            is_foreign=not fits or rank != here,
-            _saved_rank=saved_rank,
-            index_spaces=_Spaces(topology, ranks, rank),
-            index_conventions=_conventions(tuple(isinstance(line, Flat) for line in topology)),
-            topology=topology,
-            comm=comm,
-            ranks=ranks,
-            rank=rank,
-            _value=(topology, comm, ranks, rank),
-            _hash=hash((topology, ranks, rank)),
-        )
-
-    def __repr__(self) -> str:
-        split = "" if self.comm is None else f", comm=..., ranks={self.ranks[:2]}"
-        return f"Indices.regular({', '.join(map(repr, self.topology))}{split})"
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(line.n for line in self.topology)
-
-    @cached_property
-    def spacing(self) -> tuple[float, ...]:
-        return tuple(map(spacing_of, self.topology))
-
-    def positions(self, key: Any, dimension: int, numbers: NDArray[Any]) -> NDArray[Any]:
-        line = self.index_spaces[key].lines[dimension]
-        if isinstance(line.topology, Flat):
-            return np.zeros(len(numbers))
-        start, stop = extent_of(line.topology)
-        cells = numbers + (0.0 if line.axis.on_faces else 0.5)
-        return np.where(cells == line.topology.n, stop, start + cells * line.spacing)
-
-    def axes(self, key: Any) -> str:
-        self.space(key)
-        return "".join(axis.name for axis in key)
-
-    def share(self, key: Any, subdomain: Any, written: Iterable[Any] = ()) -> PointSet:
-        points = self.points(key, subdomain)
-        if self.comm is None or not points:
-            return points
-        space = self.index_spaces[key]
-        if subdomain == "covering":
-            return space.stored
-        conventions = [self.convention(key, field) for field in written]
-        territory = []
-        for n, (line, wanted) in enumerate(zip(space.lines, points.bounds.spans, strict=True)):
-            shifts = [shift for each in conventions if (shift := each[n]) is not RemovedDimension]
-            territory.append(line.territory(wanted, shifts or [0]))
-        return points & ProductSet.from_spans(territory)
-
-    def on_rank(self, rank: int) -> "RegularIndices":
-        return RegularIndices(self.topology, self.comm, self.ranks, rank, stays=True)
-
-    def as_saved(self) -> "RegularIndices":
-        return self if self._saved_rank == self.rank else self.on_rank(self._saved_rank)
-
-    def _keys(self) -> str:
-        return (
-            "Its keys are tuples of stencil_dsl's axes in I, J, K order, such as (I, J, K), "
-            "(I - 1/2, J, K), (I, J) and (K,)."
-        )
-
-    def _names(self, key: Any) -> str:
-        return (
-            f"{', '.join(map(repr, _NAMES))}, ('interior', (wi, wj, wk)) with widths from 0, "
-            f"('boundary', side) or ('boundary', side, depth) with a side from {list(SIDES)}"
-        )
-
-
-@cache
-def _conventions(flat: tuple[bool, ...]) -> Mapping[Key, Mapping[Key, Convention]]:
-    """Offset 0 is the point half a cell below, so only centres seen from faces are shifted."""
-
-    def shift(axis: Axis, is_flat: bool, field: Key) -> int | Removed:
-        if Axis(axis.name) in field:
-            return -1 if axis.on_faces and not is_flat else 0
-        return 0 if Axis(axis.name, on_faces=True) in field else RemovedDimension
-
-    def row(stencil: Key) -> Mapping[Key, Convention]:
-        pairs = list(zip(stencil, flat, strict=True))
-        return MappingProxyType({key: tuple(shift(*pair, key) for pair in pairs) for key in _KEYS})
-
-    return MappingProxyType({stencil: row(stencil) for stencil in _KEYS if len(stencil) == 3})
