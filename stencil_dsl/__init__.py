@@ -5,6 +5,7 @@ from stencil_backends.capture import function_from_source
 from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.errors import CompilationError, StencilWarning
 from stencil_backends.gt4py_bridge.plugin import register_gt4py_backends
+from stencil_dsl import _format1  # noqa: F401
 from stencil_dsl._calls.parameter import Parameter
 from stencil_dsl._cli.report import exec_info_table
 from stencil_dsl._fields.field import Field, dot, update_periodic_layers
@@ -65,3 +66,9 @@ __all__ = [
     "wait_for_compilation_completion",
 ]
 __all__ += _words.__all__
+
+# A pickle names a class or a function by its `__module__`, and a constant by that of its class.
+# With this package there, the modules behind it are free to move.
+for _each in (*map(globals().get, __all__), *map(type, (I, RemovedDimension, _words.PARALLEL))):
+    if callable(_each) and _each.__module__.startswith("stencil_"):
+        _each.__module__ = __name__

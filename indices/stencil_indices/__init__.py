@@ -1,5 +1,6 @@
 """Index sets, index spaces, the conventions between them, and their split over ranks."""
 
+from stencil_indices import pickles  # noqa: F401
 from stencil_indices.arguments import stencil_args, translate_to_memory_index_convention
 from stencil_indices.axes import Axis, AxisIndex, I, J, K
 from stencil_indices.grid import Indices

@@ -13,6 +13,11 @@ class AxisIndex:
     index: int
     offset: int = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.offset:
+            return AxisIndex(self.axis, self.index).__add__, (self.offset,)
+        return Axis(self.axis).__getitem__, (self.index,)
+
     def __add__(self, offset: int) -> "AxisIndex":
         return AxisIndex(self.axis, self.index, self.offset + operator.index(offset))
 
@@ -40,8 +45,8 @@ class Axis:
     def __new__(cls, name: str, on_faces: bool = False) -> "Axis":
         return _AXES[name, on_faces]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Axis, (self.name, self.on_faces)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return (self._twin.__sub__, (1 / 2,)) if self.on_faces else self.name
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"The axis {self} cannot be changed.")

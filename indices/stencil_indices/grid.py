@@ -37,6 +37,8 @@ class Indices:
     """The MPI communicator, if the grid is split over several ranks."""
     ranks: tuple[int, ...] = (1, 1, 1)
     """Into how many parts I, J and K are split."""
+    rank = 0
+    """Whose part it describes."""
     is_foreign = False
     """Whether it describes the part of another process than this one."""
     _value: tuple[Any, ...]
@@ -58,8 +60,9 @@ class Indices:
             _hash=hash(frozenset(spaces.items())),
         )
 
-    @staticmethod
+    @classmethod  # a static method would be pickled with the name of this module
     def regular(
+        cls,
         i: Topology,
         j: Topology = _FLAT,
         k: Topology = _FLAT,
@@ -203,10 +206,6 @@ class Indices:
         """The same grid as another rank sees it. Nothing is communicated."""
         return self
 
-    def as_saved(self) -> "Indices":
-        """Of a grid that was unpickled: as the rank that pickled it saw it."""
-        return self
-
     def _keys(self) -> str:
         return f"It has {list(self.index_spaces)}."
 
@@ -219,8 +218,8 @@ class RegularIndices(Indices):
 
     index_spaces: Mapping[Any, RegularSpace]
     topology: tuple[Topology, ...]
-    rank: int
-    _saved_rank: int
+    saved_rank: int
+    """The rank that pickled it. A field of format 1 knows its own rank from nothing else."""
 
     def __init__(
         self,
@@ -231,12 +230,12 @@ class RegularIndices(Indices):
         stays: bool = False,
     ) -> None:
         """A pickle names the `rank` that made it. Unless it `stays`, it becomes this one's part."""
-        fits = comm is None or comm.size == math.prod(ranks)
+        fits = math.prod(ranks) == (1 if comm is None else comm.size)
         saved_rank, here = rank, 0 if comm is None else comm.rank
         rank = here if fits and not stays else rank
         vars(self).update(
             is_foreign=not fits or rank != here,
-            _saved_rank=saved_rank,
+            saved_rank=saved_rank,
             index_spaces=RegularSpaces(topology, ranks, rank),
             index_conventions=regular_conventions(
                 tuple(isinstance(line, Flat) for line in topology)
@@ -248,6 +247,14 @@ class RegularIndices(Indices):
             _value=(topology, comm, ranks, rank),
             _hash=hash((topology, ranks, rank)),
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        split = {"comm": self.comm, "ranks": self.ranks, "rank": self.rank}
+        return Indices.regular, self.topology, split
+
+    def __setstate__(self, split: dict[str, Any]) -> None:
+        """Unlike `Indices.regular`, this accepts the split of a job of another size."""
+        RegularIndices.__init__(self, self.topology, **split)
 
     def __repr__(self) -> str:
         split = "" if self.comm is None else f", comm=..., ranks={self.ranks[:2]}"
@@ -288,10 +295,9 @@ class RegularIndices(Indices):
         return points & ProductSet.from_spans(territory)
 
     def on_rank(self, rank: int) -> "RegularIndices":
+        if rank == self.rank:
+            return self
         return RegularIndices(self.topology, self.comm, self.ranks, rank, stays=True)
-
-    def as_saved(self) -> "RegularIndices":
-        return self if self._saved_rank == self.rank else self.on_rank(self._saved_rank)
 
     def _keys(self) -> str:
         return (

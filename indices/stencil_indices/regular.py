@@ -19,6 +19,8 @@ from stencil_indices.topology import (
 )
 
 Key: TypeAlias = tuple[Axis, ...]
+Places: TypeAlias = Mapping[str, tuple[Topology, int, int]]
+"""By axis: what it is, into how many parts it is split, and which of them a rank has."""
 
 KEYS = tuple(
     key
@@ -100,6 +102,9 @@ class _Subdomains(Mapping[Hashable, PointSet]):
 
     lines: tuple[Line, ...]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (RegularSpace(self.lines), "subset")
+
     def __iter__(self) -> Iterator[Hashable]:
         return iter((*NAMES, *(("boundary", side) for side in SIDES)))
 
@@ -165,16 +170,13 @@ class RegularSpace(IndexSpace):
             owned=ProductSet.from_spans(line.owned for line in lines),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RegularSpace, (self.lines,)
-
 
 class RegularSpaces(Mapping[Key, RegularSpace]):
     """Each made when first asked for, so that a gather can cheaply look at every rank's grid."""
 
     def __init__(self, topology: Sequence[Topology], ranks: Sequence[int], rank: int) -> None:
         places = zip(topology, ranks, position_of(rank, ranks), strict=True)
-        self.places = dict(zip("IJK", places, strict=True))
+        self._places: Places = dict(zip("IJK", places, strict=True))
         self._made: dict[Key, RegularSpace | None] = dict.fromkeys(KEYS)
 
     def __iter__(self) -> Iterator[Key]:
@@ -186,6 +188,6 @@ class RegularSpaces(Mapping[Key, RegularSpace]):
     def __getitem__(self, key: Key) -> RegularSpace:
         space = self._made[key]
         if space is None:
-            lines = tuple(Line(axis, *self.places[axis.name]) for axis in key)
+            lines = tuple(Line(axis, *self._places[axis.name]) for axis in key)
             space = self._made[key] = RegularSpace(lines)
         return space

@@ -22,14 +22,19 @@ class PointSet:
 
     @classmethod
     def _of(cls, ndim: int, boxes: tuple[Spans, ...]) -> Self:
+        """Pickles of format 1 call this."""
         self = object.__new__(cls)
-        object.__setattr__(self, "ndim", ndim)
-        object.__setattr__(self, "_boxes", boxes)
-        object.__setattr__(self, "_hash", hash(boxes))
+        self.__setstate__((ndim, boxes))
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self.ndim, self._boxes)
+        return object.__new__, (type(self),), (self.ndim, self._boxes)
+
+    def __setstate__(self, state: tuple[int, tuple[Spans, ...]]) -> None:
+        ndim, boxes = state
+        object.__setattr__(self, "ndim", ndim)
+        object.__setattr__(self, "_boxes", boxes)
+        object.__setattr__(self, "_hash", hash(boxes))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A {type(self).__name__} cannot be changed.")

@@ -16,6 +16,9 @@ class Removed(Enum):
 
     __str__ = __repr__
 
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return repr(self)
+
 
 RemovedDimension: Final = Removed.DIMENSION
 """In a convention: the field has no such axis."""

@@ -7,6 +7,7 @@ Flat      1        1      none                (never split)
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
@@ -17,8 +18,17 @@ MOST_LAYERS = 10_000
 """A refresh takes a step for each ghost layer, and for each time that a halo wraps around."""
 
 
+class _Normalised:
+    __post_init__: Callable[[], None]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A field that is newer than the pickle gets its default, in its one spelling."""
+        vars(self).update(state)
+        self.__post_init__()
+
+
 @dataclass(frozen=True)
-class Periodic:
+class Periodic(_Normalised):
     """`n` cells that wrap around, with `halo` layers on each side. `extent` defaults to (0, n)."""
 
     n: int
@@ -31,7 +41,7 @@ class Periodic:
 
 
 @dataclass(frozen=True)
-class Bounded:
+class Bounded(_Normalised):
     """`n` cells between two walls, with `ghosts` layers beyond each. `extent` defaults to (0, n).
 
     `halo` layers are kept toward neighbouring ranks.

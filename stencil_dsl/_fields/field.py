@@ -1,7 +1,7 @@
 """A field: an array over an index space, whose layers are kept fresh."""
 
 import contextlib
-import dataclasses
+import copy
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from stencil_dsl._interop.values import on_device, slices
 from stencil_dsl._interop.xarray import own_points, to_data_array
 from stencil_dsl._layouts.layers import first_layers, layers_of
 from stencil_dsl._layouts.layout import Layout
-from stencil_dsl._layouts.walls import Dirichlet, Neumann, walls_of
+from stencil_dsl._layouts.walls import Dirichlet, Neumann, Wall, walls_of
 from stencil_dsl._mpi import collectives
 from stencil_dsl._mpi.exchange import Exchange, describe, exchange_of
 from stencil_dsl._recording import refuse_while_recording, state
@@ -96,34 +96,40 @@ class Field(Operators):
         return field_type(spec)
 
     def __getstate__(self) -> tuple[Any, ...]:
+        """Format 2. It has four entries like format 1, since a subclass may append its own."""
+        layout = self._layout
+        form = {
+            "format": 2,
+            "indices": layout.indices,
+            "rank": layout.indices.rank,
+            "index_space": layout.space,
+            "on_gpu": layout.device is not None,
+            "boundary": {wall.side: wall.saved() for wall in layout.walls},
+        }
         with self._reading() as array:
-            return self.name, self._layout, self._backend, on_device(array, None)
+            return self.name, form, self._backend, on_device(array, None)
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         """A copy has memory of its own, even if the original is a view."""
-        name, layout, backend, values = saved
-        layout = dataclasses.replace(layout, indices=layout.indices.as_saved())
-        self._restore(name, layout, backend, values)
-
-    def __deepcopy__(self, memo: object) -> "Field":
-        return self.__copy__()
-
-    def __copy__(self) -> "Field":
-        twin = object.__new__(type(self))
-        twin._restore(*self.__getstate__())
-        return twin
-
-    def _restore(
-        self, name: str | None, layout: Layout, backend: str | None, values: Array
-    ) -> None:
-        self.name = name
-        backend = backend or ("native:cpu" if layout.device is None else "native:gpu")
-        array = allocation.zeros(
-            layout.indices, layout.space, layout.data_dims, layout.dtype, backend
-        )
-        array[...] = on_device(values, device_of(array))
-        self._adopt(View(array), dataclasses.replace(layout, device=device_of(array)), backend)
+        self.name, form, backend, values = saved
+        indices, key = form["indices"].on_rank(form["rank"]), form["index_space"]
+        axes = indices.axes(key)
+        data_dims = values.shape[len(axes) :]
+        walls = tuple(Wall.from_saved(side, it, len(axes)) for side, it in form["boundary"].items())
+        backend = backend or ("native:gpu" if form["on_gpu"] else "native:cpu")
+        array = allocation.zeros(indices, key, data_dims, values.dtype.name, backend)
+        device = device_of(array)
+        array[...] = on_device(values, device)
+        layout = Layout(indices, key, axes, array.dtype, data_dims, device, walls)
+        self._adopt(View(array), layout, backend)
         note_owner(self, self._data)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Field":
+        """Loading copies the values, so only a subclass's state needs a copy before that."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        saved = self.__getstate__()
+        twin.__setstate__(saved if type(self) is Field else copy.deepcopy(saved, memo))
+        return twin
 
     def __repr__(self) -> str:
         layout = self._layout

@@ -35,6 +35,9 @@ class _Order(enum.IntEnum):
     PARALLEL = 0
     FORWARD = 1
 
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name
+
 
 PARALLEL = _Order.PARALLEL
 """Each statement is finished on all levels of the interval before the next begins."""

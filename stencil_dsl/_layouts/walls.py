@@ -51,6 +51,16 @@ class Wall:
         """Over this rank's part of the definition, with length 1 along axes that do not matter."""
         return np.frombuffer(self.raw).reshape(self.shape)
 
+    def saved(self) -> Dirichlet | Neumann:
+        """As a pickle holds it: with a number, or with this rank's `values`."""
+        return self.kind(self.values.item() if self.is_scalar else self.values)
+
+    @classmethod
+    def from_saved(cls, side: str, condition: Dirichlet | Neumann, ndim: int) -> "Wall":
+        given = _given(condition)
+        values = np.array(given, np.float64, ndmin=ndim)
+        return cls(side, type(condition), values.shape, values.tobytes(), np.ndim(given) == 0)
+
 
 def walls_of(indices: Indices, key: Any, boundary: Any, field: str) -> tuple[Wall, ...]:
     """Check and copy the `boundary` of a field on the space `key`. `field` names it in errors."""
@@ -79,7 +89,7 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     space = indices.space(key)
     lines = space.lines if isinstance(space, RegularSpace) else ()
     normal = _normal(lines, side, what)
-    given = condition.value if isinstance(condition, Dirichlet) else condition.gradient
+    given = _given(condition)
     whole, part = (
         ProductSet.from_spans((0, 1) if n == normal else span for n, span in enumerate(box.spans))
         for box in (space.subset["definition"].bounds, space.owned.bounds)
@@ -91,6 +101,10 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     values = own_part(_with_all_axes(values, lines, normal, what), whole, part, what)
     kind = Dirichlet if isinstance(condition, Dirichlet) else Neumann
     return Wall(side, kind, values.shape, values.tobytes(), is_scalar)
+
+
+def _given(condition: Dirichlet | Neumann) -> Any:
+    return condition.value if isinstance(condition, Dirichlet) else condition.gradient
 
 
 def _normal(lines: tuple[Line, ...], side: str, what: str) -> int:
