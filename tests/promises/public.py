@@ -1,0 +1,20 @@
+"""An unpickler that refuses every private name of ours."""
+
+import pickle
+
+import stencil_dsl
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module == "stencil_dsl":
+            assert name in stencil_dsl.__all__
+        else:
+            plain = ("builtins", "__builtin__", "copy_reg", "_codecs", "numpy", "mpi4py")
+            assert module.partition(".")[0] in (*plain, "promises"), (module, name)
+        return get_public if name == "getattr" else super().find_class(module, name)
+
+
+def get_public(owner, name):
+    assert name.endswith("__") or not name.startswith("_")
+    return getattr(owner, name)
