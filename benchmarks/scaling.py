@@ -18,7 +18,7 @@ import time
 from stencil_backends import frontend
 from stencil_backends.capture import capture, function_from_source
 from stencil_backends.cpu.codegen.generate import generate
-from stencil_backends.cpu.variant import Variant
+from stencil_backends.native.variant import Variant
 
 
 def physics(count):

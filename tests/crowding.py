@@ -18,12 +18,12 @@ def poison_scratch():
 @contextlib.contextmanager
 def team_of(threads):
     """OpenMP starts that many threads for this one's calls, however few cores there are."""
-    runtime = backend._start_runtime(configuration.settings_for("native:cpu")).result()
+    runtime = backend.start_runtime(configuration.settings_for("native:cpu")).result().library
     allow = runtime.omp_set_num_threads if runtime.sd_has_openmp() else lambda count: None
     before = runtime.sd_max_threads()
     allow(threads)
     try:
-        with mock.patch.object(launch.Runtime, "team", threads):
+        with mock.patch.object(launch.CpuRuntime, "team", threads):
             yield
     finally:
         allow(before)

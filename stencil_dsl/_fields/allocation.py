@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends import cpu
 from stencil_backends.config.configuration import build_config, check_backend, settings_for
 from stencil_backends.contract import storage
 from stencil_backends.contract.annotations import DTYPES
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
+from stencil_backends.cpu.backend import spread
 from stencil_dsl._mpi.collectives import use_own_gpu
 from stencil_indices import Indices
 
@@ -25,7 +25,7 @@ def zeros(
     aligned = space.to_memory(space.owned).bounds.start
     array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
     if backend == "native:cpu":
-        cpu.spread(array, settings_for(backend))
+        spread(array, settings_for(backend))
     return array
 
 

@@ -170,13 +170,12 @@ def test_pinned_threads_and_the_workers_keep_all_cores(box, pinning):
     from stencil_backends.config.machine import usable_cores
     from stencil_backends.build.pool import _pool
     from stencil_backends.cpu import backend
-    from stencil_backends.cpu.runtime import launch
     from stencil_backends.config.configuration import settings_for
 
     cores, mask = usable_cores(), os.sched_getaffinity(0)
     result(times(2.0))
     assert len(os.sched_getaffinity(0)) == 1, "OpenMP has not pinned this thread"
-    runtime = launch.runtime_of(backend._start_runtime(settings_for("native:cpu")).result())
+    runtime = backend.start_runtime(settings_for("native:cpu")).result()
     for worker in _pool._workers.values():
         worker.kill()
     result(times(3.0))

@@ -10,7 +10,7 @@ from stencil_backends import frontend
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.codegen.blueprint import Blueprint
 from stencil_backends.cpu.codegen.generate import generate
-from stencil_backends.cpu.variant import Variant
+from stencil_backends.native.variant import Variant
 from stencil_dsl import (
     FORWARD,
     PARALLEL,
@@ -62,7 +62,7 @@ def test_the_code_for_an_elif_chain_grows_linearly():
         text = "def f(a: Field[float], out: Field[float]):\n"
         text += " with computation(PARALLEL), interval(...):\n  if a < 0: out = 0\n"
         text += "".join(f"  elif a < {n}: out = {n}\n" for n in range(1, branches))
-        return len(generate(parsed(function_from_source(text)), Variant())[1]["kernel.c"])
+        return len(generate(parsed(function_from_source(text)), Variant()).sources["kernel.c"])
 
     assert size(100) < 2.5 * size(50)
 
@@ -127,7 +127,7 @@ def test_the_code_quotes_each_statement_and_mangles_names():
         with computation(PARALLEL), interval(...):
             größe = double * i
 
-    text = generate(parsed(clash), Variant())[1]["kernel.c"]
+    text = generate(parsed(clash), Variant()).sources["kernel.c"]
     assert "/* größe = double * i */" in text and "#pragma omp simd" in text
     assert all(line.isascii() or line.lstrip().startswith("/*") for line in text.splitlines())
 
@@ -135,15 +135,15 @@ def test_the_code_quotes_each_statement_and_mangles_names():
 @pytest.mark.parametrize("order", ["KJI", "IJK"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_tiles_keep_64_threads_busy_in_scratch_that_follows_the_tile(name, order):
-    manifest = plan_of(name, order).manifest(())
+    footprint = plan_of(name, order).footprint()
     for domain in [(256, 256, 80), (1024, 640, 80), (8192, 1, 80), (1024, 1024, 1)]:
-        cut = tiling.cut(manifest, domain, 64, 0)
+        cut = tiling.cut(footprint, domain, 64, 0)
         tiles = math.prod(cut.counts)
         assert tiles / (64 * math.ceil(tiles / 64)) > 0.9, (domain, cut)
     for domain in [(256, 256, 80), (4096, 4096, 80)]:
-        cut = tiling.cut(manifest, domain, 1, 0)
-        assert manifest.scratch_bytes(*cut.largest) < 2 * tiling.CACHE_BYTES, (domain, cut)
+        cut = tiling.cut(footprint, domain, 1, 0)
+        assert footprint.scratch_bytes(*cut.largest) < 2 * tiling.CACHE_BYTES, (domain, cut)
 
 
 def test_a_small_domain_starts_no_threads():
-    assert tiling.threads_for(8**3 * plan_of("horizontal_diffusion").manifest(()).cost, 64) == 1
+    assert tiling.threads_for(8**3 * plan_of("horizontal_diffusion").footprint().cost, 64) == 1

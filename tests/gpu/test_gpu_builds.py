@@ -65,7 +65,7 @@ def launches(host):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_benchmark_kernels_compile_with_no_gpu_and_do_not_spill(name, target):
     with build_config.override(target=target):
-        resources = built(KERNELS[name].definition).resources
+        resources = built(KERNELS[name].definition).entry.manifest.details.resources
     assert len(resources) == (2 if name == "warm_rain" else 1)
     assert all(0 < each.registers <= 128 and not each.spilled_bytes for each in resources.values())
 

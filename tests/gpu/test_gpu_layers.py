@@ -11,7 +11,7 @@ from stencil_backends.contract.layers import Move
 from stencil_backends.gpu import limits
 from stencil_backends.gpu.jobs import RefreshJob
 from stencil_backends.gpu.runtime import driver, refresh
-from stencil_backends.gpu.runtime.launch import Runtime
+from stencil_backends.gpu.runtime.launch import GpuRuntime
 from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic
 
 SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")
@@ -20,7 +20,7 @@ SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")
 def runtime():
     architecture = driver.architecture(0)
     cubin = submit(RefreshJob(architecture), settings_for("native:gpu", {})).result()
-    return Runtime(0, cubin, limits.limits_of(architecture))
+    return GpuRuntime(0, cubin, limits.limits_of(architecture))
 
 
 def random_field(seed, backend):

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -38,8 +39,7 @@ class Key:
 
         `generator` names the files and folders of this package whose code affects the entry.
         """
-        versions = sys.implementation.cache_tag, installed_version("gt4py")
-        content = digest(parts, versions, generator_digest(generator))
+        content = digest(parts, sys.implementation.cache_tag, generator_digest(generator))
         return Key(content, target, compiler, generator)
 
 
@@ -97,3 +97,8 @@ def installed_version(distribution: str) -> str | None:
                 if name.startswith(prefix) and name.endswith(suffix):
                     return name[len(prefix) : -len(suffix)]
     return None
+
+
+def write_sources(folder: Path, sources: Mapping[str, str]) -> None:
+    for name, text in sources.items():
+        (folder / name).write_text(text, encoding="utf-8")

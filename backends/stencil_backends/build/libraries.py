@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stencil_backends.build.job import Key
+from stencil_backends.build.job import Key, write_sources
 from stencil_backends.build.loading import load_library
 from stencil_backends.build.pool import submit
 from stencil_backends.build.toolchain import Toolchain
@@ -49,8 +49,7 @@ class _Library:
     def build(self, folder: Path) -> None:
         from stencil_backends.build import compilers
 
-        for name, text in self.sources:
-            (folder / name).write_text(text, encoding="utf-8")
+        write_sources(folder, dict(self.sources))
         units = [name for name, _ in self.sources if name.endswith(".c")]
         flags = (*compilers.arithmetic_flags(self.toolchain, False), *self.flags)
         if self.threads:

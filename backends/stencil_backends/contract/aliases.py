@@ -18,8 +18,8 @@ class Alias(NamedTuple):
     shift: Triple
 
 
-def find_aliases(
-    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box]
+def checked_aliases(
+    interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box], *, shared: str
 ) -> tuple[Alias, ...]:
     """The parameters that are given the same array as a written one. Refuses other overlap."""
     aliases: dict[str, Alias] = {}
@@ -29,6 +29,8 @@ def find_aliases(
             raise refusal(interface, written.name, other.name, "they are different views of it")
         if shifts and written.name not in aliases and other.name not in aliases:
             aliases[other.name] = Alias(other.name, written.name, shifts.pop())
+    if aliases:
+        _refuse_if_split_matters(interface, arrays, boxes, shared=shared)
     return tuple(aliases.values())
 
 
@@ -41,7 +43,7 @@ def refuse_unless_pointwise(
             raise refusal(interface, pair[0].name, pair[1].name, reason)
 
 
-def refuse_if_split_matters(
+def _refuse_if_split_matters(
     interface: Interface, arrays: Mapping[str, Any], boxes: Sequence[Box], *, shared: str
 ) -> None:
     """Refuse an aliased call in which one box or rank would read what another writes."""

@@ -1,18 +1,35 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.layers import Layers
+
+if TYPE_CHECKING:
+    from stencil_backends.contract import ir
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array: the field's own axes in I, J, K order, then its data dimensions."""
 Device: TypeAlias = Literal["cpu", "gpu"]
 Scalars: TypeAlias = tuple[Any, ...]
 """A value for each of `interface.used_scalars`, in that order."""
+
+
+class Source(Protocol):
+    """What a build starts from: a `Definition`, or a `StoredStencil`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def locate(self, site: Site) -> str:
+        """Where a statement stands, as text for a message."""
 
 
 class Launch(Protocol):
@@ -36,8 +53,11 @@ class Launch(Protocol):
 class Chain(Protocol):
     """Launches that run in order, with no Python between them."""
 
-    def __call__(self, scalars: Sequence[Scalars], steps: int, /) -> None:
-        """Run all launches `steps` times, each with its scalars. Ctrl-C acts between steps."""
+    def __call__(self, scalars: Scalars, steps: int, /) -> None:
+        """Run all launches `steps` times. `scalars` has each one's in turn.
+
+        Ctrl-C acts between steps.
+        """
 
 
 class Engine(Protocol):
@@ -55,6 +75,10 @@ class Kernel(Protocol):
 
     @property
     def interface(self) -> Interface: ...
+
+    @property
+    def stencil(self) -> "ir.Stencil":
+        """The typed IR that it was built from."""
 
     @property
     def device(self) -> Device: ...

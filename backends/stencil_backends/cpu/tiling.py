@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Triple
-from stencil_backends.cpu.manifest import Manifest
+from stencil_backends.cpu.footprint import Footprint
 
 CACHE_BYTES = 1 << 20
 """How much of the caches a tile may count on."""
@@ -23,7 +23,7 @@ _STRIDED_ROW = 64
 
 
 class Tiling(NamedTuple):
-    """Each per axis of the manifest's `order`."""
+    """Each per axis of the footprint's `order`."""
 
     counts: Triple
     grains: Triple
@@ -34,10 +34,10 @@ def threads_for(work: int, team: int) -> int:
     return max(1, min(team, work // WORK_PER_THREAD))
 
 
-def cut(manifest: Manifest, domain: Triple, threads: int, kept_bytes: int) -> Tiling:
+def cut(footprint: Footprint, domain: Triple, threads: int, kept_bytes: int) -> Tiling:
     """`kept_bytes` per point should still be in the cache when the tile is finished."""
-    cutter = _Cutter(manifest, domain)
-    if not manifest.whole:
+    cutter = _Cutter(footprint, domain)
+    if not footprint.whole:
         cutter.fit_rows()
         cutter.fit_cache(kept_bytes)
         cutter.feed(threads)
@@ -46,13 +46,13 @@ def cut(manifest: Manifest, domain: Triple, threads: int, kept_bytes: int) -> Ti
 
 
 class _Cutter:
-    def __init__(self, manifest: Manifest, domain: Triple) -> None:
-        self.manifest = manifest
-        self.size = [domain["IJK".index(axis)] for axis in manifest.order]
+    def __init__(self, footprint: Footprint, domain: Triple) -> None:
+        self.footprint = footprint
+        self.size = [domain["IJK".index(axis)] for axis in footprint.order]
         self.grains = (1, 1, ROW_GRAIN)
         self.most = [
-            1 if axis in manifest.coupled else math.ceil(size / grain)
-            for axis, size, grain in zip(manifest.order, self.size, self.grains, strict=True)
+            1 if axis in footprint.coupled else math.ceil(size / grain)
+            for axis, size, grain in zip(footprint.order, self.size, self.grains, strict=True)
         ]
         self.counts = [1, 1, 1]
 
@@ -76,25 +76,25 @@ class _Cutter:
 
     def shortest(self, axis: int) -> int:
         """A shorter tile would spend too much on what its neighbours compute too."""
-        return max(SHORTEST_ROW if axis == 2 else 1, OVERLAP_FACTOR * self.manifest.overlap[axis])
+        return max(SHORTEST_ROW if axis == 2 else 1, OVERLAP_FACTOR * self.footprint.overlap[axis])
 
     def fit_rows(self) -> None:
-        if self.manifest.widest:
-            self.limit(2, self.manifest.widest)
-        if self.manifest.strided:  # each point of a row keeps its own cache lines busy
+        if self.footprint.widest:
+            self.limit(2, self.footprint.widest)
+        if self.footprint.strided:  # each point of a row keeps its own cache lines busy
             self.limit(2, _STRIDED_ROW)
             self.limit(1, self.shortest(1))
 
     def fit_cache(self, kept_bytes: int) -> None:
-        slabs = (*self.manifest.slabs, *self.manifest.reused)
+        slabs = (*self.footprint.slabs, *self.footprint.reused)
 
-        def footprint() -> int:
+        def touched() -> int:
             outer, middle, inner = self.lengths()
             return inner * sum(slab.bytes_per_point * slab.rows(outer, middle) for slab in slabs)
 
         grows_outwards = any(slab.outer[0] for slab in slabs)
         for axis in (0, 1, 2) if grows_outwards else (1, 2):
-            while footprint() > CACHE_BYTES and self.halve(axis, self.shortest(axis)):
+            while touched() > CACHE_BYTES and self.halve(axis, self.shortest(axis)):
                 pass
         for axis in (0, 1):
             while math.prod(self.lengths()) * kept_bytes > 4 * CACHE_BYTES:

@@ -1,47 +1,89 @@
-"""Build a stencil's variants in the pool, and pick one for each call and device."""
+"""What `native:gpu` gives to the native kernel: NVRTC, and the GPU that holds a call's arrays."""
 
+import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from stencil_backends.build import submit
 from stencil_backends.config.settings import Settings
-from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.errors import CompilationError
-from stencil_backends.contract.future import Build, CacheMissError, UnrunnableError
-from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.kernel import Array, Device, Kernel, Launch
+from stencil_backends.contract.future import Build, UnrunnableError
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.kernel import Array, Device, Kernel, Source
 from stencil_backends.contract.layers import Layers
 from stencil_backends.gpu import limits
-from stencil_backends.gpu.jobs import Code, RefreshJob, StencilJob
+from stencil_backends.gpu.jobs import CudaGenerator, RefreshJob
 from stencil_backends.gpu.runtime import driver
-from stencil_backends.gpu.runtime.launch import runtime_of
-from stencil_backends.gpu.variant import Variant, fixed_for, layout_variant
-from stencil_backends.native.variants import Variants, checked_aliases
+from stencil_backends.gpu.runtime.launch import GpuRuntime
+from stencil_backends.native.job import Generator
+from stencil_backends.native.kernel import Runtime, start_kernel
+from stencil_backends.native.variant import ConstantArray, Fixed
+
+_runtime_of = functools.cache(GpuRuntime)
 
 
-def start_build(definition: Definition, settings: Settings) -> Build[Kernel]:
+def start_build(source: Source, settings: Settings) -> Build[Kernel]:
     try:
         architecture = _target(settings)
     except CompilationError as error:
         return Build.failed(error)
-    variant = Variant(architecture)
-    code = _start(definition, settings, variant)
-    refresh = _start_refresh(architecture, settings)
-    code.speak_for(refresh)
-    if settings.ahead_of_time:
-        code.speak_for(_start(definition, settings, replace(variant, contiguous=False)))
+    return start_kernel(source, _GpuBackend(settings, architecture))
 
-    def join(built: Code) -> Build[Kernel]:
-        def kernel(_: bytes) -> Kernel:
-            return GpuKernel(definition, settings, variant, built)
 
-        return refresh.then(kernel)
+class _GpuBackend:
+    device: Device = "gpu"
 
-    return code.then(join)
+    def __init__(self, settings: Settings, architecture: str) -> None:
+        self.settings = settings
+        self.generator = self._generator_for(architecture)
+        self.runtime = self._start_refresh(architecture)
+        self.runtime_sources: Mapping[str, str] = {}
+
+    def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
+        device = _one_device(stencil, arrays)
+        target, architecture = self.settings.gpu_target, driver.architecture(device)
+        if target and not _runs_on(target, architecture):
+            raise UnrunnableError(
+                f"Stencil '{stencil}' was built for the target '{target}', but GPU {device} is an "
+                f"'{architecture}'. To run it here, leave 'target' unset."
+            )
+        generator = self._generator_for(target or architecture)
+        refresh = self._start_refresh(generator.architecture).result()
+        return generator, _runtime_of(device, refresh, generator.limits)
+
+    def fixed(
+        self,
+        given: Fixed,
+        interface: Interface,
+        arrays: Mapping[str, Array],
+        layers: Mapping[str, Layers],
+        constants: Collection[str],
+    ) -> Fixed:
+        """The smallest of the `constants` go to constant memory, as many as fit."""
+        sizes = {
+            name: array.itemsize + sum((n - 1) * step for n, step in dimensions)
+            for name, array in arrays.items()
+            for dimensions in [list(zip(array.shape, array.strides, strict=True))]
+            if name in constants and all(step >= 0 for _, step in dimensions)
+        }
+        chosen, room = [], self.generator.limits.constant_bytes
+        for name in sorted(sizes, key=sizes.__getitem__):
+            room -= sizes[name] + -sizes[name] % 8
+            if room >= 0:
+                chosen.append(ConstantArray(name, sizes[name] // arrays[name].itemsize))
+        return replace(given, constants=tuple(chosen))
+
+    def _generator_for(self, architecture: str) -> CudaGenerator:
+        settings, own_limits = self.settings, limits.limits_of(architecture)
+        x, y, z = (*(settings.block_size or ()), 1, 1, 1)[:3]
+        block = (x, y, z) if settings.block_size else None
+        options = settings.compiler_options
+        return CudaGenerator(architecture, own_limits, block, settings.fast_math, options)
+
+    def _start_refresh(self, architecture: str) -> Build[bytes]:
+        return submit(RefreshJob(architecture), replace(self.settings, rebuild=False, keep=False))
 
 
 def _target(settings: Settings) -> str:
@@ -53,118 +95,22 @@ def _target(settings: Settings) -> str:
     return target
 
 
-def _start(definition: Definition, settings: Settings, variant: Variant) -> Build[Code]:
-    x, y, z = (*(settings.block_size or ()), 1, 1, 1)[:3]
-    job = StencilJob(
-        definition,
-        variant,
-        limits.limits_of(variant.architecture),
-        (x, y, z) if settings.block_size else None,
-        settings.fast_math,
-        settings.compiler_options,
-    )
-    return submit(job, settings)
-
-
-def _start_refresh(architecture: str, settings: Settings) -> Build[bytes]:
-    return submit(RefreshJob(architecture), replace(settings, rebuild=False, keep=False))
-
-
 def _runs_on(target: str, architecture: str) -> bool:
     """Machine code runs on later minor versions, unless its target ends in "a"."""
     built, here = (divmod(int(name[3:].rstrip("af")), 10) for name in (target, architecture))
     return built == here or (built[0] == here[0] and built < here and not target.endswith("a"))
 
 
-class GpuKernel:
-    device: Device = "gpu"
-
-    def __init__(
-        self,
-        definition: Definition,
-        settings: Settings,
-        variant: Variant,
-        code: Code,
-        constants: Collection[str] = (),
-    ) -> None:
-        self._definition, self._settings = definition, settings
-        self._variant, self._constants = variant, constants
-        self.interface, self.sources = code.manifest.interface, code.sources
-        self.resources = code.resources
-        self._variants: Variants[Variant, Code] = Variants(
-            definition, self.interface, lambda variant: _start(definition, settings, variant)
+def _one_device(stencil: str, arrays: Mapping[str, Array]) -> int:
+    places = {device_of(array): name for name, array in arrays.items()}
+    if None in places or len(places) > 1:
+        found = " and ".join(
+            f"'{name}' on {'the host' if device is None else f'GPU {device}'}"
+            for device, name in places.items()
         )
-        self._variants.built[variant] = code
-        # Equal stencils share their code but not a module, which holds their constant arrays.
-        self._modules: dict[tuple[Variant, int], Any] = {}
-
-    def bind(
-        self,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        *,
-        shared: str = "",
-    ) -> Launch:
-        device = self._device_of(arrays)
-        architecture = self._architecture_for(device)
-        own_limits = limits.limits_of(architecture)
-        aliases = checked_aliases(self.interface, arrays, boxes, shared=shared)
-        variant = layout_variant(architecture, self.interface, arrays, aliases)
-        if self._variant.fixed:
-            fixed = fixed_for(self.interface, arrays, boxes, self._constants, own_limits)
-            variant = replace(variant, fixed=fixed)
-        code = self._variants[variant]
-        if (variant, device) not in self._modules:
-            with driver.selected(device):
-                self._modules[variant, device] = driver.load(code.cubin)
-        refresh = _start_refresh(architecture, self._settings).result()
-        runtime = runtime_of(device, refresh, own_limits)
-        return runtime.bind(code.manifest, self._modules[variant, device], arrays, boxes, layers)
-
-    def static(
-        self,
-        likely: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        constants: Collection[str] = (),
-    ) -> Build[Kernel]:
-        architecture, names = self._variant.architecture, tuple(constants)
-        fixed = fixed_for(self.interface, likely, boxes, names, limits.limits_of(architecture))
-        variant = replace(layout_variant(architecture, self.interface, likely, ()), fixed=fixed)
-
-        def kernel(code: Code) -> Kernel:
-            return GpuKernel(self._definition, self._settings, variant, code, names)
-
-        def general(error: Exception) -> Kernel:
-            if not isinstance(error, CacheMissError):
-                raise error
-            return self
-
-        return _start(self._definition, self._settings, variant).then(kernel, general)
-
-    def _device_of(self, arrays: Mapping[str, Array]) -> int:
-        places = {
-            None if isinstance(array, np.ndarray) else int(array.device.id): name
-            for name, array in arrays.items()
-        }
-        if None in places or len(places) > 1:
-            found = " and ".join(
-                f"'{name}' on {'the host' if device is None else f'GPU {device}'}"
-                for device, name in places.items()
-            )
-            raise ValueError(
-                f"Stencil '{self.interface.name}' is given {found}, but all its fields must be on "
-                "one GPU. Move them there."
-            )
-        device = next(iter(places), None)
-        return driver.current_device() if device is None else device
-
-    def _architecture_for(self, device: int) -> str:
-        target, architecture = self._settings.gpu_target, driver.architecture(device)
-        if target and not _runs_on(target, architecture):
-            raise UnrunnableError(
-                f"Stencil '{self.interface.name}' was built for the target '{target}', but GPU "
-                f"{device} is an '{architecture}'. To run it here, leave 'target' unset."
-            )
-        return target or architecture
+        raise ValueError(
+            f"Stencil '{stencil}' is given {found}, but all its fields must be on one GPU. Move "
+            "them there."
+        )
+    device = next(iter(places), None)
+    return driver.current_device() if device is None else device

@@ -12,6 +12,7 @@ from stencil_backends.build import Toolchain, build_library
 from stencil_backends.build.team import Team
 from stencil_backends.config.configuration import settings_for
 from stencil_backends.contract.future import Build
+from stencil_backends.native.structs import declared
 from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
 _FLAGS = ("-O3",)
@@ -43,8 +44,15 @@ class Library:
     def _layout(self, a: NDArray[Any], b: NDArray[Any] | None) -> Any:
         parts = max(min(self.team, a.size // _POINTS_PER_THREAD), 1)
         size_b, strides_b = (0, (0,) * a.ndim) if b is None else (b.itemsize, b.strides)
-        header = a.itemsize, size_b, parts, self.team
-        return _packed_layout(header, a.shape, a.strides, strides_b)
+        return _packed_layout(
+            a.shape,
+            a.strides,
+            strides_b,
+            size_a=a.itemsize,
+            size_b=size_b,
+            parts=parts,
+            team=self.team,
+        )
 
 
 def start_builds() -> Build[ctypes.CDLL | Exception | None]:
@@ -52,8 +60,7 @@ def start_builds() -> Build[ctypes.CDLL | Exception | None]:
     settings = settings_for("native:cpu")
     if not (settings.cache_only or Toolchain.find().identity):
         return Build.done(None)
-    source = Path(__file__).with_name("reductions.c").read_text(encoding="utf-8")
-    build = build_library("reductions", {"reductions.c": source}, _FLAGS, settings, threads=True)
+    build = build_library("reductions", {"reductions.c": _source()}, _FLAGS, settings, threads=True)
     return build.then(lambda code: code, lambda error: error)
 
 
@@ -66,12 +73,17 @@ def library() -> Library | None:
     return Library(code) if isinstance(code, ctypes.CDLL) else None
 
 
+@functools.cache
+def _source() -> str:
+    return Path(__file__).with_name("reductions.c").read_text(encoding="utf-8")
+
+
 @functools.lru_cache(maxsize=256)
 def _packed_layout(
-    header: tuple[int, ...],
     shape: tuple[int, ...],
     strides_a: tuple[int, ...],
     strides_b: tuple[int, ...],
+    **members: int,
 ) -> Any:
     """C's `Layout`. Dimensions that follow one another in memory are joined into longer rows."""
     dims: list[tuple[int, int, int]] = []
@@ -82,6 +94,7 @@ def _packed_layout(
         else:
             dims.append((n, step_a, step_b))
     padding = (0,) * (_MAX_DIMS - len(dims))
-    columns = (word for column in zip(*dims, strict=True) for word in column + padding)
-    words = (*header, len(dims), *columns)
+    shape, strides_a, strides_b = (column + padding for column in zip(*dims, strict=True))
+    layout = declared(_source(), "Layout")
+    words = layout(ndim=len(dims), shape=shape, strides_a=strides_a, strides_b=strides_b, **members)
     return (ctypes.c_int64 * len(words))(*words)

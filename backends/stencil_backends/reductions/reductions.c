@@ -34,14 +34,13 @@ enum {
   TOP_SCALE = 2046,
   LIMBS = 68,   /* of 32 bits, from 2^-1074 to past 2^63 times the greatest double */
   AHEAD = 2048, /* bytes; one core alone does not keep enough loads under way to fill the bus */
-  MAX_DIMS = 64,
 };
 
 /* One or two arrays of one shape, with the fastest dimension first and strides in bytes. */
 typedef struct {
   int64_t size_a, size_b; /* of an element; size_b is 0 for one array */
   int64_t parts, team;    /* `parts` threads of the team have work */
-  int64_t ndim, shape[MAX_DIMS], strides_a[MAX_DIMS], strides_b[MAX_DIMS];
+  int64_t ndim, shape[64], strides_a[64], strides_b[64]; /* NumPy has no more dimensions */
 } Layout;
 
 /* Part of a row of one array. A size of 0 stands for no array. */
@@ -257,7 +256,7 @@ typedef void Visit(void *state, int64_t n, Row a, Row b);
 /* Visit one of `l->parts` equal parts of the points, in blocks that stay within a row. */
 INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
                  void *state) {
-  int64_t count = 1, at[MAX_DIMS] = {0};
+  int64_t count = 1, at[sizeof layout->shape / sizeof *layout->shape] = {0};
   for (int d = 0; d < l->ndim; d++) count *= l->shape[d];
   const int64_t first = count * part / l->parts, last = count * (part + 1) / l->parts;
   for (int64_t d = 0, rest = first; d < l->ndim; rest /= l->shape[d++]) {

@@ -9,10 +9,10 @@ from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Bound
 from stencil_backends.cpu.codegen.buffers import Buffer, Window, itemsize
-from stencil_backends.cpu.manifest import pitch
-from stencil_backends.cpu.variant import Variant
+from stencil_backends.cpu.footprint import pitch
 from stencil_backends.native.printer import C_TYPES, SUFFIXES, Names
 from stencil_backends.native.text import grouped, plus, times
+from stencil_backends.native.variant import Variant
 
 
 class Dimension(NamedTuple):
@@ -86,8 +86,8 @@ class Memory:
 
     def size(self, axis: str) -> str:
         fixed = self.variant.fixed
-        if fixed and fixed.domain:
-            return str(fixed.domain["IJK".index(axis)])
+        if fixed and fixed.boxes:
+            return str(fixed.boxes[0].domain["IJK".index(axis)])
         return f"c->arg.size[{axis}]"
 
     def level(self, bound: Bound) -> str:

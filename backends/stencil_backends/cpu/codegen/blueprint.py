@@ -14,10 +14,10 @@ from stencil_backends.cpu.codegen.addressing import Memory
 from stencil_backends.cpu.codegen.buffers import Buffer, Window, itemsize, plan_buffers
 from stencil_backends.cpu.codegen.schedule import schedule
 from stencil_backends.cpu.codegen.traffic import plan_traffic
-from stencil_backends.cpu.manifest import Manifest, Slab
+from stencil_backends.cpu.footprint import Footprint, Slab
 from stencil_backends.cpu.tiling import threads_for
-from stencil_backends.cpu.variant import Variant
 from stencil_backends.native.printer import Names
+from stencil_backends.native.variant import Variant
 
 _RECOMPUTE_BUDGET = 16
 _WIDE_ROW, _FEW_ROWS, _NARROW_ROW = 1024, 48, 64
@@ -43,7 +43,7 @@ class Blueprint:
         self.slabs = dict(sorted(slabs, key=lambda slab: -itemsize(slab[1].dtype)))
         work = sum(1 + cost(op.value) for stage in self.stages for op in flat.ops(stage.steps))
         self.cost = work + _FIELD_COST * len(self.interface.used_fields)
-        domain = variant.fixed.domain if variant.fixed else None
+        domain = variant.fixed.boxes[0].domain if variant.fixed and variant.fixed.boxes else None
         is_small = domain and threads_for(math.prod(domain) * self.cost, team=2) == 1
         self.whole = domain if is_small else None
         """The box of a static stencil that is too small for threads, and so is a single tile."""
@@ -59,13 +59,12 @@ class Blueprint:
             return None
         return _WIDE_ROW if rows <= _FEW_ROWS else _NARROW_ROW
 
-    def manifest(self, faults: tuple[str, ...]) -> Manifest:
+    def footprint(self) -> Footprint:
         outer = zones.outer_extents(self.stencil.clips)
         extents = (zones.outer_extent(stage.placement.zone, outer) for stage in self.stages)
         extent = reduce(zones.Extent.union, extents, zones.Extent())
         overlap = {"I": extent.i_high - extent.i_low, "J": extent.j_high - extent.j_low, "K": 0}
-        return Manifest(
-            interface=self.interface,
+        return Footprint(
             order=self.order,
             coupled=self.coupled,
             overlap=(overlap[self.order[0]], overlap[self.order[1]], overlap[self.order[2]]),
@@ -78,7 +77,6 @@ class Blueprint:
             cost=self.cost,
             whole=self.whole is not None,
             refresh=self.refresh,
-            faults=faults,
         )
 
 

@@ -5,22 +5,24 @@ from pathlib import Path
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir, zones
+from stencil_backends.cpu.arguments import BOX_MEMBERS, field_members
 from stencil_backends.cpu.codegen.blueprint import Blueprint
 from stencil_backends.cpu.codegen.schedule import Pass
 from stencil_backends.cpu.codegen.stages import StagePrinter, math_header
-from stencil_backends.cpu.manifest import PITCH_GRAIN, Manifest
-from stencil_backends.cpu.variant import Copy, Variant
+from stencil_backends.cpu.footprint import PITCH_GRAIN, Footprint
+from stencil_backends.native.job import Manifest
 from stencil_backends.native.printer import C_TYPES, comment, ops_header
 from stencil_backends.native.text import block, indented, plus
+from stencil_backends.native.variant import Copy, Variant
 
 _INLINED_STAGES = 6
 """Beyond this, one function for all stages would take too long to compile."""
 
 
-def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str, str]]:
-    """The manifest, and the files by name. `kernel.c` includes the others."""
-    plan = Blueprint(stencil, variant)
-    writer = _Writer(plan)
+def generate(stencil: ir.Stencil, variant: Variant) -> Manifest[Footprint]:
+    """Of its sources, `kernel.c` includes the others."""
+    blueprint = Blueprint(stencil, variant)
+    writer = _Writer(blueprint)
     files = {
         "kernel.c": "\n".join(writer.file()) + "\n",
         "kernel.h": Path(__file__).parent.with_name("kernel.h").read_text(encoding="utf-8"),
@@ -28,50 +30,49 @@ def generate(stencil: ir.Stencil, variant: Variant) -> tuple[Manifest, dict[str,
     }
     if writer.uses_math:
         files["math.h"] = math_header()
-    return plan.manifest(tuple(writer.faults)), files
+    return Manifest(blueprint.interface, blueprint.footprint(), tuple(writer.faults), files)
 
 
 class _Writer:
-    def __init__(self, plan: Blueprint) -> None:
-        self.plan, self.memory, self.order = plan, plan.memory, plan.order
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.memory, self.order = blueprint, blueprint.memory, blueprint.order
         self.faults: list[str] = []
         self.uses_math = False
 
     def file(self) -> list[str]:
         functions = []
         inline = (
-            "OP" if len(self.plan.stages) <= _INLINED_STAGES else "__attribute__((noinline)) static"
+            "OP"
+            if len(self.blueprint.stages) <= _INLINED_STAGES
+            else "__attribute__((noinline)) static"
         )
         outer, middle = self.order[0].lower(), self.order[1].lower()
-        for number, stage in enumerate(self.plan.stages):
-            fetched = self.plan.traffic.fetched.get(number, [])
+        for number, stage in enumerate(self.blueprint.stages):
+            fetched = self.blueprint.traffic.fetched.get(number, [])
             printer = StagePrinter(
-                stage, self.memory, self.plan.traffic.streamed, fetched, self.faults
+                stage, self.memory, self.blueprint.traffic.streamed, fetched, self.faults
             )
             parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
             functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
             self.uses_math |= printer.uses_math
+        name = self.blueprint.stencil.name
         headers = ["kernel.h", "ops.h", *(["math.h"] if self.uses_math else [])]
-        lines = [
-            comment(
-                f"The stencil {self.plan.stencil.name}, with loops over {', '.join(self.order)}"
-            )
-        ]
+        lines = [comment(f"The stencil {name}, with loops over {', '.join(self.order)}")]
         lines += ["", *(f'#include "{header}"' for header in headers), ""]
         lines += [*self.structures(), *functions, *self.kernel()]
-        if self.plan.refresh is not None:
-            lines += ["", *_refresh(self.plan.refresh)]
+        if self.blueprint.refresh is not None:
+            lines += ["", *_refresh(self.blueprint.refresh)]
         return lines
 
     def structures(self) -> list[str]:
-        """`launch.py` packs the first two."""
-        arguments = ["int64_t size[3];", "sd_span frame[2];", "int64_t is_large;"]
-        for field in self.plan.interface.used_fields:
+        """A call fills the first two."""
+        arguments = list(BOX_MEMBERS)
+        for field in self.blueprint.interface.used_fields:
             c_type = "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype]
-            members = f"{c_type} *at; sd_span levels; int64_t stride[{3 + len(field.data_dims)}];"
+            members = field_members(c_type, 3 + len(field.data_dims))
             arguments.append(f"struct {{ {members} }} {self.memory.name(field.name)};")
         scalars = []
-        for scalar in self.plan.interface.used_scalars:
+        for scalar in self.blueprint.interface.used_scalars:
             c_type = "double" if is_float(scalar.dtype) else "int64_t"
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
@@ -79,7 +80,8 @@ class _Writer:
         context += ["int64_t length[3], next[2], pitch, fault;", "sd_watch *watch;"]
         context += [f"{C_TYPES[dtype]} *{base};" for dtype, base in self.memory.slot_bases.items()]
         context += [
-            f"{C_TYPES[b.dtype]} *{self.memory.name(name)};" for name, b in self.plan.slabs.items()
+            f"{C_TYPES[b.dtype]} *{self.memory.name(name)};"
+            for name, b in self.blueprint.slabs.items()
         ]
         structures = {"arguments": arguments, "scalars": scalars, "context": context}
         return [
@@ -90,8 +92,8 @@ class _Writer:
 
     def kernel(self) -> list[str]:
         tile = "*tile"
-        if self.plan.whole:
-            tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.plan.whole) + "}}"
+        if self.blueprint.whole:
+            tile = "{{" + ", ".join(f"{{0, {length}}}" for length in self.blueprint.whole) + "}}"
         lines = [f"context own = {{*arg, *scalar, {tile}}}, *const c = &own;"]
         lines += [
             f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
@@ -99,32 +101,32 @@ class _Writer:
         ]
         lines += ["c->watch = watch;", *self.scratch()]
         boxes: dict[tuple[flat.Interval, zones.Zone], str] = {}
-        for stage in self.plan.stages:
+        for stage in self.blueprint.stages:
             boxes.setdefault(stage.placement[:2], f"box{len(boxes)}")
         lines += self.areas()
         for (interval, zone), name in boxes.items():
             levels = f"(sd_span){{{', '.join(map(self.memory.level, interval[:2]))}}}"
-            if interval.clipped or "K" not in self.plan.coupled:
+            if interval.clipped or "K" not in self.blueprint.coupled:
                 levels = f"sd_meet({levels}, c->tile.along[K])"
             lines.append(f"const sd_box {name} = sd_clip({_zone(zone)}, all, all, {levels});")
         first = 0
-        for one in self.plan.schedule.passes:
+        for one in self.blueprint.schedule.passes:
             lines += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
-        if self.plan.traffic.streamed:
+        if self.blueprint.traffic.streamed:
             lines.append("if (arg->is_large) sd_end_streams();")
         parameters = "const arguments *arg, const scalars *scalar, const sd_box *tile, "
         parameters += "char *scratch, sd_watch *watch"
         return block(f"int64_t kernel({parameters})", [*lines, "return c->fault;"])
 
     def scratch(self) -> list[str]:
-        """Mirrors `Manifest.scratch_bytes`."""
+        """Mirrors `Footprint.scratch_bytes`."""
         memory, inner = self.memory, self.order[2]
         padded = plus(f"c->length[{inner}]", memory.row_margin + PITCH_GRAIN - 1)
         lines = [f"c->pitch = ({padded}) / {PITCH_GRAIN} * {PITCH_GRAIN};"]
         lines += [f"c->{base} = sd_apart(scratch);" for base in memory.slot_bases.values()]
-        lines.append(f"scratch += {self.plan.row_slots * 8} * {memory.slot_pitch};")
-        for name, buffer in self.plan.slabs.items():
+        lines.append(f"scratch += {self.blueprint.row_slots * 8} * {memory.slot_pitch};")
+        for name, buffer in self.blueprint.slabs.items():
             c_type = C_TYPES[buffer.dtype]
             counts = " * ".join(map(memory.count, self.order[:2], buffer.windows))
             lines += [
@@ -136,7 +138,7 @@ class _Writer:
     def areas(self) -> list[str]:
         """The zones' areas, for this tile."""
         lines = ["const sd_span all = SD_ALL;", "const sd_box area0 = c->tile;"]
-        for number, clip in enumerate(self.plan.stencil.clips, 1):
+        for number, clip in enumerate(self.blueprint.stencil.clips, 1):
             area = _zone(clip.zone)
             for region in clip.regions:
                 i, j = self.memory.span("I", *region[:2]), self.memory.span("J", *region[2:])

@@ -10,8 +10,8 @@ from stencil_backends.compiler.cost import cost
 from stencil_backends.contract import ir
 from stencil_backends.cpu.codegen.buffers import itemsize
 from stencil_backends.cpu.codegen.schedule import Schedule, Stage, along
-from stencil_backends.cpu.manifest import Slab
-from stencil_backends.cpu.variant import Variant
+from stencil_backends.cpu.footprint import Slab
+from stencil_backends.native.variant import Variant
 
 _BUSY = 45
 """A pass that costs more per field leaves the processor's own prefetcher time enough."""

@@ -1,50 +1,63 @@
-"""Pack a call for `runtime.c`, and make it."""
+"""Fill the structures of `runtime.c` for a call, and make it."""
 
 import ctypes
 import itertools
 import math
 import struct
 from array import array as Words
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stencil_backends.build.team import Team
 from stencil_backends.config.machine import local_ranks
-from stencil_backends.contract.arrays import address, byte_bounds
+from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Launch, Scalars
+from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars
 from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
-from stencil_backends.cpu.manifest import Manifest
+from stencil_backends.cpu.arguments import arguments_for
+from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
-from stencil_backends.native.variants import dropped_write, element_strides
+from stencil_backends.cpu.runtime.structs import sd_call, sd_chain, sd_task
+from stencil_backends.native.job import Manifest
 
 _NO_MEMORY, _GAVE_UP = -1, -2
 _SCALARS = {"f": "d", "i": "q", "b": "?7x"}
 """How floats, integers and bools are packed."""
+_ONE = ctypes.c_int64(1)
 
 
-class Code(NamedTuple):
-    """One variant of a kernel, loaded."""
-
-    manifest: Manifest
-    library: ctypes.CDLL
-    sources: Mapping[str, str]
+class _TiledBox(NamedTuple):
+    box: Box
+    arguments: list[int]
+    tiling: tiling.Tiling
 
 
-class Runtime:
-    """The `Engine` of `native:cpu`."""
+class _Work(NamedTuple):
+    """What a team does: the tiles, each followed by its `early` moves, and then the phases."""
 
+    threads: int
+    phases: moves.Phases
+    early: Sequence[moves.BoundMove] = ()
+    manifest: Manifest[Footprint] | None = None
+    library: ctypes.CDLL | None = None
+    boxes: Sequence[_TiledBox] = ()
+
+    @property
+    def scratch_bytes(self) -> int:
+        if self.manifest is None:
+            return 0
+        sizes = (self.manifest.details.scratch_bytes(*box.tiling.largest) for box in self.boxes)
+        return max(sizes, default=0)
+
+
+class CpuRuntime:
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
         library.sd_run.restype = library.sd_run_chain.restype = ctypes.c_int64
-        library.sd_run_chain.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
         library.sd_touch.restype = None
         self._team = Team(library)
 
@@ -59,116 +72,109 @@ class Runtime:
 
     def touch(self, array: Array) -> None:
         """Let each thread be the first to write its share of a new array of zeros."""
-        words = (*byte_bounds(array), self.team)
-        self.library.sd_touch(*map(ctypes.c_int64, words))
+        self.library.sd_touch(*map(ctypes.c_int64, (*byte_bounds(array), self.team)))
+
+    def load(self, library: ctypes.CDLL) -> ctypes.CDLL:
+        return library
 
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
         phases = moves.of_array("", array, axes, layers)
-        return _Call(self, _Work(tiling.threads_for(moves.work(phases), self.team), phases))
+        return _TeamLaunch(self, _Work(tiling.threads_for(moves.work(phases), self.team), phases))
 
-    def chain(self, launches: Sequence[Launch]) -> "_Chain":
-        return _Chain(self, [launch for launch in launches if isinstance(launch, _Call)])
+    def chain(self, launches: Sequence[Launch]) -> Chain:
+        return _TeamChain(self, [each for each in launches if isinstance(each, _TeamLaunch)])
 
     def bind(
         self,
-        code: Code,
+        manifest: Manifest[Footprint],
+        library: ctypes.CDLL,
         arrays: Mapping[str, Array],
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
     ) -> Launch:
-        manifest, interface = code.manifest, code.manifest.interface
+        footprint, interface = manifest.details, manifest.interface
         points = sum(math.prod(box.domain) for box in boxes)
-        threads = 1 if manifest.whole else tiling.threads_for(points * manifest.cost, self.team)
-        work = _Work(threads, moves.of_call(interface, arrays, layers), code)
+        threads = 1 if footprint.whole else tiling.threads_for(points * footprint.cost, self.team)
         solid = {use.name: use.dtype for use in interface.used_fields if use.axes == "IJK"}
         point_bytes = sum(np.dtype(dtype).itemsize for dtype in solid.values())
-        tiles_are_final = not manifest.whole and not set(manifest.coupled) & set("IJ")
-        if work.phases and len(boxes) == 1 and tiles_are_final:
-            work.early, work.phases = moves.split_early(work.phases, boxes[0], list(solid))
         is_large = points * point_bytes * local_ranks() > tiling.STREAM_BYTES
-        for box in boxes:
-            cut = tiling.cut(manifest, box.domain, threads, point_bytes if work.early else 0)
-            work.scratch_bytes = max(work.scratch_bytes, manifest.scratch_bytes(*cut.largest))
-            arguments = list(_arguments(interface, arrays, box, is_large))
-            work.tasks.append((arguments, _tiles(manifest.order, box, cut)))
-        return _Call(self, work)
+        early, phases = list[moves.BoundMove](), moves.of_call(interface, arrays, layers)
+        tiles_are_final = not footprint.whole and not set(footprint.coupled) & set("IJ")
+        if phases and len(boxes) == 1 and tiles_are_final:
+            early, phases = moves.split_early(phases, boxes[0], list(solid))
+        tiled = [
+            _TiledBox(
+                box,
+                arguments_for(interface, arrays, box, is_large),
+                tiling.cut(footprint, box.domain, threads, point_bytes if early else 0),
+            )
+            for box in boxes
+        ]
+        return _TeamLaunch(self, _Work(threads, phases, early, manifest, library, tiled))
 
 
-runtime_of = cache(Runtime)
+class _Tables(list["Words[int]"]):
+    """Keeps alive what structures point to."""
+
+    def address(self, words: Iterable[int]) -> int:
+        self.append(Words("q", words))
+        return self[-1].buffer_info()[0]
+
+
+def _call_words(work: _Work, team: int, tables: _Tables) -> list[int]:
+    kernel = refresh = 0
+    tasks: list[int] = []
+    if work.manifest and work.library:
+        kernel = _address_of(work.library.kernel)
+        if work.manifest.details.refresh == moves.copies(work.phases):
+            refresh = _address_of(work.library.refresh)
+        for box in work.boxes:
+            tasks += _task_words(box, work.manifest.details.order, tables)
+    phases = [phase for phase in work.phases if phase]
+    _, *stops = itertools.accumulate(map(len, phases), initial=len(work.early))
+    return sd_call(
+        kernel=kernel,
+        refresh=refresh,
+        threads=work.threads,
+        team=team,
+        scratch_bytes=work.scratch_bytes,
+        tasks=len(work.boxes),
+        task=tables.address(tasks),
+        early_moves=len(work.early),
+        phases=len(phases),
+        phase_stop=tables.address(stops),
+        move=tables.address(w for one in itertools.chain(work.early, *phases) for w in one.words()),
+    )
+
+
+def _task_words(tiled: _TiledBox, order: str, tables: _Tables) -> list[int]:
+    return sd_task(
+        arguments=tables.address(tiled.arguments),
+        size=tiled.box.domain,
+        count=[tiled.tiling.counts[order.index(axis)] for axis in "IJK"],
+        axis=["IJK".index(axis) for axis in order],
+        grain=[tiled.tiling.grains[order.index(axis)] for axis in "IJK"],
+    )
 
 
 def _address_of(function: "ctypes._NamedFuncPointer") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _arguments(
-    interface: Interface, arrays: Mapping[str, Array], box: Box, is_large: bool
-) -> Iterator[int]:
-    """The structure `arguments` of the generated code."""
-    yield from box.domain
-    for span in box.frame or ((0, box.domain[0]), (0, box.domain[1])):
-        yield from span
-    yield is_large
-    origins = dict(box.origins)
-    for use in interface.used_fields:
-        array, origin = arrays[use.name], origins[use.name]
-        strides = element_strides(use, array)
-        first = sum(at * stride for at, stride in zip(origin, strides, strict=False))
-        levels = array.shape[use.axes.index("K")] if "K" in use.axes else 1
-        yield from (address(array) + first * array.itemsize, -origin[2], levels - origin[2])
-        yield from strides
-
-
-def _tiles(order: str, box: Box, cut: tiling.Tiling) -> list[int]:
-    """The structure `sd_task`, after its first member."""
-    counts, grains = ([own[order.index(a)] for a in "IJK"] for own in (cut.counts, cut.grains))
-    return [*box.domain, *counts, *map("IJK".index, order), *grains]
-
-
-@dataclass
-class _Work:
-    threads: int
-    phases: moves.Phases
-    code: Code | None = None
-    early: list[moves.BoundMove] = field(default_factory=list)
-    tasks: list[tuple[list[int], list[int]]] = field(default_factory=list)
-    """Per box, the kernel's arguments and the tiles."""
-    scratch_bytes: int = 0
-
-
-class _Call:
-    """The structure `sd_call`, and all that it points to but the arrays."""
-
-    def __init__(self, runtime: Runtime, work: _Work) -> None:
+class _TeamLaunch:
+    def __init__(self, runtime: CpuRuntime, work: _Work) -> None:
         self.engine, self._work = runtime, work
         self.team = runtime.team if work.threads > 1 else 1
-        self._run = runtime.library.sd_run
-        self._tables: list[Words[int]] = []
-        functions, scalars = [0, 0], ""
-        if work.code:
-            manifest, library, _ = work.code
-            functions[0] = _address_of(library.kernel)
-            if manifest.refresh == moves.copies(work.phases):
-                functions[1] = _address_of(library.refresh)
-            scalars = "".join(_SCALARS[s.dtype[0]] for s in manifest.interface.used_scalars)
-        layout = struct.Struct(f"={scalars}")
-        self.pack, self.scalar_bytes = layout.pack, layout.size
-        tasks = [word for own, tiles in work.tasks for word in (self._table(own), *tiles)]
-        phases = [phase for phase in work.phases if phase]
-        _, *stops = itertools.accumulate(map(len, phases), initial=len(work.early))
-        every = [word for one in itertools.chain(work.early, *phases) for word in one.words()]
-        words = [*functions, work.threads, self.team, work.scratch_bytes]
-        words += [len(work.tasks), self._table(tasks), len(work.early)]
-        words += [len(phases), self._table(stops), self._table(every)]
-        self.pointer = ctypes.c_void_p(self._table(words))
-
-    def _table(self, words: list[int]) -> int:
-        self._tables.append(Words("q", words))
-        return self._tables[-1].buffer_info()[0]
+        scalars = work.manifest.interface.used_scalars if work.manifest else ()
+        self.formats = "".join(_SCALARS[scalar.dtype[0]] for scalar in scalars)
+        self._pack = struct.Struct(f"={self.formats}").pack
+        self._run, self._tables = runtime.library.sd_run, _Tables()
+        self.address = self._tables.address(_call_words(work, self.team, self._tables))
+        self._call = ctypes.c_void_p(self.address)
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
         try:
-            fault = self._run(self.pointer, self.pack(*scalars))
+            fault = self._run(self._call, self._pack(*scalars))
         except KeyboardInterrupt:
             self.engine.explain_interrupt()
             raise
@@ -179,41 +185,43 @@ class _Call:
         if fault == _GAVE_UP:
             self.engine.library.sd_take_gave_up()
             return KeyboardInterrupt(ABANDONED)
-        assert self._work.code is not None
-        manifest = self._work.code.manifest
-        name = manifest.interface.name
+        manifest = self._work.manifest
+        assert manifest is not None
         if fault == _NO_MEMORY:
             return MemoryError(
-                f"Stencil '{name}' needs {self._work.scratch_bytes:,} bytes per thread for its "
-                "temporaries, which the system refused. Its results are incomplete."
+                f"Stencil '{manifest.interface.name}' needs {self._work.scratch_bytes:,} bytes per "
+                "thread for its temporaries, which the system refused. Its results are incomplete."
             )
-        return dropped_write(name, manifest.faults[fault - 1])
+        return manifest.dropped_write(fault)
 
 
-class _Chain:
-    def __init__(self, runtime: Runtime, calls: list[_Call]) -> None:
-        self._runtime, self._calls = runtime, calls
-        self._run = runtime.library.sd_run_chain
-        self._pointers = Words("q", (call.pointer.value or 0 for call in calls))
-        sizes = (call.scalar_bytes for call in calls)
-        self._offsets = Words("q", itertools.accumulate(sizes, initial=0))
-        team = max((call.team for call in calls), default=1)
-        tables = (table.buffer_info()[0] for table in (self._pointers, self._offsets))
-        self._words = Words("q", (len(calls), team, *tables))
-        self._chain = self._words.buffer_info()[0]
-        self._packed: tuple[Sequence[Scalars] | None, bytes] = None, b""
+class _TeamChain:
+    def __init__(self, runtime: CpuRuntime, launches: list[_TeamLaunch]) -> None:
+        self._runtime, self._launches = runtime, launches
+        self._run, self._tables = runtime.library.sd_run_chain, _Tables()
+        self._pack = struct.Struct("=" + "".join(launch.formats for launch in launches)).pack
+        sizes = (struct.calcsize(f"={launch.formats}") for launch in launches)
+        words = sd_chain(
+            calls=len(launches),
+            team=max(launch.team for launch in launches),
+            call=self._tables.address(launch.address for launch in launches),
+            scalars_at=self._tables.address(itertools.accumulate(sizes, initial=0)),
+        )
+        self._chain = ctypes.c_void_p(self._tables.address(words))
+        self._packed: tuple[Scalars | None, bytes] = None, b""
 
-    def __call__(self, scalars: Sequence[Scalars], steps: int, /) -> None:
+    def __call__(self, scalars: Scalars, steps: int, /) -> None:
         known, packed = self._packed
-        if scalars is not known:  # a tuple of tuples cannot have changed
-            packed = b"".join([c.pack(*own) for c, own in zip(self._calls, scalars, strict=True)])
-            self._packed = scalars if isinstance(scalars, tuple) else None, packed
+        if scalars is not known:
+            self._packed = known, packed = scalars, self._pack(*scalars)
         while steps:
             try:
-                steps = self._run(self._chain, packed, steps)
+                steps = self._run(
+                    self._chain, packed, _ONE if steps == 1 else ctypes.c_int64(steps)
+                )
             except KeyboardInterrupt:
                 self._runtime.explain_interrupt()
                 raise
             if steps < 0:
                 culprit, fault = divmod(~steps, 1 << 32)
-                raise self._calls[culprit].failure(fault + _GAVE_UP)
+                raise self._launches[culprit].failure(fault + _GAVE_UP)

@@ -12,7 +12,8 @@ from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import Layers, Move, spatial_view
-from stencil_backends.cpu.variant import Copy
+from stencil_backends.cpu.runtime.structs import sd_move
+from stencil_backends.native.variant import Copy
 
 _COST = 4
 """Of one element of a layer, in additions."""
@@ -34,14 +35,23 @@ class BoundMove(NamedTuple):
     """For a move that follows each tile, where in the box its source starts."""
 
     def words(self) -> list[int]:
-        """The structure `sd_move`."""
         addend, addend_strides = 0, [0, 0, 0]
         if self.move.addend is not None:
             values = np.broadcast_to(self.move.addend, self.move.size).transpose(self.axes)
             addend, addend_strides = address(values), [s // values.itemsize for s in values.strides]
-        words = [self.target, self.source, addend, *self.size, *self.strides, *addend_strides]
-        words += [self.dtype.itemsize, self.dtype.kind == "f", self.move.sign]
-        return [*words, *self.axes, *self.start]
+        return sd_move(
+            target=self.target,
+            source=self.source,
+            addend=addend,
+            size=self.size,
+            stride=self.strides,
+            addend_stride=addend_strides,
+            itemsize=self.dtype.itemsize,
+            is_float=self.dtype.kind == "f",
+            sign=self.move.sign,
+            axis=self.axes,
+            start=self.start,
+        )
 
 
 Phases = list[list[BoundMove]]

@@ -1,5 +1,5 @@
 /* Runs kernels: cuts boxes into tiles, shares them among a team of threads, refreshes layers.
-   launch.py and moves.py pack the structures below. */
+   structs.py reads the structures below, and launch.py fills them. */
 
 #include "team.h"
 

@@ -10,11 +10,11 @@ from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.schedule import Stage
-from stencil_backends.gpu.manifest import Word
+from stencil_backends.gpu.lineup import Word
 from stencil_backends.gpu.scratch import Scratch
-from stencil_backends.gpu.variant import Variant
 from stencil_backends.native.printer import C_TYPES, Names, Printer, comment
 from stencil_backends.native.text import bare, block, plus, times
+from stencil_backends.native.variant import Variant
 
 
 def memory_type(dtype: str) -> str:
@@ -188,10 +188,11 @@ class BodyPrinter(Printer):
         """A variable's pointer, what to add to every index, and its stride along a dimension."""
         context, name = self.context, self.context.name(variable.name)
         is_field = variable.name in context.stencil.field_names
+        fastest = context.variant.order[2]
+        is_contiguous = context.variant.contiguous_axis(variable.name, variable.axes) == fastest
 
         def stride(n: int) -> str:
-            fastest = n == "IJK".index(context.variant.order[2])
-            if fastest and (context.variant.contiguous or not is_field):
+            if n == "IJK".index(fastest) and (is_contiguous or not is_field):
                 return "1"
             along = "ijk"[n] if n < 3 else f"d{n - 3}"
             if is_field:

@@ -1,4 +1,4 @@
-"""From the frontend's IR to one CUDA file and its manifest."""
+"""From flat ops to one CUDA file."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,11 +13,12 @@ from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.body import BodyPrinter, Context, memory_type
 from stencil_backends.gpu.codegen.schedule import Stage, schedule
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.gpu.manifest import Function, Manifest, Run, Word
+from stencil_backends.gpu.lineup import Function, Lineup, Run, Word
 from stencil_backends.gpu.scratch import plan_scratch
-from stencil_backends.gpu.variant import Fixed, Variant
+from stencil_backends.native.job import Manifest
 from stencil_backends.native.printer import C_TYPES, comment, ops_header
 from stencil_backends.native.text import block, indented
+from stencil_backends.native.variant import Fixed, Variant
 
 RECOMPUTE_BUDGET = 160
 """Additions per point that cost a GPU less than storing a temporary and loading it again."""
@@ -35,7 +36,7 @@ def generate(
     limits: Limits,
     threads: int,
     block_size: Triple | None,
-) -> tuple[Manifest, str]:
+) -> Manifest[Lineup]:
     """Blocks have at most `threads` threads, in the shape `block_size` if there is one."""
     groups = schedule(stencil)
     every_zone = dict.fromkeys(z for section in stencil.sections for z in _zones(section.steps))
@@ -52,8 +53,7 @@ def generate(
     constants = variant.fixed.constants if variant.fixed else ()
     symbols = {constant: f"{context.name(constant.name)}constant" for constant in constants}
     zones = tuple(every_zone)
-    manifest = Manifest(
-        interface,
+    lineup = Lineup(
         variant.order,
         limits,
         threads,
@@ -66,19 +66,19 @@ def generate(
 
     known: Mapping[str, Mapping[Word, int]] = {}
     if variant.fixed:
-        manifest, known = _fix(manifest, variant.fixed)
+        lineup, known = _fix(lineup, variant.fixed)
     lines = [comment(f"The stencil '{stencil.name}'."), *(f'#include "{h}"' for h in headers())]
     for constant, symbol in symbols.items():
         c_type = memory_type(stencil.variables[constant.name].dtype)
         lines.append(f"__constant__ {c_type} {symbol}[{constant.elements}];")
     finished = {}
-    for function in manifest.functions:
+    for function in lineup.functions:
         own = known.get(function.name, {})
-        parameters, text = _kernel(function, stages[function.name], context, manifest, own)
+        parameters, text = _kernel(function, stages[function.name], context, lineup, own)
         finished[function.name] = replace(function, parameters=parameters)
         lines += ["", *text]
-    manifest = replace(_with_functions(manifest, finished), faults=tuple(context.faults))
-    return manifest, "\n".join(lines) + "\n"
+    sources = {"kernel.cu": "\n".join(lines) + "\n", **headers()}
+    return Manifest(interface, _with_functions(lineup, finished), tuple(context.faults), sources)
 
 
 def _zones(steps: Sequence[flat.Step]) -> Iterator[Zone]:
@@ -94,25 +94,25 @@ def _function(name: str, stage: Stage, context: Context, block_size: Triple | No
     return Function(name, stage.columns, zones, intervals, block=block_size)
 
 
-def _with_functions(manifest: Manifest, new: Mapping[str, Function]) -> Manifest:
+def _with_functions(lineup: Lineup, new: Mapping[str, Function]) -> Lineup:
     runs = tuple(
         run._replace(functions=tuple(new.get(old.name, old) for old in run.functions))
-        for run in manifest.runs
+        for run in lineup.runs
     )
-    return replace(manifest, runs=runs)
+    return replace(lineup, runs=runs)
 
 
-def _fix(manifest: Manifest, fixed: Fixed) -> tuple[Manifest, dict[str, dict[Word, int]]]:
+def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Word, int]]]:
     """Settle each kernel's block, and find the parameters that are the same in all its launches."""
     blocks = {
         placed.function.name: replace(placed.function, block=placed.block)
         for box in sorted(fixed.boxes, key=lambda box: box.domain[0] * box.domain[1])
-        for placed in manifest.launches(box)
+        for placed in lineup.launches(box)
     }
-    manifest = _with_functions(manifest, blocks)
+    lineup = _with_functions(lineup, blocks)
     values: dict[str, dict[Word, set[int]]] = defaultdict(lambda: defaultdict(set))
     for box in fixed.boxes:
-        for placed in manifest.launches(box):
+        for placed in lineup.launches(box):
             for word, value in placed.words.items():
                 values[placed.function.name][word].add(value)
     strides = {
@@ -120,7 +120,7 @@ def _fix(manifest: Manifest, fixed: Fixed) -> tuple[Manifest, dict[str, dict[Wor
         for name, own in fixed.strides
         for n, stride in enumerate(own)
     }
-    return manifest, {
+    return lineup, {
         name: strides | {word: seen.pop() for word, seen in words.items() if len(seen) == 1}
         for name, words in values.items()
     }
@@ -130,13 +130,13 @@ def _kernel(
     function: Function,
     stage: Stage,
     context: Context,
-    manifest: Manifest,
+    lineup: Lineup,
     known: Mapping[Word, int],
 ) -> tuple[tuple[Word, ...], list[str]]:
     """The parameters and the text of a kernel. Those whose value is `known` become constants."""
     printer = BodyPrinter(stage, context)
     position, beyond = [], []
-    for n, axis in enumerate(manifest.thread_axes(function)):
+    for n, axis in enumerate(lineup.thread_axes(function)):
         at, along = axis.lower(), "xyz"[n]
         start, stop = (
             printer.word(Word("range", axis, end), f"{at}_{name}")
@@ -155,7 +155,7 @@ def _kernel(
     statements = [*constants, *position, f"if ({' || '.join(beyond)}) return;", *body]
     signature = "\n".join(indented(indented(declared))).removesuffix(",")
     # Unless told that one block per multiprocessor will do, ptxas spills to fit more of them.
-    bounds = f"__launch_bounds__({manifest.threads}{', 1' * stage.columns})"
+    bounds = f"__launch_bounds__({lineup.threads}{', 1' * stage.columns})"
     head = f'extern "C" __global__ void {bounds} {function.name}('
     kind = comment(f"A thread for each {'column' if stage.columns else 'point'}.")
     return parameters, [kind, *block(f"{head}\n{signature})", statements)]

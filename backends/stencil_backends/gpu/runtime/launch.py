@@ -13,9 +13,10 @@ from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Launch, Scalars
 from stencil_backends.contract.layers import Layers
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.gpu.manifest import Manifest, Word
+from stencil_backends.gpu.lineup import Lineup, Word
 from stencil_backends.gpu.runtime import driver, refresh
-from stencil_backends.native.variants import dropped_write, element_strides
+from stencil_backends.native.addresses import box_addresses
+from stencil_backends.native.job import Manifest
 
 _FAULT_BYTES = 256
 """A workspace starts with the report of a dropped write, and the temporaries follow."""
@@ -65,7 +66,7 @@ class _Command(NamedTuple):
         self.kernel(self.grid, self.block, tuple(arguments))
 
 
-class Runtime:
+class GpuRuntime:
     """The `Engine` of one GPU."""
 
     def __init__(self, device: int, refresh_cubin: bytes, limits: Limits) -> None:
@@ -73,48 +74,55 @@ class Runtime:
         with driver.selected(device):
             self._refresh = driver.load(refresh_cubin).get_function("refresh")
 
-    def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
-        call = _Call(self)
+    def load(self, cubin: bytes) -> Any:
         with driver.selected(self.device):
-            self._add_refresh(call, [(array, axes, layers)])
-        return call
+            return driver.load(cubin)
+
+    def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
+        launch = _QueuedLaunch(self)
+        with driver.selected(self.device):
+            self._add_refresh(launch, [(array, axes, layers)])
+        return launch
 
     def chain(self, launches: Sequence[Launch]) -> "_Graph":
-        return _Graph(self.device, [launch for launch in launches if isinstance(launch, _Call)])
+        return _Graph(
+            self.device, [launch for launch in launches if isinstance(launch, _QueuedLaunch)]
+        )
 
     def bind(
         self,
-        manifest: Manifest,
+        manifest: Manifest[Lineup],
         module: Any,
         arrays: Mapping[str, Array],
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
     ) -> Launch:
-        interface = manifest.interface
-        call = _Call(self, interface, manifest.faults)
+        interface, lineup = manifest.interface, manifest.details
+        launch = _QueuedLaunch(self, manifest)
         with driver.selected(self.device):
-            kernels = {f.name: module.get_function(f.name) for f in manifest.functions}
-            for constant, symbol in manifest.constants.items():
+            kernels = {f.name: module.get_function(f.name) for f in lineup.functions}
+            for constant, symbol in lineup.constants.items():
                 array, target = arrays[constant.name], module.get_global_var(symbol)
-                call.copies.append((target, address(array), constant.elements * array.itemsize))
+                launch.copies.append((target, address(array), constant.elements * array.itemsize))
             for box in boxes:
-                places, size = manifest.scratch.places(box.domain)
+                places, size = lineup.scratch.places(box.domain)
                 if size or manifest.faults:
-                    call.workspace_bytes = max(call.workspace_bytes, _FAULT_BYTES + size)
-                call.commands += _commands(manifest, kernels, arrays, box, places)
-            self._add_refresh(call, _refreshed(interface, arrays, layers))
-        call.kept.append(module)
-        return call
+                    launch.workspace_bytes = max(launch.workspace_bytes, _FAULT_BYTES + size)
+                launch.commands += _commands(manifest, kernels, arrays, box, places)
+            self._add_refresh(launch, _refreshed(interface, arrays, layers))
+        launch.kept.append(module)
+        return launch
 
-    def _add_refresh(self, call: "_Call", refreshed: Sequence[tuple[Array, str, Layers]]) -> None:
-        call.kept += [layers for _, _, layers in refreshed]  # the tables point to their addends
+    def _add_refresh(
+        self, launch: "_QueuedLaunch", refreshed: Sequence[tuple[Array, str, Layers]]
+    ) -> None:
+        launch.kept += [layers for _, _, layers in refreshed]  # the tables point to their addends
         for table in refresh.tables(refreshed, self._limits):
-            call.kept.append(memory := driver.upload(table.words))
+            launch.kept.append(memory := driver.upload(table.words))
             words = memory.ptr, table.pieces, memory.ptr + table.terms_at
-            call.commands.append(_Command(self._refresh, table.grid, table.block, _integers(words)))
-
-
-runtime_of = functools.cache(Runtime)
+            launch.commands.append(
+                _Command(self._refresh, table.grid, table.block, _integers(words))
+            )
 
 
 def _integers(words: Iterable[int]) -> list[Any]:
@@ -135,7 +143,7 @@ def _refreshed(
 
 
 def _commands(
-    manifest: Manifest,
+    manifest: Manifest[Lineup],
     kernels: Mapping[str, Any],
     arrays: Mapping[str, Array],
     box: Box,
@@ -145,9 +153,9 @@ def _commands(
     scalars = {Word("scalar", s.name): n for n, s in enumerate(manifest.interface.used_scalars)}
     scratch = {Word("fault"): 0} | {
         Word("scratch", name): _FAULT_BYTES + places[slot]
-        for name, slot in manifest.scratch.slot_of.items()
+        for name, slot in manifest.details.scratch.slot_of.items()
     }
-    for function, grid, block, words in manifest.launches(box):
+    for function, grid, block, words in manifest.details.launches(box):
         known, parameters = words | fields, function.parameters
         yield _Command(
             kernels[function.name],
@@ -162,47 +170,40 @@ def _commands(
 
 
 def _field_words(interface: Interface, arrays: Mapping[str, Array], box: Box) -> dict[Word, int]:
-    words, origins = {}, dict(box.origins)
-    for field in interface.used_fields:
-        name, array, origin = field.name, arrays[field.name], origins[field.name]
-        strides = element_strides(field, array)
-        first = sum(at * stride for at, stride in zip(origin, strides, strict=False))
-        levels = array.shape[field.axes.index("K")] if "K" in field.axes else 1
-        words[Word("field", name)] = address(array) + first * array.itemsize
-        words[Word("origin", name)] = first
-        words[Word("limit", name, 0)] = -origin[2]
-        words[Word("limit", name, 1)] = levels - origin[2]
-        words |= {Word("stride", name, n): stride for n, stride in enumerate(strides)}
+    words: dict[Word, int] = {}
+    for name, own in box_addresses(interface, arrays, box).items():
+        words |= {Word("field", name): own.first, Word("origin", name): own.element}
+        words |= {Word("limit", name, n): level for n, level in enumerate(own.levels)}
+        words |= {Word("stride", name, n): stride for n, stride in enumerate(own.strides)}
     return words
 
 
-class _Call:
-    def __init__(
-        self, runtime: Runtime, interface: Interface | None = None, faults: Sequence[str] = ()
-    ) -> None:
-        # A graph could not stop at the call that dropped a write.
-        self.engine = None if faults else runtime
+class _QueuedLaunch:
+    def __init__(self, runtime: GpuRuntime, manifest: Manifest[Lineup] | None = None) -> None:
+        # A graph could not stop at the launch that dropped a write.
+        self.engine = None if manifest and manifest.faults else runtime
         self.commands: list[_Command] = []
         self.copies: list[tuple[int, int, int]] = []
         """To constant memory. They are made in every call, since the arrays may have changed."""
         self.workspace_bytes = 0
         self.kept: list[object] = []
-        self._device, self._faults = runtime.device, faults
-        self._name = interface.name if interface else ""
-        self._types = [np.dtype(s.dtype).type for s in interface.used_scalars] if interface else []
+        self._device, self._manifest = runtime.device, manifest
+        scalars = manifest.interface.used_scalars if manifest else ()
+        self._types = [np.dtype(scalar.dtype).type for scalar in scalars]
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
         with driver.selected(self._device):
             workspace = _workspace(self._device, self.workspace_bytes)
-            checked = self._faults and workspace
+            checked = self.engine is None and workspace
             if checked:
                 driver.clear(workspace, _FAULT_BYTES)
-            self.enqueue(scalars, workspace)
-            if checked and (fault := driver.read_int(workspace)):
-                raise dropped_write(self._name, self._faults[fault - 1])
+            self.enqueue(iter(scalars), workspace)
+            if checked and self._manifest and (fault := driver.read_int(workspace)):
+                raise self._manifest.dropped_write(fault)
 
-    def enqueue(self, scalars: Scalars, workspace: int) -> None:
-        typed = [convert(value) for convert, value in zip(self._types, scalars, strict=True)]
+    def enqueue(self, scalars: Iterator[Any], workspace: int) -> None:
+        """Takes as many `scalars` as it has."""
+        typed = [convert(next(scalars)) for convert in self._types]
         for copy in self.copies:
             driver.copy(*copy)
         for command in self.commands:
@@ -212,21 +213,22 @@ class _Call:
 class _Graph:
     """One step of a program. Its arguments are part of it, so new ones mean a new capture."""
 
-    def __init__(self, device: int, calls: list[_Call]) -> None:
+    def __init__(self, device: int, launches: list[_QueuedLaunch]) -> None:
         self._device = device
-        self._calls = calls
-        self._workspace_bytes = max((call.workspace_bytes for call in calls), default=0)
+        self._launches = launches
+        self._workspace_bytes = max((launch.workspace_bytes for launch in launches), default=0)
         self._captured: tuple[object, Any] = None, None
 
-    def __call__(self, scalars: Sequence[Scalars], steps: int, /) -> None:
-        if not any(call.commands for call in self._calls):
+    def __call__(self, scalars: Scalars, steps: int, /) -> None:
+        if not any(launch.commands for launch in self._launches):
             return
         with driver.selected(self._device):
             workspace = _workspace(self._device, self._workspace_bytes)
 
             def enqueue() -> None:
-                for call, own in zip(self._calls, scalars, strict=True):
-                    call.enqueue(own, workspace)
+                remaining = iter(scalars)
+                for launch in self._launches:
+                    launch.enqueue(remaining, workspace)
 
             key = workspace, repr(scalars)  # `==` would take -0.0 for 0.0
             known, graph = self._captured

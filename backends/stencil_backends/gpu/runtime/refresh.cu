@@ -3,14 +3,14 @@
 #include "ops.h"
 
 /* A wall's condition: value = addend + sign * value, or just the addend if the sign is 0. */
-struct term {
+typedef struct {
   int64_t sign, addend, step[3];
-};
+} term;
 
 /* A box that is filled from another. Dimensions go from the smallest step to the largest. */
-struct piece {
+typedef struct {
   int64_t target, source, size[3], step[3], kind, first_term, terms;
-};
+} piece;
 
 OP float combine(float addend, float value, bool add) {
   return add ? addend + value : addend - value;

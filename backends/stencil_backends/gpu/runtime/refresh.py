@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ from stencil_backends.contract.geometry import Span, Triple
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import Layers, Move
 from stencil_backends.gpu.limits import Limits
+from stencil_backends.native.structs import declared
+
+SOURCE = Path(__file__).with_name("refresh.cu").read_text(encoding="utf-8")
+_piece_words, _term_words = declared(SOURCE, "piece"), declared(SOURCE, "term")
 
 _Spans = tuple[Span, ...]
 _Shift = tuple[int, ...]
@@ -56,12 +61,13 @@ def tables(refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits) -> It
         [(array, axes, pieces) for pieces in _rounds(layers)] for array, axes, layers in refreshed
     ]
     for together in itertools.zip_longest(*rounds):
-        rows: list[list[int]] = []
+        every = [(own[0], own[1], piece) for own in together if own for piece in own[2]]
         terms: list[list[int]] = []
-        for array, axes, pieces in filter(None, together):
-            rows += (row for piece in pieces for row in _rows(array, axes, piece, terms))
-        if rows:
-            yield _table(rows, terms, limits)
+        if rows := [
+            row for array, axes, piece in every for row in _rows(array, axes, piece, terms)
+        ]:
+            largest = max(math.prod(b - a for a, b in piece.target) for _, _, piece in every)
+            yield _table(rows, terms, largest, limits)
 
 
 @functools.lru_cache(maxsize=128)
@@ -144,21 +150,21 @@ def _rows(array: Array, axes: str, piece: _Piece, terms: list[list[int]]) -> Ite
     for move, shift in piece.terms:
         along = _broadcast_steps(move.addend)
         addend = address(move.addend) + _dot(_sum(first, shift), along)
-        terms.append([move.sign, addend, *(along[n] for n in order)])
+        terms.append(_term_words(sign=move.sign, addend=addend, step=[along[n] for n in order]))
     sizes = [piece.target[n][1] - piece.target[n][0] for n in order]
     kind = -array.itemsize if array.dtype.kind == "f" else array.itemsize
     for component in itertools.product(*map(range, array.shape[len(axes) :])):
         target = address(array) + _dot(first, steps) + _dot(component, array.strides[len(axes) :])
         source = target + _dot(piece.shift, steps) if piece.shift else 0
-        yield [
-            target,
-            source,
-            *sizes,
-            *(steps[n] for n in order),
-            kind,
-            first_term,
-            len(piece.terms),
-        ]
+        yield _piece_words(
+            target=target,
+            source=source,
+            size=sizes,
+            step=[steps[n] for n in order],
+            kind=kind,
+            first_term=first_term,
+            terms=len(piece.terms),
+        )
 
 
 def _broadcast_steps(addend: Any) -> list[int]:
@@ -169,9 +175,8 @@ def _dot(index: Sequence[int], steps: Sequence[int]) -> int:
     return sum(at * step for at, step in zip(index, steps, strict=True))
 
 
-def _table(rows: list[list[int]], terms: list[list[int]], limits: Limits) -> Table:
+def _table(rows: list[list[int]], terms: list[list[int]], largest: int, limits: Limits) -> Table:
     threads = min(_THREADS, limits.threads, limits.block[0])
-    largest = max(math.prod(row[2:5]) for row in rows)
     blocks = min(-(-largest // threads), _MOST_BLOCKS, limits.grid[0])
     words = np.array([word for row in (*rows, *terms) for word in row], np.int64)
     grid = blocks, min(len(rows), limits.grid[1]), 1

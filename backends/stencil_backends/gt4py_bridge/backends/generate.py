@@ -16,16 +16,18 @@ from stencil_backends.build.compilers import strict_flags
 from stencil_backends.compiler import analyse
 from stencil_backends.contract.digests import digest
 from stencil_backends.contract.errors import CompilationError, Site, SourceError
+from stencil_backends.contract.stored import pack
 from stencil_backends.gt4py_bridge.backends.gtscript import GTScript, write_gtscript
-from stencil_backends.gt4py_bridge.backends.job import Gt4pyJob
-from stencil_backends.gt4py_bridge.backends.module import MANIFEST, Manifest
+from stencil_backends.gt4py_bridge.backends.module import RECORD, ModuleRecord
+from stencil_backends.gt4py_bridge.backends.order import BuildOrder
 from stencil_backends.gt4py_bridge.backends.widen import widen
 from stencil_backends.gt4py_bridge.imports import import_dace_backends, import_gt4py
 
 
-def generate(job: Gt4pyJob, folder: Path) -> None:
+def generate(job: BuildOrder, folder: Path) -> None:
     # Our own checks come first, because their errors know the user's lines.
-    interface = analyse(frontend.parse(job.definition))
+    stencil = frontend.parse(job.definition)
+    interface = analyse(stencil)
     flat = write_gtscript(job.definition)
     (folder / "definition.py").write_text(flat.source, encoding="utf-8")
     import_gt4py()
@@ -45,8 +47,9 @@ def generate(job: Gt4pyJob, folder: Path) -> None:
     needed, computation = _outputs(builder.module_path)
     for path in (*needed, *computation):
         shutil.copyfile(path, folder / path.name)
-    manifest = Manifest(
+    record = ModuleRecord(
         interface=widen(interface, builder, flat.names),
+        stencil=pack(stencil),
         arguments=flat.names,
         files=tuple(path.name for path in needed),
         class_name=builder.class_name,
@@ -55,7 +58,7 @@ def generate(job: Gt4pyJob, folder: Path) -> None:
         generated={path.name: path.read_text(encoding="utf-8") for path in computation},
         gpu_architecture=job.gpu_architecture,
     )
-    (folder / MANIFEST).write_bytes(pickle.dumps(manifest))
+    (folder / RECORD).write_bytes(pickle.dumps(record))
 
 
 def _culprit(error: Exception, flat: GTScript) -> Site:
@@ -68,7 +71,7 @@ def _culprit(error: Exception, flat: GTScript) -> Site:
     return Site()
 
 
-def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
+def _configure_compiler(job: BuildOrder, folder: Path) -> None:
     """gt4py takes its compiler and flags from the environment, once, when it is imported."""
     from gt4py.cartesian import config
 
@@ -100,7 +103,7 @@ def _configure_compiler(job: Gt4pyJob, folder: Path) -> None:
         flags["cxx"] = [*ours, *flags["cxx"], *toolchain.options]
 
 
-def _builder(job: Gt4pyJob, flat: GTScript) -> Any:
+def _builder(job: BuildOrder, flat: GTScript) -> Any:
     from gt4py.cartesian.definitions import BuildOptions
     from gt4py.cartesian.stencil_builder import StencilBuilder
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ from stencil_backends.contract.digests import digest
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.storage import on_gpu
 from stencil_backends.gt4py_bridge.backends.kernel import Gt4pyKernel
-from stencil_backends.gt4py_bridge.backends.module import MANIFEST, GeneratedModule
+from stencil_backends.gt4py_bridge.backends.module import RECORD, GeneratedModule
+from stencil_backends.gt4py_bridge.backends.order import BuildOrder
 from stencil_backends.gt4py_bridge.imports import trim
 
 _GENERATOR = (*FRONT_END, "gt4py_bridge")
@@ -29,23 +29,7 @@ _ENVIRONMENT = (
 )
 
 
-@dataclass(frozen=True)
-class Gt4pyJob:
-    definition: Definition
-    backend: str
-    key: Key
-    options: bytes = field(repr=False)
-    """The backend's options, pickled at decoration, since they may be objects that change."""
-    format_source: bool
-    fast_math: bool
-    toolchain: Toolchain | None
-    """`None` on the backends that generate Python."""
-    gpu_architecture: str | None
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
-
+class Gt4pyJob(BuildOrder):
     def build(self, folder: Path) -> None:
         trim()
         from stencil_backends.gt4py_bridge.backends.generate import generate
@@ -54,9 +38,9 @@ class Gt4pyJob:
 
     def load(self, folder: Path) -> Gt4pyKernel:
         refuse_if_unrunnable(folder)
-        manifest = pickle.loads((folder / MANIFEST).read_bytes())
-        files = {name: (folder / name).read_bytes() for name in manifest.files}
-        return Gt4pyKernel(self.backend, manifest, GeneratedModule(manifest, files))
+        record = pickle.loads((folder / RECORD).read_bytes())
+        files = {name: (folder / name).read_bytes() for name in record.files}
+        return Gt4pyKernel(self.backend, record, GeneratedModule(record, files))
 
 
 def job_for(definition: Definition, settings: Settings) -> Gt4pyJob:
@@ -69,6 +53,7 @@ def job_for(definition: Definition, settings: Settings) -> Gt4pyJob:
     # Formatting takes longer than generating, and few people read the result.
     format_source = bool(settings.gt4py_options.get("format_source", settings.keep))
     parts = [definition.digest, backend, options, _pipeline_code(options), format_source]
+    parts.append(installed_version("gt4py"))
     architecture = _gpu_architecture(settings) if on_gpu(backend) else None
     if backend in _PYTHON_BACKENDS:
         toolchain, key = None, Key.of(*parts, generator=_GENERATOR)

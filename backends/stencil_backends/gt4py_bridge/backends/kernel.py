@@ -9,24 +9,29 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.config import configuration
-from stencil_backends.contract import aliases
+from stencil_backends.contract import aliases, ir
 from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.kernel import Array, Device, Kernel, Launch, Scalars
 from stencil_backends.contract.layers import Layers, refresh
 from stencil_backends.contract.storage import on_gpu
-from stencil_backends.gt4py_bridge.backends.module import GeneratedModule, Manifest
+from stencil_backends.contract.stored import unpack
+from stencil_backends.gt4py_bridge.backends.module import GeneratedModule, ModuleRecord
 
 
 class Gt4pyKernel:
-    def __init__(self, backend: str, manifest: Manifest, module: GeneratedModule) -> None:
-        self.interface = manifest.interface
+    def __init__(self, backend: str, record: ModuleRecord, module: GeneratedModule) -> None:
+        self.interface = record.interface
         self.device: Device = "gpu" if on_gpu(backend) else "cpu"
         self.sources: Mapping[str, str] = {}
-        self.generated = manifest.generated
+        self.generated = record.generated
         self._backend = backend
-        self._manifest = manifest
+        self._record = record
         self._module = module
+
+    @property
+    def stencil(self) -> ir.Stencil:
+        return unpack(self._record.stencil)
 
     @property
     def stencil_object(self) -> Any:
@@ -48,10 +53,10 @@ class Gt4pyKernel:
                 "or one rank."
             )
         aliases.refuse_unless_pointwise(self.interface, arrays, boxes)
-        if self._manifest.gpu_architecture and arrays:
-            _refuse_older_gpu(self._manifest, next(iter(arrays.values())).device)
+        if self._record.gpu_architecture and arrays:
+            _refuse_older_gpu(self._record, next(iter(arrays.values())).device)
         launch = _GpuLaunch if self.device == "gpu" else _Launch
-        return launch(self._module.stencil_object(), self._manifest, boxes, layers)
+        return launch(self._module.stencil_object(), self._record, boxes, layers)
 
     def static(
         self,
@@ -70,18 +75,18 @@ class _Launch:
     def __init__(
         self,
         stencil_object: Any,
-        manifest: Manifest,
+        record: ModuleRecord,
         boxes: Sequence[Box],
         layers: Mapping[str, Layers],
     ) -> None:
-        interface, names = manifest.interface, manifest.arguments
+        interface, names = record.interface, record.arguments
         fields = interface.used_fields
         self._stencil_object = stencil_object
         self._unused = dict.fromkeys(names.values())
         self._fields = [names[field.name] for field in fields]
         self._inputs = [names[field.name] for field in fields if not field.written]
         self._scalars = [(names[s.name], np.dtype(s.dtype).type) for s in interface.used_scalars]
-        self._boxes = [(box.domain, _origins(manifest, box)) for box in boxes]
+        self._boxes = [(box.domain, _origins(record, box)) for box in boxes]
         self._layers = [
             (position, field.axes, layers[field.name])
             for position, field in enumerate(fields)
@@ -143,25 +148,25 @@ def _on_default_stream() -> Iterator[None]:
     current.wait_event(default.record())
 
 
-def _refuse_older_gpu(manifest: Manifest, device: Any) -> None:
+def _refuse_older_gpu(record: ModuleRecord, device: Any) -> None:
     """nvcc includes PTX, so its code also runs on later architectures than its own."""
-    built = re.fullmatch(r"sm_(\d+)\D*", manifest.gpu_architecture or "")
+    built = re.fullmatch(r"sm_(\d+)\D*", record.gpu_architecture or "")
     if built and int(device.compute_capability) < int(built[1]):
         raise UnrunnableError(
-            f"Stencil '{manifest.interface.name}' was built for {built[0]}, but its fields are on "
+            f"Stencil '{record.interface.name}' was built for {built[0]}, but its fields are on "
             f"a GPU of architecture sm_{device.compute_capability}. Set 'target' to that."
         )
 
 
-def _origins(manifest: Manifest, box: Box) -> dict[str, tuple[int, ...]]:
+def _origins(record: ModuleRecord, box: Box) -> dict[str, tuple[int, ...]]:
     """A box's origins as gt4py takes them: along each field's own axes and data dimensions."""
     origins = dict(box.origins)
     return {
-        manifest.arguments[field.name]: (
+        record.arguments[field.name]: (
             *(origins[field.name]["IJK".index(axis)] for axis in field.axes),
             *(0 for _ in field.data_dims),
         )
-        for field in manifest.interface.used_fields
+        for field in record.interface.used_fields
     }
 
 

@@ -13,12 +13,14 @@ from stencil_backends.contract.future import STATE
 from stencil_backends.contract.interface import Interface
 from stencil_backends.gt4py_bridge.imports import import_gt4py
 
-MANIFEST = "manifest.pickle"
+RECORD = "record.pickle"
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ModuleRecord:
     interface: Interface
+    stencil: bytes
+    """The typed IR, packed."""
     arguments: Mapping[str, str]
     """gt4py's name for each parameter, by the user's."""
     files: tuple[str, ...]
@@ -35,8 +37,8 @@ class Manifest:
 class GeneratedModule:
     """Imported at its first use, in that thread: it needs gt4py, which takes seconds to import."""
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
-        self._manifest = manifest
+    def __init__(self, record: ModuleRecord, files: Mapping[str, bytes]) -> None:
+        self._record = record
         self._files = files
         self._stencil_object: Any = None
         self._sdfg_folder: Any = None
@@ -66,7 +68,7 @@ class GeneratedModule:
 
         from gt4py.cartesian.utils import make_module_from_file
 
-        manifest = self._manifest
+        record = self._record
         try:
             with contextlib.ExitStack() as stack:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -75,13 +77,11 @@ class GeneratedModule:
                         (folder / name).symlink_to(stack.enter_context(private_copy(data)))
                     else:
                         (folder / name).write_bytes(data)
-                module = make_module_from_file(manifest.class_name, folder / manifest.files[0])
+                module = make_module_from_file(record.class_name, folder / record.files[0])
         except (ImportError, OSError, SyntaxError) as error:
-            message = (
-                f"Stencil '{manifest.interface.name}' was built, but cannot be loaded: {error}"
-            )
+            message = f"Stencil '{record.interface.name}' was built, but cannot be loaded: {error}"
             raise CompilationError(message) from error
-        stencil_class = getattr(module, manifest.class_name)
-        stencil_class._gt_id_ = manifest.version
-        stencil_class.definition_func = manifest.source
+        stencil_class = getattr(module, record.class_name)
+        stencil_class._gt_id_ = record.version
+        stencil_class.definition_func = record.source
         return stencil_class()

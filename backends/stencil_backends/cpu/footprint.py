@@ -1,11 +1,10 @@
-"""What the caller must know to run one variant of a kernel. Stored with the cache entry."""
+"""What one variant of a kernel asks of a tile, so that a call can cut its boxes."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Triple
-from stencil_backends.contract.interface import Interface
-from stencil_backends.cpu.variant import Copy
+from stencil_backends.native.variant import Copy
 
 PITCH_GRAIN = 16
 """A buffer's rows are padded to a multiple of this many elements, which keeps them aligned."""
@@ -28,8 +27,7 @@ class Slab(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Manifest:
-    interface: Interface
+class Footprint:
     order: str
     """The outer, the middle and the inner axis of its loops."""
     coupled: str
@@ -53,8 +51,6 @@ class Manifest:
     """Whether the code was compiled for one tile that is the whole box."""
     refresh: tuple[Copy | None, ...] | None
     """The refresh that is compiled in, if one is."""
-    faults: tuple[str, ...]
-    """For each of the kernel's non-zero results, the variable to which a write was dropped."""
 
     def scratch_bytes(self, outer: int, middle: int, width: int) -> int:
         rows = self.row_slots * 8 * pitch((self.widest or width) + self.row_margin)

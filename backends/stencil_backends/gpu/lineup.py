@@ -1,17 +1,16 @@
-"""What the caller must know to run one variant of a stencil. Stored with the cache entry."""
+"""The kernels of one variant of a stencil, and their launches for a box."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from stencil_backends.compiler.flat import Interval
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Box, Span, Triple
-from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.zones import Area, Clip, Zone, evaluate, evaluate_clips, hull
-from stencil_backends.gpu.limits import Limits, block_for, fold
+from stencil_backends.gpu.limits import Limits, Resources, block_for, fold
 from stencil_backends.gpu.scratch import Scratch
-from stencil_backends.gpu.variant import Constant
+from stencil_backends.native.variant import ConstantArray
 
 _COLUMN_THREADS = 128
 """There are few columns, and small blocks spread them over more multiprocessors."""
@@ -68,8 +67,7 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Manifest:
-    interface: Interface
+class Lineup:
     order: str
     limits: Limits
     threads: int
@@ -78,10 +76,10 @@ class Manifest:
     clips: tuple[Clip, ...]
     zones: tuple[Zone, ...]
     scratch: Scratch
-    constants: Mapping[Constant, str]
+    constants: Mapping[ConstantArray, str]
     """The symbol of each array in constant memory."""
-    faults: tuple[str, ...] = ()
-    """For each non-zero report, the variable to which a write was dropped."""
+    resources: Mapping[str, Resources] = field(default_factory=dict)
+    """By kernel, once they are compiled."""
 
     @property
     def functions(self) -> Iterator[Function]:

@@ -1,15 +1,15 @@
 """What a kernel's code is specialised on, and which specialisation a call needs."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencil_backends.contract import storage
 from stencil_backends.contract.aliases import Alias
-from stencil_backends.contract.geometry import Triple
-from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.interface import FieldUse, Interface
 from stencil_backends.contract.kernel import Array
-from stencil_backends.native.variants import layout_order
 
 DEFAULT_ORDER = storage.axis_order("native:cpu")
 
@@ -22,16 +22,25 @@ class Copy(NamedTuple):
     itemsize: int
 
 
+class ConstantArray(NamedTuple):
+    """One that a GPU reads from its constant memory."""
+
+    name: str
+    elements: int
+    """From its first to its last, with any padding between."""
+
+
 @dataclass(frozen=True)
 class Fixed:
     """The constants of a static stencil."""
 
-    domain: Triple | None
-    """`None` if its boxes differ."""
+    boxes: tuple[Box, ...]
+    """Those whose sizes are compiled in. Origins are part of each field's address."""
     strides: tuple[tuple[str, tuple[int, ...]], ...]
     """Per field, in elements: along I, J, K, then the data dimensions."""
-    refresh: tuple[Copy | None, ...]
+    refresh: tuple[Copy | None, ...] = ()
     """The moves of all phases, in order. `None` stands for one at a wall."""
+    constants: tuple[ConstantArray, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Variant:
         return "" if self.any_strides else dict(self.odd).get(name, _innermost(self.order, axes))
 
     def more_general(self) -> "Variant | None":
+        """A variant that gives the same results and is likelier to be in the cache."""
         if self.fixed:
             return replace(self, fixed=None)
         return None if self.any_strides or self.aliases else ANY_STRIDES
@@ -62,7 +72,7 @@ def layout_variant(
 ) -> Variant:
     """The variant whose loops follow the layout of most arrays."""
     fields = [field for field in interface.used_fields if field.axes]
-    order = layout_order(interface, arrays, DEFAULT_ORDER)
+    order = _layout_order(interface, arrays)
     # A sweep cannot be vectorised along K, and takes the next axis.
     candidates = order[1:] if order[2] == "K" else order[2]
     odd = []
@@ -81,3 +91,27 @@ def layout_variant(
 
 def _innermost(order: str, axes: str) -> str:
     return next((axis for axis in reversed(order) if axis in axes), "")
+
+
+def _layout_order(interface: Interface, arrays: Mapping[str, Array]) -> str:
+    """The axes from the largest stride to the smallest, as most arrays have them."""
+    fields = [field for field in interface.used_fields if field.axes]
+    widest = max((len(field.axes) for field in fields), default=0)
+    votes: Counter[str] = Counter()
+    for field in fields:
+        if len(field.axes) == widest:
+            votes[_order_of(field, arrays[field.name])] += 1 + field.written
+    return max(votes, key=votes.__getitem__, default=DEFAULT_ORDER)
+
+
+def _order_of(field: FieldUse, array: Array) -> str:
+    """Axes of length 1 have no say, so that thin arrays need no variant of their own."""
+    strides = {
+        axis: abs(stride)
+        for axis, length, stride in zip(field.axes, array.shape, array.strides, strict=False)
+        if length > 1 and stride
+    }
+    long = "".join(sorted(strides, key=strides.__getitem__, reverse=True))
+    if long == "".join(axis for axis in DEFAULT_ORDER if axis in long) and long[-1:] in "I":
+        return DEFAULT_ORDER
+    return "".join(axis for axis in "IJK" if axis not in long) + long
