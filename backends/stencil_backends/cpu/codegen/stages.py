@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Region
-from stencil_backends.cpu.codegen.addressing import Dimension, Memory
+from stencil_backends.cpu.codegen.addressing import Memory
+from stencil_backends.cpu.codegen.rows import Row
 from stencil_backends.cpu.codegen.schedule import Stage
 from stencil_backends.native.printer import C_TYPES, SUFFIXES, Printer, comment
-from stencil_backends.native.text import bare, block, plus, times
+from stencil_backends.native.text import bare, block, times
 
 _PIECES = "for (int64_t start = row.start, stop; start < row.stop; start = stop)"
 _PIECE = 64
@@ -33,6 +35,15 @@ def _own_functions() -> frozenset[str]:
     return frozenset(re.findall(r"\bsd_\w+_f(?:32|64)\b", math_header()))
 
 
+class _Stream(NamedTuple):
+    """Stores go `to` an output's `row` or, in a large call, to a `piece` that skips the caches."""
+
+    c_type: str
+    row: str
+    piece: str
+    to: str
+
+
 class StagePrinter(Printer):
     """In a vectorised stage all stores come last, so no load has to wait for one."""
 
@@ -46,19 +57,12 @@ class StagePrinter(Printer):
     ) -> None:
         """See `Traffic`. `faults` gains each variable that is written at a computed index."""
         self.stage, self.memory, self.streamed, self.faults = stage, memory, streamed, faults
-        self.fetched = fetched
-        self.inner = memory.order[2]
-        self.at = self.inner.lower()
-        self.setup: dict[str, str] = {}
-        """The declarations that stand before the loop, by what they declare."""
+        self.fetched, self.row = fetched, Row(memory, self)
+        self.at = self.row.axis.lower()
         self.held: dict[ir.Ref, str] = {}
         """The elements whose present value is in a local variable."""
-        self.misalignment = ""
-        self.before: list[str] = []
-        self.after: list[str] = []
-        """What surrounds each piece of the row."""
-        accesses = stage.accesses()
-        self.unsettled = {ref.name for ref, _ in accesses if ir.is_computed(ref)}
+        self.streams: list[_Stream] = []
+        self.unsettled = {ref.name for ref, _ in stage.accesses() if ir.is_computed(ref)}
         self.uses_math = False
 
     def body(self) -> list[str]:
@@ -66,40 +70,43 @@ class StagePrinter(Printer):
         tests = [f"if (!{test}) return;" for test in when if test]
         first = self.stage.steps[0]
         if not self.stage.placement.vectorised:
-            loop = self.row(self.scalar_steps(), "row.start", "row.stop")
+            loop = self.loop(self.scalar_steps(), "row.start", "row.stop")
         elif isinstance(first, flat.Loop):
             loop = self.vector_while(first)
         else:
             loop = self.vector_row()
-        return [*self.setup.values(), *tests, *loop]
+        return [*self.row.setup.values(), *tests, *loop]
 
     def vector_row(self) -> list[str]:
         """A large call goes through the row in pieces, so that memory works while it computes."""
         body = self.vector_ops()
-        if not self.fetched and not self.after:
-            return ["#pragma omp simd", *self.row(body, "row.start", "row.stop")]
-        # Pieces end with cache lines of the output, which can then be streamed whole.
-        end = f"start + {_PIECE}{self.misalignment}"
-        lines = [f"stop = c->arg.is_large ? op_min_i64({end}, row.stop) : row.stop;"]
-        if self.fetched:
-            lines += block("if (c->arg.is_large)", list(map(self.fetch, self.fetched)))
-        lines += [*self.before, "#pragma omp simd", *self.row(body, "start", "stop")]
-        if self.after:
-            lines += block("if (c->arg.is_large)", self.after)
+        if not self.fetched and not self.streams:
+            return ["#pragma omp simd", *self.loop(body, "row.start", "row.stop")]
+        lines = [f"stop = c->arg.is_large ? op_min_i64({self.piece_end()}, row.stop) : row.stop;"]
+        lines += _if_large([self.fetch(ref) for ref in self.fetched])
+        flushes = []
+        for c_type, row, piece, to in self.streams:
+            lines.append(f"{c_type} *const {to} = c->arg.is_large ? {piece} : {row} + start;")
+            flushes.append(f"sd_stream({row} + start, {piece}, (stop - start) * sizeof *{row});")
+        lines += ["#pragma omp simd", *self.loop(body, "start", "stop"), *_if_large(flushes)]
         return block(_PIECES, lines)
+
+    def piece_end(self) -> str:
+        """Pieces end with cache lines of the output, which can then be streamed whole."""
+        if not self.streams:
+            return f"start + {_PIECE}"
+        row = self.streams[-1].row
+        return f"start + {_PIECE} - (int64_t)((uintptr_t)({row} + start) % 64 / sizeof *{row})"
 
     def fetch(self, ref: ir.Ref) -> str:
         """Ask for this piece of the row that the next iteration reaches."""
-        axes, row = self.memory.place(ref.name).axes, self.pointer(ref)
-        steps = (
-            times(f"c->next[{n}]", axes[a].stride) for n, a in enumerate(self.memory.order[:2])
-        )
-        ahead = self.constant("const void *const", " + ".join([row, *steps]), f"next {row}")
+        axes, row = self.memory.place(ref.name).axes, self.row.pointer(ref)
+        steps = (times(f"c->next[{n}]", axes[self.memory.order[n]].stride) for n in (0, 1))
+        ahead = self.row.constant("const void *const", " + ".join([row, *steps]), f"next {row}")
         return f"sd_fetch({ahead}, start * sizeof *{row}, stop * sizeof *{row});"
 
-    def row(self, lines: list[str], start: str, stop: str) -> list[str]:
-        at = self.at
-        return block(f"for (int64_t {at} = {start}; {at} < {stop}; {at}++)", lines)
+    def loop(self, lines: list[str], start: str, stop: str) -> list[str]:
+        return block(f"for (int64_t {self.at} = {start}; {self.at} < {stop}; {self.at}++)", lines)
 
     def anywhere(self, condition: ir.Expr, start: str, stop: str) -> str | None:
         """A test of whether `condition` holds at some point of a row, if there is a cheap one."""
@@ -110,15 +117,13 @@ class StagePrinter(Printer):
                 other = -1
             case _:
                 has_level = any(isinstance(node, ir.Level) for node in ir.walk(condition))
-                return None if has_level and self.inner == "K" else self(condition)
-        row, first = (
-            self.pointer(mask),
-            self.term(self.memory.place(mask.name).axes[self.inner], start),
-        )
+                return None if has_level and self.row.axis == "K" else self(condition)
+        row = self.row.pointer(mask)
+        first = self.row.term(self.memory.place(mask.name).axes[self.row.axis], start)
         return f"sd_any({row} + ({first}), ({stop} - {start}) * sizeof *{row}, {other})"
 
     def vector_while(self, loop: flat.Loop) -> list[str]:
-        body = ["#pragma omp simd", *self.row(self.vector_ops(), "start", "stop")]
+        body = ["#pragma omp simd", *self.loop(self.vector_ops(), "start", "stop")]
         lines = [f"stop = op_min_i64(start + {_STRIP}, row.stop);"]
         lines += _while(self.anywhere(loop.active, "start", "stop"), body)
         return block(_PIECES, lines)
@@ -175,14 +180,14 @@ class StagePrinter(Printer):
         target, value = op.target, bare(self(op.value))
         if not self.in_memory(target):
             return [f"{self.held[target]} = {value};"]
-        tests = [f"{low} <= {at} && {at} <= {high}" for at, low, high in self.limits(target)]
-        if not tests:
+        if not (indices := self.row.computed_indices(target)):
             return [self.store(target, value)]
         shown = self.memory.stencil.variables[target.name].shown
         if shown not in self.faults:
             self.faults.append(shown)
+        inside = (f"{i.least} <= {i.value} && {i.value} <= {i.greatest}" for i in indices)
         return [
-            f"if ({' && '.join(tests)}) {self.store(target, value)}",
+            f"if ({' && '.join(inside)}) {self.store(target, value)}",
             f"else c->fault = op_max_i64(c->fault, {self.faults.index(shown) + 1});",
         ]
 
@@ -197,85 +202,28 @@ class StagePrinter(Printer):
     def store(self, ref: ir.Ref, value: str) -> str:
         if ref.dtype == "bool" and ref.name in self.memory.buffers:
             value = f"op_select_{SUFFIXES[self.memory.buffers[ref.name].dtype]}({value}, -1, 0)"
-        if ref.name not in self.streamed:
-            return f"{self.element(ref)} = {value};"
-        row, c_type = self.pointer(ref), self.memory.place(ref.name).c_type
-        piece, way = (self.memory.names((use, row), f"{ref.name} {use}") for use in ("piece", "to"))
-        self.misalignment = f" - (int64_t)((uintptr_t)({row} + start) % 64 / sizeof *{row})"
-        self.setup[piece] = f"_Alignas(64) {c_type} {piece}[{_PIECE}];"
-        self.before.append(f"{c_type} *const {way} = c->arg.is_large ? {piece} : {row} + start;")
-        self.after.append(f"sd_stream({row} + start, {piece}, (stop - start) * sizeof *{row});")
-        return f"{way}[{self.at} - start] = {value};"
+        if ref.name in self.streamed:
+            return f"{self.stream(ref).to}[{self.at} - start] = {value};"
+        return f"{self.row.element(ref)} = {value};"
 
-    def constant(self, c_type: str, text: str, wish: str) -> str:
-        """A name for a value that is the same for the whole row."""
-        name = self.memory.names((c_type, text), wish)
-        self.setup.setdefault(name, f"{c_type} {name} = {text};")
-        return name
-
-    def limits(self, ref: ir.Ref) -> list[tuple[str, str, str]]:
-        """Each computed index of `ref`, with the least and the greatest value that it may have."""
-        limits = []
-        if ref.level is not None:
-            base = plus("0" if ref.absolute else "k", ref.offset[2])
-            start, stop = (
-                self.constant("const int64_t", end, "level")
-                for end in self.memory.place(ref.name).levels
-            )
-            limits.append((self(ref.level), f"{start} - ({base})", f"{stop} - 1 - ({base})"))
-        if ir.constant_index(ref) is None:
-            lengths = self.memory.stencil.variables[ref.name].data_dims
-            limits += [(self(i), "0", str(n - 1)) for i, n in zip(ref.index, lengths, strict=True)]
-        return limits
-
-    def pointer(self, ref: ir.Ref) -> str:
-        """The row of `ref`, as far as it is the same for all its points."""
-        place = self.memory.place(ref.name)
-        terms = [
-            dimension.term(plus(axis.lower(), ref.offset["IJK".index(axis)]))
-            for axis, dimension in place.axes.items()
-            if axis != self.inner and not (axis == "K" and ref.level is not None)
-        ]
-        index = zip(place.data, ir.constant_index(ref) or (), strict=False)
-        terms += [dimension.term(str(at)) for dimension, at in index if at]
-        shown = self.memory.stencil.variables[ref.name].shown
-        text = " + ".join([place.base, *filter(None, terms)])
-        return self.constant(f"{place.c_type} *const", text, f"{shown} row")
-
-    def element(self, ref: ir.Ref) -> str:
-        place = self.memory.place(ref.name)
-        positions = [f"op_clamp({', '.join(limit)})" for limit in self.limits(ref)]
-        dimensions = list(place.data) if ir.constant_index(ref) is None else []
-        if ref.level is not None:
-            positions[0] = plus(positions[0] + ("" if ref.absolute else " + k"), ref.offset[2])
-            dimensions.insert(0, place.axes["K"])
-        if self.inner in place.axes and not (self.inner == "K" and ref.level is not None):
-            positions.append(plus(self.at, ref.offset["IJK".index(self.inner)]))
-            dimensions.append(place.axes[self.inner])
-        terms = [self.term(*pair) for pair in zip(dimensions, positions, strict=True)]
-        return f"{self.pointer(ref)}[{' + '.join(terms) or 0}]"
-
-    def term(self, dimension: Dimension, position: str) -> str:
-        """A part of an index, which reads nothing from the context inside the loop."""
-        stride, origin, ring = dimension
-        if not stride.lstrip("-").isdigit():
-            stride = self.constant("const int64_t", stride, "stride")
-        origin = origin and self.constant("const int64_t", origin, "origin")
-        return Dimension(stride, origin, ring).term(position)
+    def stream(self, ref: ir.Ref) -> _Stream:
+        row, c_type = self.row.pointer(ref), self.memory.place(ref.name).c_type
+        piece, to = (self.memory.names((use, row), f"{ref.name} {use}") for use in ("piece", "to"))
+        self.row.setup[piece] = f"_Alignas(64) {c_type} {piece}[{_PIECE}];"
+        self.streams.append(_Stream(c_type, row, piece, to))
+        return self.streams[-1]
 
     def ref(self, ref: ir.Ref) -> str:
         if ref in self.held:
             return self.held[ref]
-        element = self.element(ref)
-        if not ir.is_computed(ref) and self.inner not in self.memory.place(ref.name).axes:
-            element = self.constant(
-                f"const {self.memory.place(ref.name).c_type}", element, ref.name
-            )
+        element, place = self.row.element(ref), self.memory.place(ref.name)
+        if not ir.is_computed(ref) and self.row.axis not in place.axes:
+            element = self.row.constant(f"const {place.c_type}", element, ref.name)
         return f"({element} != 0)" if ref.dtype == "bool" else element
 
     def scalar(self, scalar: ir.Scalar) -> str:
-        member = self.memory.names(scalar.name, scalar.name)
-        return self.constant(f"const {C_TYPES[scalar.dtype]}", f"c->scalar.{member}", scalar.name)
+        member = f"c->scalar.{self.memory.names(scalar.name, scalar.name)}"
+        return self.row.constant(f"const {C_TYPES[scalar.dtype]}", member, scalar.name)
 
     def libm(self, name: str) -> str:
         return f"__builtin_{name}" if name.removesuffix("f") in _EXACT else name
@@ -297,6 +245,10 @@ class StagePrinter(Printer):
         if (arg.dtype, dtype) == ("int64", "float64"):
             return f"sd_to_f64({self(arg)})"
         return super().cast(arg, dtype)
+
+
+def _if_large(lines: list[str]) -> list[str]:
+    return block("if (c->arg.is_large)", lines) if lines else []
 
 
 def _while(condition: str | None, body: list[str]) -> list[str]:
