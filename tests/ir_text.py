@@ -11,7 +11,6 @@ from stencil_backends import frontend
 from stencil_backends.capture import capture
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.flatten import flatten
-from stencil_backends.compiler.types import infer_types
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Bound
@@ -46,7 +45,7 @@ def typed(text, **parameters):
     named = {name: kind for name, kind in PARAMETERS.items() if re.search(rf"\b{name}\b", body)}
     signature = ", ".join(f"{name}: {kind}" for name, kind in (named | parameters).items())
     function = function_from_source("\n".join(_block(f"def f({signature}):", body.splitlines())))
-    return infer_types(frontend.parse(capture(function, float_type="float64", int_type="int64")))
+    return frontend.parse(capture(function, float_type="float64", int_type="int64"))
 
 
 def flattened(text, **parameters):

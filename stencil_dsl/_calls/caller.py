@@ -1,14 +1,16 @@
-"""From the arguments of a call to a `Call`, with every check that comes before a write."""
+"""From the arguments of a call to a `CheckedCall`, with every check that comes before a write."""
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from stencil_backends.contract import definition
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.contract.scalars import converter
+from stencil_backends.steps.binding import Run
+from stencil_backends.steps.memo import Memo
 from stencil_dsl import _recording
-from stencil_dsl._calls.call import Binding, Call, Run, bind, refreshed_fields
+from stencil_dsl._calls.call import Binding, CheckedCall
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import Operand, check_devices, operand_of, place_of
 from stencil_dsl._calls.parameter import Parameter
@@ -17,31 +19,6 @@ from stencil_dsl._calls.shortcut import Shape, Shortcut, make_shortcut, no_short
 from stencil_dsl._calls.signature import given_arguments
 from stencil_dsl._calls.watch import run_watched
 from stencil_dsl._fields.field import Field
-
-T = TypeVar("T")
-
-
-class Memo(dict[Hashable, T]):
-    """A cache that any thread may use, and that starts afresh when it is full."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-
-    def put(self, key: Hashable, value: T) -> T:
-        if len(self) >= self._capacity:
-            self.clear()
-        self[key] = value
-        return value
-
-    def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
-        found = self.get(key)
-        return self.put(key, make()) if found is None else found
-
-    def forget(self, part: Hashable) -> None:
-        """Drop the entries whose keys, which are tuples, have this part."""
-        for key in list(self):
-            if isinstance(key, tuple) and any(type(n) is type(part) and n == part for n in key):
-                self.pop(key, None)
 
 
 class Caller:
@@ -76,7 +53,7 @@ class Caller:
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
-    def check(self, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def check(self, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
         """The call, or an error. Nothing is written, and nothing is communicated."""
         given = self._defaults | given_arguments(self._stencil, self._parameters, args, kwargs)
         operands = []
@@ -94,9 +71,9 @@ class Caller:
             values.append(value if changing else number)
         key = (domain, *[operand.identity for operand in operands])
         binding = self._bindings.get_or_make(key, lambda: self._bind(domain, operands))
-        return Call(self._stencil, binding, tuple(operands), tuple(values), self._converters)
+        return CheckedCall(self._stencil, binding, tuple(operands), tuple(values), self._converters)
 
-    def perform(self, call: Call, *where: Hashable) -> None:
+    def perform(self, call: CheckedCall, *where: Hashable) -> None:
         """Record or run a checked call. `where` is what precedes its arguments in the shortcut."""
         if _recording.state.recorder is not None:
             _recording.state.recorder.add_call(call)
@@ -106,7 +83,7 @@ class Caller:
         if all(operand.view.tensor is None for operand in call.operands):
             self._remember(call, where)
 
-    def _remember(self, call: Call, where: Sequence[Hashable]) -> None:
+    def _remember(self, call: CheckedCall, where: Sequence[Hashable]) -> None:
         pairs = zip(self._fields, call.operands, strict=True)
         passed = {use.name: each for (use, _), each in pairs if use.name not in self._constants}
         key = (*where, *[operand.identity for operand in passed.values()])
@@ -131,8 +108,8 @@ class Caller:
         }
 
         def checked_plan() -> Plan:
-            plan = make_plan(self._kernel.interface, domain, places)
-            check_plan(self._stencil, self._kernel.interface, plan)
+            plan = make_plan(self._kernel, domain, places)
+            check_plan(self._stencil, plan)
             return plan
 
         heavy = [each.field for each in operands if each.field and each.field._layout.is_heavy]
@@ -140,8 +117,7 @@ class Caller:
             self._forget_with(field)
         key = (domain, *places.values())
         plan = checked_plan() if heavy else self._plans.get_or_make(key, checked_plan)
-        refreshes = dict.fromkeys(refreshed_fields(self._kernel, plan, operands))
-        return bind(self._kernel, plan, operands, refreshes)
+        return Binding(plan, operands)
 
     def _forget_with(self, field: Field) -> None:
         serial, heavy, memos = field._serial, self._heavy, (self._bindings, self._launches)

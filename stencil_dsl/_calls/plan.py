@@ -8,6 +8,7 @@ import numpy as np
 
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
+from stencil_backends.contract.kernel import Kernel
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import Place
 from stencil_dsl._calls.reach import Access, accesses_of, check_inside_grid, check_inside_halo
@@ -18,6 +19,7 @@ from stencil_indices import ProductSet
 class Plan:
     """This rank's part of a call. It holds no array."""
 
+    kernel: Kernel
     domain: Domain
     places: Mapping[str, Place]
     """Of the used fields, less the tables."""
@@ -29,8 +31,9 @@ class Plan:
     """The axes along which other ranks compute more of the subdomain."""
 
 
-def make_plan(interface: Interface, domain: Domain, places: Mapping[str, Place]) -> Plan:
+def make_plan(kernel: Kernel, domain: Domain, places: Mapping[str, Place]) -> Plan:
     """A plan that is not yet checked."""
+    interface = kernel.interface
     written = [use.name for use in interface.used_fields if use.written and use.axes]
     spaces = [places[name].layout.space for name in written] if domain.indices.comm else []
     share = domain.indices.share(domain.space, domain.subdomain, spaces).boxes
@@ -42,11 +45,12 @@ def make_plan(interface: Interface, domain: Domain, places: Mapping[str, Place])
         for n, axis in enumerate("IJK")
         if domain.indices.comm is not None and any(box.spans[n] != whole[n] for box in share)
     )
-    return Plan(domain, places, boxes, accesses, _traffic(interface.used_fields, accesses), shared)
+    traffic = _traffic(interface.used_fields, accesses)
+    return Plan(kernel, domain, places, boxes, accesses, traffic, shared)
 
 
-def check_plan(stencil: str, interface: Interface, plan: Plan) -> None:
-    domain = plan.domain
+def check_plan(stencil: str, plan: Plan) -> None:
+    interface, domain = plan.kernel.interface, plan.domain
     _check_split(stencil, interface, domain)
     for box in domain.points.boxes:
         if box.shape[2] < interface.min_levels:

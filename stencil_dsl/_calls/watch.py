@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stencil_backends.config import configuration
 from stencil_backends.config.configuration import build_config
-from stencil_dsl._calls.call import Call
+from stencil_dsl._calls.call import CheckedCall
 from stencil_dsl._interop.values import on_device
 from stencil_indices import ProductSet
 
@@ -26,7 +26,7 @@ def is_watched() -> bool:
     )
 
 
-def run_watched(call: Call) -> None:
+def run_watched(call: CheckedCall) -> None:
     if not is_watched():
         call.run()
         return
@@ -46,8 +46,8 @@ def run_watched(call: Call) -> None:
         _count(info, call, entered, started, ended)
 
 
-def _wait_for_device(call: Call) -> None:
-    if call.binding.kernel.device == "gpu" and call.operands:
+def _wait_for_device(call: CheckedCall) -> None:
+    if call.binding.plan.kernel.device == "gpu" and call.operands:
         import cupy
 
         with call.arrays[0].device:
@@ -55,7 +55,7 @@ def _wait_for_device(call: Call) -> None:
 
 
 def _count(
-    info: MutableMapping[str, Any], call: Call, entered: float, started: float, ended: float
+    info: MutableMapping[str, Any], call: CheckedCall, entered: float, started: float, ended: float
 ) -> None:
     """The keys are gt4py's, as with its "__aggregate_data", and "total_bytes"."""
     left = time.perf_counter()
@@ -69,8 +69,8 @@ def _count(
         own.update(moments | times | {name: own.get(name, 0) + n for name, n in sums.items()})
 
 
-def _describe(event: str, call: Call) -> None:
-    interface = call.binding.kernel.interface
+def _describe(event: str, call: CheckedCall) -> None:
+    interface = call.binding.plan.kernel.interface
     arguments = [
         f"{use.name}=crc32:{zlib.crc32(np.ascontiguousarray(values).data):08x}"
         for use, values in zip(interface.used_fields, _host_arrays(call), strict=True)
@@ -81,8 +81,8 @@ def _describe(event: str, call: Call) -> None:
     _emit(logging.INFO, f"{event} stencil '{call.stencil}' on {where}: {', '.join(arguments)}")
 
 
-def _report_non_finite(call: Call) -> None:
-    names = [use.name for use in call.binding.kernel.interface.used_fields]
+def _report_non_finite(call: CheckedCall) -> None:
+    names = [use.name for use in call.binding.plan.kernel.interface.used_fields]
     arrays = dict(zip(names, _host_arrays(call), strict=True))
     for access in call.binding.plan.accesses:
         if not access.writes:
@@ -100,7 +100,7 @@ def _report_non_finite(call: Call) -> None:
             return
 
 
-def _host_arrays(call: Call) -> list[NDArray[Any]]:
+def _host_arrays(call: CheckedCall) -> list[NDArray[Any]]:
     arrays = []
     for operand in call.operands:
         with operand.view.borrowed(written=False) as array:

@@ -14,17 +14,20 @@ from stencil_backends.contract.annotations import field_type
 from stencil_backends.contract.arrays import address, current, device_of
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import refresh
+from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.ops import Op
 from stencil_dsl._fields import allocation, filling, reductions
 from stencil_dsl._fields.operators import Binary, Operators
+from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
 from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, view
 from stencil_dsl._interop.copies import note_owner
 from stencil_dsl._interop.values import on_device, slices
 from stencil_dsl._interop.xarray import own_points, to_data_array
-from stencil_dsl._layouts.layers import first_layers, layers_of
-from stencil_dsl._layouts.layout import Layout
+from stencil_dsl._layouts.layers import first_layers
+from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
 from stencil_dsl._layouts.walls import Dirichlet, Neumann, Wall, walls_of
 from stencil_dsl._mpi import collectives
-from stencil_dsl._mpi.exchange import Exchange, describe, exchange_of
+from stencil_dsl._mpi.exchange import describe, describe_refresh
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_indices import Indices, PointSet
 from stencil_indices.sets import integer
@@ -44,8 +47,8 @@ class Field(Operators):
     """
 
     __slots__ = (
-        *("_view", "_array", "_data", "_axes", "_layout", "_layers", "_serial", "_backend"),
-        *("_exchange", "name", "__weakref__"),
+        *("_view", "_array", "_data", "_layout", "_refresh", "_serial", "_backend", "_action"),
+        *("_has_layers", "name", "__weakref__"),
     )
     __iter__ = None  # `__getitem__` takes subdomains, not positions
 
@@ -86,10 +89,11 @@ class Field(Operators):
     def _adopt(self, seen: View, layout: Layout, backend: str | None) -> None:
         self._view, self._array, self._backend = seen, seen.array, backend
         self._data = seen.shown  # both are at hand for the shortcut
-        self._layout, self._axes, self._layers = layout, layout.axes, layers_of(layout)
-        self._exchange: Exchange | None = (
-            None if layout.indices.comm is None else exchange_of(layout)
-        )
+        self._layout = layout
+        ops = _refresh_ops(layout)
+        self._refresh, self._has_layers = bind_call(ops, (self._array,)), bool(ops)
+        self._action = "" if layout.indices.comm is None else describe_refresh([layout])
+        """What other ranks see of a write."""
         self._serial = next(_serials)  # unlike an id, it never comes to mean another field
 
     def __class_getitem__(cls, spec: object) -> Any:
@@ -262,11 +266,6 @@ class Field(Operators):
     def _title(self) -> str:
         return "the field" if self.name is None else f"Field {self.name!r}"
 
-    @property
-    def _action(self) -> str:
-        """What other ranks see of a write."""
-        return "" if self._exchange is None else self._exchange.description
-
     def _subdomain(self, subdomain: Any) -> tuple[PointSet, PointSet]:
         """Its points on all ranks, and on this one."""
         name = "definition" if subdomain is ... else subdomain
@@ -317,12 +316,12 @@ class Field(Operators):
                 values = values.copy()  # one box must not read what another has written
             for box in part.boxes:
                 array[self._layout.index(box)] = values[_within(box, part)]
-            self._refresh()
+            self._refresh((array,), ())
 
-    def _refresh(self) -> None:
-        refresh(self._array, self._axes, self._layers)
-        if self._exchange is not None:
-            self._exchange([self._array])
+
+@cached_unless_heavy
+def _refresh_ops(layout: Layout) -> tuple[Op, ...]:
+    return lower_refreshes([Refresh(0, 0, layout)])
 
 
 def update_periodic_layers(indices: Indices, field: Field) -> None:
@@ -343,13 +342,13 @@ def update_periodic_layers(indices: Indices, field: Field) -> None:
         )
     action = field._action + " in a recording" * (state.recorder is not None)
     with collectives.failing_together(indices, action):
-        if field._layers or indices.comm is not None:
+        if field._has_layers:
             field._view.check_write(f"The data of {field._title}")
     if state.recorder is not None:
         state.recorder.add_refresh(field)
         return
-    with field._view.borrowed(written=True), current(field._layout.device):
-        field._refresh()
+    with field._view.borrowed(written=True) as array:
+        field._refresh((array,), ())
 
 
 def dot(a: Field, b: Field) -> Any:

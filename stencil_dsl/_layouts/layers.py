@@ -23,9 +23,12 @@ from stencil_indices.topology import SIDES
 Widths: TypeAlias = tuple[tuple[int, int], ...]
 """For I, J and K, how many layers below and above the definition are wanted."""
 
+NO_LAYERS: Widths = ((0, 0),) * 3
+ALL_LAYERS: Widths = ((2**62, 2**62),) * 3
+
 
 @cached_unless_heavy
-def layers_of(layout: Layout, widths: Widths | None = None) -> Layers:
+def layers_of(layout: Layout, widths: Widths = ALL_LAYERS) -> Layers:
     """All of a field's layers, or those within `widths`. Dirichlet sets a wall's faces anyway."""
     space = layout.index_space
     if isinstance(space, RegularSpace):
@@ -47,12 +50,12 @@ def first_layers(layout: Layout) -> Layers:
     return tuple(map(tuple, _regular_phases(layout, space.lines, space.stored.spans)))
 
 
-def _wanted_layers(line: Line, widths: Widths | None) -> tuple[int, int]:
-    below, above = widths["IJK".index(line.axis.name)] if widths else line.layers
+def _wanted_layers(line: Line, widths: Widths) -> tuple[int, int]:
+    below, above = widths["IJK".index(line.axis.name)]
     return min(max(below, 0), line.layers[0]), min(max(above, 0), line.layers[1])
 
 
-def local_span(line: Line, widths: Widths | None) -> Span:
+def local_span(line: Line, widths: Widths) -> Span:
     """This rank's own points, and the wanted layers that do not come from other ranks."""
     below, above = (
         0 if remote else width
@@ -154,13 +157,13 @@ def _box_move(
     return Move(triple(start, 0), triple(source, 0), triple(size, 1), sign, addend)
 
 
-def _congruent_moves(layout: Layout, widths: Widths | None) -> list[Move]:
+def _congruent_moves(layout: Layout, widths: Widths) -> list[Move]:
     """On a general grid, each layer point comes straight from its image in the definition."""
     subset = layout.index_space.subset
     if not (layers := subset.get("periodic_layers")):
         return []
     definition = subset["definition"].bounds.spans
-    if widths:
+    if widths != ALL_LAYERS:
         sides = [widths["IJK".index(axis)] for axis in layout.axes]
         layers &= ProductSet.from_spans(
             (start - below, stop + above)

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from stencil_backends.contract.geometry import Span
 from stencil_dsl._interop.values import slices
 from stencil_dsl._layouts.walls import Wall
 from stencil_indices import IndexSpace, Indices, PointSet
@@ -41,6 +42,11 @@ class Layout:
     def owned_indices(self) -> tuple[tuple[slice, ...], ...]:
         """Where the boxes of this rank's part of the definition lie in its array."""
         return tuple(map(self.index, self.index_space.owned.boxes))
+
+    @functools.cached_property
+    def owned_spans(self) -> tuple[Span, ...]:
+        """The bounds of this rank's part of the definition, as indices into its array."""
+        return self.index_space.to_memory(self.index_space.owned).bounds.spans
 
     def index(self, box: PointSet) -> tuple[slice, ...]:
         """Where a box of the space's points lies in this rank's array."""

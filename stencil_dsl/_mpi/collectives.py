@@ -117,6 +117,16 @@ def agree(
     return bool(anyone)
 
 
+@dataclass(frozen=True)
+class Ranks:
+    """The `Peers` of a split grid."""
+
+    indices: Indices
+
+    def share(self, error: Exception | None) -> None:
+        agree(self.indices, Intent.action, error=error)
+
+
 def holds_first_copy(indices: Indices, axes: str, rank: int) -> bool:
     """A field is repeated on the ranks along an axis that it lacks. Only one of them counts."""
     places = zip("IJK", position_of(rank, indices.ranks), strict=True)

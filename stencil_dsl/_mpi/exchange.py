@@ -19,9 +19,9 @@ import numpy as np
 
 from stencil_backends.contract.arrays import current, device_of
 from stencil_backends.contract.kernel import Array
-from stencil_backends.contract.layers import refresh
-from stencil_dsl._layouts.layers import Widths, layers_of, local_span
-from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
+from stencil_backends.steps.ops import Points
+from stencil_dsl._layouts.layers import Widths, local_span
+from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import private_comm, wait
 from stencil_indices import ProductSet
 from stencil_indices.decomposition import cells_of, position_of, rank_at
@@ -61,50 +61,34 @@ class _Message:
 class Exchange:
     """Fills the halos of some fields of one grid. All ranks start it in the same order."""
 
-    def __init__(
-        self, layouts: Sequence[Layout], widths: Sequence[Widths | None] | None = None
-    ) -> None:
-        self._layouts = tuple(layouts)
-        self._rounds = 1 + max(map(_mirrored_halos, layouts), default=0)
-        if widths is None or self._rounds > 1:
-            widths = [None] * len(layouts)
+    def __init__(self, layouts: Sequence[Layout], widths: Sequence[Widths]) -> None:
+        self._indices = layouts[0].indices
         self._sends = _messages(layouts, widths, sending=True, offset=0)
         sent = self._sends[-1].span.stop if self._sends else 0
         self._receives = _messages(layouts, widths, sending=False, offset=sent)
         self._size = self._receives[-1].span.stop if self._receives else sent
-        fields = " and ".join(map(describe, layouts))
-        self.description = f"a refresh of {fields}" + f" in {self._rounds} rounds" * (
-            self._rounds > 1
-        )
-        """The same on ranks whose messages fit each other's."""
 
-    def __call__(self, arrays: Sequence[Array]) -> None:
-        self.start(arrays).finish()
+    def points(self, *, received: bool) -> Iterator[Points]:
+        for message in self._receives if received else self._sends:
+            for piece in message.pieces:
+                yield Points(piece.field, received, tuple((s.start, s.stop) for s in piece.index))
 
-    def start(self, arrays: Sequence[Array]) -> "Transfer":
+    def start(self, arrays: Sequence[Array]) -> "_Requests":
         """Send what the neighbours need. Until `finish`, leave the arrays' halos alone."""
-        for _ in range(self._rounds - 1):
-            self._post(arrays).finish()
-            for layout, array in zip(self._layouts, arrays, strict=True):
-                with current(layout.device):
-                    refresh(array, layout.axes, layers_of(layout))
-        return self._post(arrays)
-
-    def _post(self, arrays: Sequence[Array]) -> "Transfer":
         # Even a rank with nothing to send must take part in making the communicator.
-        comm = private_comm(self._layouts[0].indices) if self._layouts else None
-        if comm is None or not self._size:
-            return Transfer(arrays, None, (), [])
+        comm = private_comm(self._indices)
+        if not self._size:
+            return _Requests(arrays, None, (), [])
         buffer = _take_buffer(self._size, device_of(arrays[0]))
         requests = [comm.Irecv(buffer.wire[each.span], each.rank) for each in self._receives]
         for message in self._sends:
             buffer.pack(message, arrays)
             requests.append(comm.Isend(buffer.wire[message.span], message.rank))
-        return Transfer(arrays, buffer, self._receives, requests)
+        return _Requests(arrays, buffer, self._receives, requests)
 
 
 @dataclass
-class Transfer:
+class _Requests:
     """An exchange that is under way."""
 
     arrays: Sequence[Array]
@@ -202,6 +186,13 @@ def _mpi_is_cuda_aware() -> bool:
     return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1" or bool(query and query())
 
 
+def describe_refresh(layouts: Sequence[Layout]) -> str:
+    """The same on ranks whose messages fit each other's."""
+    rounds = rounds_for(layouts)
+    fields = " and ".join(map(describe, layouts))
+    return f"a refresh of {fields}" + f" in {rounds} rounds" * (rounds > 1)
+
+
 def describe(layout: Layout) -> str:
     element = f"{layout.dtype}{list(layout.data_dims) or ''}"
     return f"{element} on {layout.space!r} of {layout.indices!r}"
@@ -210,6 +201,10 @@ def describe(layout: Layout) -> str:
 def _lines(layout: Layout) -> tuple[Line, ...]:
     space = layout.index_space
     return space.lines if isinstance(space, RegularSpace) else ()
+
+
+def rounds_for(layouts: Sequence[Layout]) -> int:
+    return 1 + max(map(_mirrored_halos, layouts))
 
 
 def _mirrored_halos(layout: Layout) -> int:
@@ -228,7 +223,7 @@ def _mirrored_halos(layout: Layout) -> int:
 
 
 def _messages(
-    layouts: Sequence[Layout], widths: Sequence[Widths | None], sending: bool, offset: int
+    layouts: Sequence[Layout], widths: Sequence[Widths], sending: bool, offset: int
 ) -> list[_Message]:
     """One message per neighbour. Sender and receiver list its pieces in the same order."""
     boxes = defaultdict(list)
@@ -247,9 +242,7 @@ def _messages(
     return messages
 
 
-def _boxes(
-    layout: Layout, widths: Widths | None, sending: bool
-) -> Iterator[tuple[int, ProductSet]]:
+def _boxes(layout: Layout, widths: Widths, sending: bool) -> Iterator[tuple[int, ProductSet]]:
     """(neighbour, points), for each direction in which a receiver has a halo."""
     indices, lines = layout.indices, _lines(layout)
     i, j, _ = position_of(indices.comm.rank, indices.ranks)
@@ -266,23 +259,15 @@ def _boxes(
             yield neighbour, box
 
 
-def _span(line: Line, step: int, widths: Widths | None, sending: bool) -> tuple[int, int]:
+def _span(line: Line, step: int, widths: Widths, sending: bool) -> tuple[int, int]:
     """The points that fill a receiver's halo on the side `step`, in this rank's numbers."""
     if step == 0:
         return local_span(line, widths)
     above = step > 0
     if not line.has_neighbours[above != sending]:
         return 0, 0
-    width = line.topology.halo
-    if widths:
-        width = min(width, widths["IJK".index(line.axis.name)][above])
+    width = min(line.topology.halo, widths["IJK".index(line.axis.name)][above])
     start, stop = line.owned
     if sending:
         return (start, start + width) if above else (stop - width, stop)
     return (stop, stop + width) if above else (start - width, start)
-
-
-@cached_unless_heavy
-def exchange_of(layout: Layout) -> Exchange:
-    """The exchange of all halos of one field."""
-    return Exchange([layout])

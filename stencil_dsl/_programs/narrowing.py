@@ -8,151 +8,88 @@ refresh must fill only what is read between it and the next refresh of the same 
                                 after the last step: refresh a, b
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from stencil_backends.contract.arrays import byte_bounds
-from stencil_backends.contract.kernel import Array
-from stencil_dsl._calls.reach import Access
-from stencil_dsl._layouts.layers import Widths
+from stencil_backends.steps.ops import Op, Points
+from stencil_dsl._fields.refreshes import Refresh
+from stencil_dsl._layouts.layers import ALL_LAYERS, NO_LAYERS, Widths
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import private_comm
-
-NO_LAYERS: Widths = ((0, 0),) * 3
-ALL_LAYERS: Widths = ((2**62, 2**62),) * 3
-
-Refreshes: TypeAlias = Mapping[Hashable, Widths]
-"""By the identity of a field."""
-
-
-@dataclass(frozen=True)
-class Effect:
-    """What one call does to one field: it reads, then writes, then refreshes."""
-
-    array: Array
-    reads: Widths = NO_LAYERS
-    writes: bool = False
-    refreshed: Layout | None = None
-    """The field's layout, if it is refreshed."""
-    seen_as: frozenset[Hashable] = frozenset()
-    """The index spaces that `reads` refers to, and `None` for a table, which has no layers."""
-
-    @property
-    def changes(self) -> bool:
-        return self.writes or self.refreshed is not None
-
-
-Effects: TypeAlias = Mapping[Hashable, Effect]
 
 
 @dataclass(frozen=True)
 class Narrowed:
-    """The refreshes that remain, for each call of a step."""
-
-    repeated: tuple[Refreshes, ...]
-    """For a step that is followed by another, or by `final`."""
-    final: tuple[Hashable, ...]
-    """The fields that are refreshed in full after the last repeated step."""
-    single: tuple[Refreshes, ...]
-    """For a step after which all layers must be fresh."""
-
-    def renamed(self, names: Mapping[Hashable, Hashable]) -> "Narrowed":
-        repeated, single = (
-            tuple({names[name]: widths for name, widths in own.items()} for own in step)
-            for step in (self.repeated, self.single)
-        )
-        return Narrowed(repeated, tuple(names[name] for name in self.final), single)
+    repeated: tuple[Op, ...]
+    """A step that is followed by another, or by `final`."""
+    final: tuple[Refresh, ...]
+    """Makes up for what the last repeated step has left out."""
+    single: tuple[Op, ...]
+    """A step after which all layers are fresh."""
 
 
-def layers_read(accesses: Iterable[Access]) -> Widths:
-    """How far these reads of one field go beyond this rank's own points."""
-    widths = NO_LAYERS
-    for access in accesses:
-        space, sides = access.place.space, list(NO_LAYERS)
-        for n, (axis, _) in enumerate(access.place.shifts()):
-            span, (start, stop) = access.spans[n], space.owned.bounds.spans[n]
-            if span is None or (access.any_level and axis == 2):
-                span = space.stored.spans[n]
-            sides[axis] = (start - span[0], span[1] - stop)
-        widths = widest(widths, tuple(sides))
-    return widths
+def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
+    """The layers of `aliased` slots may be read through others, and are always filled.
 
+    Under MPI this is collective, and all ranks get the same answer.
+    """
+    refreshes = [op for op in step if isinstance(op, Refresh)]
+    layouts = {op.slot: op.layout for op in refreshes}
+    # One bare array may lie on several index spaces. Its refreshes then fill different points.
+    whole = {*aliased, *(op.slot for op in refreshes if op.layout != layouts[op.slot])}
+    touched = [() if isinstance(op, Refresh) else tuple(op.points()) for op in step]
 
-def widest(one: Widths, other: Widths) -> Widths:
-    return tuple((max(a[0], b[0]), max(a[1], b[1])) for a, b in zip(one, other, strict=True))
+    def backwards(read_later: Mapping[int, Widths]) -> tuple[tuple[Op, ...], dict[int, Widths]]:
+        """The narrowed step, and what it reads of the layers that it starts with."""
+        needed, ops = dict(read_later), []
+        for op, every in zip(reversed(step), reversed(touched), strict=True):
+            if isinstance(op, Refresh):
+                widths = ALL_LAYERS if op.slot in whole else needed[op.slot]
+                op, needed[op.slot] = replace(op, widths=_agreed(op.layout, widths)), NO_LAYERS
+            for read in (each for each in every if not each.writes and each.slot in layouts):
+                needed[read.slot] = _widest(needed[read.slot], _beyond(layouts[read.slot], read))
+            ops.append(op)
+        return tuple(reversed(ops)), needed
 
-
-def narrow(step: Sequence[Effects]) -> Narrowed:
-    """Under MPI this is collective, and all ranks get the same answer."""
-    fields = {identity: effect for effects in step for identity, effect in effects.items()}
-    aliased = overlapping(fields) | _seen_in_several_ways(step)
-    ends_fresh = {
-        identity: effect.refreshed is not None
-        for effects in step
-        for identity, effect in effects.items()
-        if effect.changes
-    }
     # Refreshing twice changes nothing, so a field's last refresh can be made up for later, unless
     # the field is written again after it.
-    _, read_first = _backwards(step, dict.fromkeys(fields, NO_LAYERS), aliased)
-    read_next = {name: read_first[name] if ends_fresh.get(name) else ALL_LAYERS for name in fields}
-    repeated, _ = _backwards(step, read_next, aliased)
-    single, _ = _backwards(step, dict.fromkeys(fields, ALL_LAYERS), aliased)
-    last = {identity: widths for refreshes in repeated for identity, widths in refreshes.items()}
-    final = tuple(identity for identity, widths in last.items() if widths != ALL_LAYERS)
-    return Narrowed(repeated, final, single)
+    _, read_first = backwards(dict.fromkeys(layouts, NO_LAYERS))
+    repeated, _ = backwards(read_first | dict.fromkeys(_written_last(step, touched), ALL_LAYERS))
+    single, _ = backwards(dict.fromkeys(layouts, ALL_LAYERS))
+    last = {op.slot: op for op in repeated if isinstance(op, Refresh)}
+    unfinished = (op for op in last.values() if op.widths != ALL_LAYERS)
+    final = (Refresh(call, op.slot, op.layout) for call, op in enumerate(unfinished))
+    return Narrowed(repeated, tuple(final), single)
 
 
-def _backwards(
-    step: Sequence[Effects], read_later: Refreshes, aliased: set[Hashable]
-) -> tuple[tuple[Refreshes, ...], Refreshes]:
-    """Each call's refreshes, and what is read of the layers that the step starts with."""
-    needed = dict(read_later)
-    result = []
-    for effects in reversed(step):
-        refreshes = {}
-        for identity, effect in effects.items():
-            if effect.refreshed is not None:
-                widths = ALL_LAYERS if identity in aliased else needed[identity]
-                refreshes[identity] = _agreed(effect.refreshed, widths)
-                needed[identity] = NO_LAYERS
-            needed[identity] = widest(needed[identity], effect.reads)
-        result.append(refreshes)
-    return tuple(reversed(result)), needed
+def _written_last(step: Sequence[Op], touched: Sequence[Sequence[Points]]) -> set[int]:
+    """The slots that a step writes after their last refresh."""
+    slots: set[int] = set()
+    for op, every in zip(step, touched, strict=True):
+        slots |= {points.slot for points in every if points.writes}
+        slots -= {op.slot} if isinstance(op, Refresh) else set()
+    return slots
+
+
+def _beyond(layout: Layout, points: Points) -> Widths:
+    """How far `points` go beyond this rank's own."""
+    stored = [(0, length) for length in layout.index_space.shape]
+    spans = (*points.spans, *stored[len(points.spans) :])
+    sides = dict.fromkeys("IJK", (0, 0))
+    for axis, span, whole, own in zip(layout.axes, spans, stored, layout.owned_spans, strict=False):
+        start, stop = span or whole
+        sides[axis] = (own[0] - start, stop - own[1])
+    return tuple(sides.values())
+
+
+def _widest(one: Widths, other: Widths) -> Widths:
+    return tuple((max(a[0], b[0]), max(a[1], b[1])) for a, b in zip(one, other, strict=True))
 
 
 def _agreed(layout: Layout, widths: Widths) -> Widths:
     """The widths that satisfy every rank, or `ALL_LAYERS` if they leave none out."""
-    space = layout.index_space
-    pairs = zip(layout.axes, space.stored.spans, space.owned.bounds.spans, strict=True)
-    layers = {axis: (own[0] - whole[0], whole[1] - own[1]) for axis, whole, own in pairs}
-    existing = tuple(layers.get(axis, (0, 0)) for axis in "IJK")
-    if widest(widths, existing) == widths:
+    if _widest(widths, _beyond(layout, Points(0, False, ()))) == widths:
         widths = ALL_LAYERS
     if layout.indices.comm is not None:
-        widths = private_comm(layout.indices).allreduce(widths, widest)
+        widths = private_comm(layout.indices).allreduce(widths, _widest)
     return widths
-
-
-def _seen_in_several_ways(step: Sequence[Effects]) -> set[Hashable]:
-    """One bare array may lie on several index spaces, or be a table too. Its layers then differ."""
-    views: dict[Hashable, set[Hashable]] = {}
-    for effects in step:
-        for identity, effect in effects.items():
-            views.setdefault(identity, set()).update(effect.seen_as)
-    return {identity for identity, own in views.items() if len(own) > 1}
-
-
-def overlapping(fields: Effects) -> set[Hashable]:
-    """The fields whose memory may overlap another's, through which their layers could be read."""
-    bounds = {identity: byte_bounds(effect.array) for identity, effect in fields.items()}
-    aliased: set[Hashable] = set()
-    furthest, end = None, 0
-    for identity in sorted(bounds, key=bounds.__getitem__):
-        start, stop = bounds[identity]
-        if start < end:
-            aliased |= {furthest, identity}
-        if stop > end:
-            furthest, end = identity, stop
-    return aliased

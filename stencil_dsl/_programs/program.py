@@ -2,34 +2,31 @@
 
 import contextlib
 import functools
-import itertools
 import operator
 import zlib
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from stencil_backends.config import configuration
-from stencil_backends.contract.arrays import device_of, share_memory
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.kernel import Scalars
-from stencil_dsl._calls.call import Call
+from stencil_backends.steps.binding import Arrays, Binder, BoundStep
+from stencil_dsl._calls.call import CheckedCall
 from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.watch import is_watched
 from stencil_dsl._fields.field import Field
-from stencil_dsl._interop.arrays import View
-from stencil_dsl._layouts.layers import Widths, layers_of
-from stencil_dsl._layouts.layout import Layout
+from stencil_dsl._fields.refreshes import lower_refreshes
 from stencil_dsl._mpi.collectives import agree, failing_together
-from stencil_dsl._programs.narrowing import ALL_LAYERS, Narrowed, Refreshes, narrow, overlapping
-from stencil_dsl._programs.replay import Replay
-from stencil_dsl._programs.steps import CallStep, RefreshStep, Step, refresh_of
+from stencil_dsl._programs.listing import labels_of, listing
+from stencil_dsl._programs.narrowing import Narrowed, narrow
+from stencil_dsl._programs.recorded import Recorded, RecordedCall, RecordedRefresh
+from stencil_dsl._programs.replay import replay
+from stencil_dsl._programs.slots import Slots
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_indices import Indices
 from stencil_indices.sets import integer
-from stencil_indices.topology import SIDES
 
 _MOST_STEPS = 2**63 - 1
 _is_writable = operator.attrgetter("flags.writeable")
@@ -52,27 +49,17 @@ class Program:
                 return
         if state.recorder is not None:
             refuse_while_recording("Running a program")
-        replay = self._single if steps == 1 else self._repeated
+        step = self._single if steps == 1 else self._repeated
         watched = configuration.calls_may_be_watched and is_watched()
         if watched or self._needs_care or not all(map(_is_writable, self._written)):
-            self._run_with_care(replay, steps, watched)
+            self._run_with_care(step, steps, watched)
         else:
-            self._run(replay, replay.scalars(), steps)
+            self._run(step, self._slots.scalars(), steps)
 
     def __repr__(self) -> str:
-        """Each call, and under it the refreshes that remain."""
         if not self._complete:
             return "<Program that is not completely recorded>"
-        labels = self._labels
-        lines = [f"Program of {len(self._steps)} call(s) a step"]
-        for number, step in enumerate(self._steps):
-            lines.append(f"{number + 1:4}. {step.describe(labels)}")
-            for identity, widths in self._narrowed.repeated[number].items():
-                if extent := _describe_refresh(self._layouts[identity], widths):
-                    lines.append(f"        refresh {labels[identity]}: {extent}")
-        if final := [labels[identity] for identity in self._narrowed.final]:
-            lines.append(f"After the last step, all layers of {', '.join(final)}")
-        return "\n".join(lines)
+        return listing(self._recording, self._narrowed)
 
     def __copy__(self) -> "Program":
         return self
@@ -80,11 +67,15 @@ class Program:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
         """The same calls on copies of the fields, arrays and parameters. It is not collective."""
         self._checked(0)
-        self._refuse_overlap()
+        for one, other in self._slots.shared_writes():
+            raise ValueError(
+                f"The program cannot be copied: '{self._labels[one]}' and '{self._labels[other]}' "
+                "share memory, which their copies would not. Copy the fields, and record it again."
+            )
         twins: dict[Hashable, Operand] = {}
-        steps = [step.copy(twins, memo) for step in self._steps]
+        recording = [recorded.copy(twins, memo) for recorded in self._recording]
         twin = Program()
-        twin._finish(steps, self._narrowed.renamed({n: each.identity for n, each in twins.items()}))
+        twin._bind(recording, Slots(recording), self._narrowed)
         return twin
 
     def __reduce__(self) -> NoReturn:
@@ -93,54 +84,18 @@ class Program:
             "fields and parameters, and record it again."
         )
 
-    def _refuse_overlap(self) -> None:
-        effects = {name: effect for step in self._steps for name, effect in step.effects.items()}
-        for one, other in itertools.combinations(overlapping(effects), 2):
-            arrays = effects[one].array, effects[other].array
-            if {one, other} & self._changed and share_memory(*arrays):
-                raise ValueError(
-                    f"The program cannot be copied: '{self._labels[one]}' and "
-                    f"'{self._labels[other]}' share memory, which their copies would not. Copy the "
-                    "fields, and record it again."
-                )
-
-    def _finish(self, steps: Sequence[Step], narrowed: Narrowed) -> None:
-        self._steps, self._narrowed = steps, narrowed
-        self._operands = {each.identity: each for step in steps for each in step.operands.values()}
-        effects = [item for step in steps for item in step.effects.items()]
-        self._layouts = {identity: e.refreshed for identity, e in effects if e.refreshed}
-        self._changed = {identity for identity, effect in effects if effect.changes}
-        arrays = (self._operands[identity].view.shown for identity in self._changed)
+    def _bind(self, recording: Sequence[Recorded], slots: Slots, narrowed: Narrowed) -> None:
+        self._recording, self._slots, self._narrowed = recording, slots, narrowed
+        arrays = (slots.views[slot].shown for slot in slots.written)
         self._written = [array for array in arrays if isinstance(array, np.ndarray)]
-        self._messages = _describe_messages(steps)
-        self._split_grids = list(self._messages)
-        tensors = any(each.view.tensor is not None for each in self._operands.values())
-        self._needs_care = tensors or bool(self._split_grids)
-        self._repeated = self._replay(steps, self._narrowed.repeated)
-        self._single = self._replay(steps, self._narrowed.single)
-        final = self._narrowed.final
-        self._final = self._replay(
-            [RefreshStep(self._operands[identity], self._layouts[identity]) for identity in final],
-            [{identity: ALL_LAYERS} for identity in final],
+        self._messages = _describe_messages(recording)
+        self._needs_care = bool(self._messages) or any(v.tensor is not None for v in slots.views)
+        binder = Binder(slots.arrays)
+        self._repeated, self._single, self._final = (
+            binder.step(lower_refreshes(ops))
+            for ops in (narrowed.repeated, narrowed.single, narrowed.final)
         )
         self._complete = True
-
-    def _replay(self, steps: Sequence[Step], refreshes: Sequence[Refreshes]) -> Replay:
-        calls = [step.call for step in self._steps if isinstance(step, CallStep)]
-        engines = {
-            device_of(call.arrays[0]): engine
-            for call in calls
-            if call.operands and (engine := call.binding.launch.engine)
-        }
-        pairs = zip(steps, refreshes, strict=True)
-        tasks = [task for step, own in pairs for task in step.tasks(own, engines)]
-        return Replay(tasks, self._split_grids)
-
-    @functools.cached_property
-    def _watched(self) -> Replay:
-        """The plain calls, so that each is counted, and shows the checksums that it would."""
-        tasks = [task for step in self._steps for task in step.watched_tasks()]
-        return Replay(tasks, self._split_grids)
 
     def _checked(self, steps: int) -> int:
         if not self._complete:
@@ -153,9 +108,9 @@ class Program:
             raise ValueError(f"A program runs at most {_MOST_STEPS} steps at a time, not {steps}.")
         return steps
 
-    def _run_with_care(self, replay: Replay, steps: int, watched: bool) -> None:
+    def _run_with_care(self, step: BoundStep, steps: int, watched: bool) -> None:
         """Check again what can have changed since the recording, on all ranks together."""
-        labels = self._labels
+        slots = self._slots
         with contextlib.ExitStack() as ranks:
             intents = [
                 ranks.enter_context(failing_together(indices, f"{steps} step(s) of {messages}"))
@@ -163,52 +118,50 @@ class Program:
             ]
             for intent in intents:
                 intent.wish = watched
-            for identity, operand in self._operands.items():
-                check = View.check_write if identity in self._changed else View.check_read
-                check(operand.view, f"The program's field '{labels[identity]}'")
-            scalars = replay.scalars()
+            for slot, view in enumerate(slots.views):
+                check = view.check_write if slot in slots.written else view.check_read
+                check(f"The program's field '{self._labels[slot]}'")
+            scalars = slots.scalars()
         # The plain calls send other messages, so all ranks make them if one is watching.
         if watched or any(intent.wish for intent in intents):
-            replay = self._watched
-            scalars = replay.scalars()
+            step = BoundStep((self._run_plainly,))
         with contextlib.ExitStack() as tensors:
-            for identity, operand in self._operands.items():
-                if operand.view.tensor is not None:
-                    tensors.enter_context(operand.view.borrowed(written=identity in self._changed))
-            self._run(replay, scalars, steps)
+            for slot, view in enumerate(slots.views):
+                if view.tensor is not None:
+                    tensors.enter_context(view.borrowed(written=slot in slots.written))
+            self._run(step, scalars, steps)
 
-    def _run(self, replay: Replay, scalars: Sequence[Scalars], steps: int) -> None:
+    def _run_plainly(self, arrays: Arrays, scalars: Scalars) -> None:
+        """Each call is then counted, and shows the checksums that it would."""
+        for recorded in self._recording:
+            recorded.run_plainly()
+
+    def _run(self, step: BoundStep, scalars: Scalars, steps: int) -> None:
         try:
-            replay.run(scalars, steps)
+            if step.chain is None or self._messages:
+                replay(step.runs, self._slots.arrays, scalars, steps, self._messages)
+            else:
+                step.chain(scalars, steps)
         except BaseException as error:
             # Only after these are all ranks known to have stopped at the same place.
             together = isinstance(error, KeyboardInterrupt | IndexError) and str(error) != ABANDONED
-            if together or not self._split_grids:
-                self._final.run(self._final.scalars(), 1)
+            if step is not self._final and (together or not self._messages):
+                self._run(self._final, (), 1)
             raise
-        if replay is self._repeated:
-            self._final.run(self._final.scalars(), 1)
+        if step is self._repeated:
+            self._run(self._final, (), 1)
 
     @functools.cached_property
-    def _labels(self) -> dict[Hashable, str]:
-        """A field's name or, failing that, the first parameter that it is passed as."""
-        labels: dict[Hashable, str] = {}
-        taken = Counter[str]()
-        for step in self._steps:
-            for parameter, operand in step.operands.items():
-                if operand.identity not in labels:
-                    name = str(getattr(operand.field, "name", None) or parameter)
-                    taken[name] += 1
-                    labels[operand.identity] = name + f"#{taken[name]}" * (taken[name] > 1)
-        return labels
+    def _labels(self) -> list[str]:
+        return list(labels_of(self._recording).values())
 
 
-class _Recorder(list[Step]):
-    def add_call(self, call: Call) -> None:
-        self.append(CallStep(call))
+class _Recorder(list[Recorded]):
+    def add_call(self, call: CheckedCall) -> None:
+        self.append(RecordedCall(call))
 
     def add_refresh(self, field: Field) -> None:
-        self.append(refresh_of(field))
+        self.append(RecordedRefresh(field))
 
 
 @contextlib.contextmanager
@@ -219,39 +172,26 @@ def record() -> Iterator[Program]:
     """
     if state.recorder is not None:
         raise RuntimeError("A `with record()` block cannot be inside another. Record them in turn.")
-    program, steps = Program(), _Recorder()
-    state.recorder = steps
+    program, recording = Program(), _Recorder()
+    state.recorder = recording
     try:
         yield program
     finally:
         state.recorder = None
-    for indices, messages in _describe_messages(steps).items():
+    for indices, messages in _describe_messages(recording).items():
         agree(indices, f"the end of {messages}")
-    program._finish(steps, narrow([step.effects for step in steps]))
+    slots = Slots(recording)
+    program._bind(recording, slots, narrow(slots.ops, slots.aliased()))
 
 
-def _describe_messages(steps: Sequence[Step]) -> dict[Indices, str]:
+def _describe_messages(recording: Sequence[Recorded]) -> dict[Indices, str]:
     """For each split grid, what its ranks must agree on. They need not share their other grids."""
     actions: dict[Indices, list[str]] = {}
-    for step in steps:
-        if step.indices.comm is not None:
-            actions.setdefault(step.indices, []).append(step.action)
+    for recorded in recording:
+        if recorded.indices.comm is not None:
+            actions.setdefault(recorded.indices, []).append(recorded.action)
     return {
         indices: f"a program of {len(own)} call(s) whose refreshes have the checksum "
         f"{zlib.crc32(repr(own).encode()):08x}"
         for indices, own in actions.items()
     }
-
-
-def _describe_refresh(layout: Layout, widths: Widths) -> str:
-    """Empty if nothing is left of it."""
-    if layout.indices.comm is None and not layers_of(layout, widths):
-        return ""
-    if widths == ALL_LAYERS:
-        return "all layers"
-    sides = [
-        f"{side} {width}"
-        for side, (axis, upper) in SIDES.items()
-        if (width := widths["IJK".index(axis)][upper])
-    ]
-    return ", ".join(sides) or "wall faces" * bool(layers_of(layout, widths))

@@ -160,7 +160,7 @@ class StaticStencil:
                 places[use.name] = place
                 if use.written and self._domain.refreshes and (moves := layers_of(place.layout)):
                     layers[use.name] = moves
-        plan = make_plan(kernel.interface, self._domain, places)
+        plan = make_plan(kernel, self._domain, places)
         return kernel.static(likely, plan.boxes, layers, constants=tuple(self._constants))
 
     def _subject(self, name: str) -> str:

@@ -79,7 +79,7 @@ def test_an_annotated_temporary_keeps_its_type():
         (call("/", count, count), "float64(count) / float64(count)", "float64"),
         (call("floor", count), "floor(float64(count))", "float64"),
         (call("abs", count), "abs(count)", "int32"),
-        (call("mod", count, byte), "count % int32(byte)", "int32"),
+        (call("%", count, byte), "count % int32(byte)", "int32"),
         (call("<", byte, count), "int32(byte) < count", "bool"),
         (call("isnan", a), "isnan(a)", "bool"),
         (call("not", a), "not bool(a)", "bool"),

@@ -13,6 +13,7 @@ from stencil_backends.gpu.jobs import RefreshJob
 from stencil_backends.gpu.runtime import driver, refresh
 from stencil_backends.gpu.runtime.launch import GpuRuntime
 from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic
+from stencil_dsl._layouts.layers import layers_of
 
 SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")
 
@@ -53,8 +54,8 @@ def check_refresh(cupy, engine, seed):
     on_host, on_gpu = random_field(seed, "native:cpu"), random_field(seed, "native:gpu")
     on_host.data[...] = np.random.default_rng(seed).uniform(-50, 50, on_host.data.shape)
     on_gpu.data[...] = cupy.asarray(on_host.data)
-    layers.refresh(on_host.data, on_host._axes, on_host._layers)
-    arguments = on_gpu.data, on_gpu._axes, on_gpu._layers
+    layers.refresh(on_host.data, on_host._layout.axes, layers_of(on_host._layout))
+    arguments = on_gpu.data, on_gpu._layout.axes, layers_of(on_gpu._layout)
     engine.refresh(*arguments)((on_gpu.data,), ())
     np.testing.assert_array_equal(on_gpu.data.get(), on_host.data, f"seed {seed}")
     assert len(list(refresh.tables([arguments], limits.Limits()))) <= 1

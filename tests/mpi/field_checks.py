@@ -34,6 +34,7 @@ from stencil_dsl import (
     dot,
     update_periodic_layers,
 )
+from stencil_dsl._layouts.layers import ALL_LAYERS
 from stencil_dsl._mpi.exchange import Exchange
 
 WORLD = MPI.COMM_WORLD
@@ -159,8 +160,9 @@ def check_one_message_per_neighbour_and_no_allocation():
     fields = [Field(grid, CENTRES), Field(grid, (I - 1 / 2, J), dtype=np.int8)]
     fields[0].set(lambda x, y, z: x)
     assert tracemalloc.get_traced_memory()[1] < 120 * 120 * 40 * 8
-    exchange, arrays = Exchange([each._layout for each in fields]), [each.data for each in fields]
-    exchange(arrays)
+    exchange = Exchange([each._layout for each in fields], [ALL_LAYERS] * 2)
+    arrays = [each.data for each in fields]
+    exchange.start(arrays).finish()
     tracemalloc.start()
     tracemalloc.clear_traces()
     models_own = WORLD.Irecv(bytearray(1), MPI.ANY_SOURCE, MPI.ANY_TAG)

@@ -82,6 +82,15 @@ class Interface:
     def used_scalars(self) -> tuple[ScalarUse, ...]:
         return tuple(scalar for scalar in self.scalars if scalar.used)
 
+    @cached_property
+    def may_drop_writes(self) -> bool:
+        """Whether it may write a field at a computed index."""
+        return any(
+            reach.writes and (reach.k_offset is None or field.data_dims)
+            for field in self.used_fields
+            for reach in field.reaches
+        )
+
     def touched(self, box: Box) -> dict[str, Touched]:
         """What `box` touches of each used field. Its origins play no part."""
         ni, nj, nk = box.domain

@@ -256,7 +256,7 @@ typedef void Visit(void *state, int64_t n, Row a, Row b);
 /* Visit one of `l->parts` equal parts of the points, in blocks that stay within a row. */
 INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
                  void *state) {
-  int64_t count = 1, at[sizeof layout->shape / sizeof *layout->shape] = {0};
+  int64_t count = 1, at[sizeof l->shape / sizeof *l->shape] = {0};
   for (int d = 0; d < l->ndim; d++) count *= l->shape[d];
   const int64_t first = count * part / l->parts, last = count * (part + 1) / l->parts;
   for (int64_t d = 0, rest = first; d < l->ndim; rest /= l->shape[d++]) {

@@ -116,8 +116,7 @@ class StagePrinter(Printer):
             case ir.Call("not", (ir.Ref() as mask,)):
                 other = -1
             case _:
-                has_level = any(isinstance(node, ir.Level) for node in ir.walk(condition))
-                return None if has_level and self.row.axis == "K" else self(condition)
+                return None if ir.has_level(condition) and self.row.axis == "K" else self(condition)
         row = self.row.pointer(mask)
         first = self.row.term(self.memory.place(mask.name).axes[self.row.axis], start)
         return f"sd_any({row} + ({first}), ({stop} - {start}) * sizeof *{row}, {other})"

@@ -1,4 +1,4 @@
-"""From the arguments of a gt4py call to a launch.
+"""From the arguments of a gt4py call to a step of one op.
 
 Every call is checked. What a check found is remembered under everything that it looked at, so a
 call like an earlier one only has to describe its arrays.
@@ -18,27 +18,31 @@ from stencil_backends.contract.arrays import address
 from stencil_backends.contract.autograd import is_tensor, note_write
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import FieldUse
-from stencil_backends.contract.kernel import Array, Kernel, Launch
+from stencil_backends.contract.kernel import Array, Kernel
 from stencil_backends.contract.scalars import converter
 from stencil_backends.gt4py_bridge.plugin import checks
+from stencil_backends.steps.binding import Run, bind_call
+from stencil_backends.steps.memo import Memo
+from stencil_backends.steps.ops import Compute
 
 ExecInfo: TypeAlias = MutableMapping[str, Any] | None
 
 _REMEMBERED = 256
-"""Plans per stencil, and launches per plan, after which all are forgotten."""
+"""Placements per stencil, and runs per placement, after which all are forgotten."""
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Placement:
     """A checked call, for arrays at any address."""
 
     domain: Triple
     origin: dict[str, tuple[int, ...]]
     boxes: tuple[Box, ...]
-    launches: dict[Hashable, Launch] = field(default_factory=dict)
+    runs: Memo[Run] = field(default_factory=lambda: Memo(_REMEMBERED))
+    """By the arrays' addresses."""
 
 
-class Caller:
+class OriginCaller:
     def __init__(self, owner: StencilObject, kernel: Kernel, synchronise: bool) -> None:
         self._stencil = stencil = owner.options["name"]
         self._kernel = kernel
@@ -52,8 +56,8 @@ class Caller:
             for use in kernel.interface.used_scalars
         ]
         self._on_host = kernel.device == "cpu"
-        # Kept where gt4py's `clean_call_args_cache` finds them.
-        self._plans: dict[Hashable, _Plan] = owner._domain_origin_cache
+        self._placements: Memo[_Placement] = Memo(_REMEMBERED)
+        type(owner)._domain_origin_cache = self._placements  # for gt4py's `clean_call_args_cache`
 
     def __call__(
         self, given: Mapping[str, Any], domain: Any, origin: Any, advise: bool, exec_info: ExecInfo
@@ -66,20 +70,23 @@ class Caller:
             for a in arrays
         ]
         key = (_hashable(domain), _hashable(origin), advise, own_origins, *layouts)
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = _keep(self._plans, key, self._plan(arrays, own_origins, domain, origin, advise))
+        placement = self._placements.get(key)
+        if placement is None:
+            placement = self._placements.put(
+                key, self._place(arrays, own_origins, domain, origin, advise)
+            )
         addresses = tuple(map(address, arrays))
-        launch = plan.launches.get(addresses)
-        if launch is None:
-            launch = self._kernel.bind(dict(zip(self._names, arrays, strict=True)), plan.boxes, {})
-            _keep(plan.launches, addresses, launch)
+        run = placement.runs.get(addresses)
+        if run is None:
+            slots, numbers = tuple(range(len(arrays))), tuple(range(len(scalars)))
+            compute = Compute(0, self._kernel, slots, numbers, placement.boxes)
+            run = placement.runs.put(addresses, bind_call([compute], arrays))
         if exec_info is not None:
-            exec_info.update(domain=plan.domain, origin=dict(plan.origin))
+            exec_info.update(domain=placement.domain, origin=dict(placement.origin))
             exec_info["run_start_time"] = perf_counter()
         if own_origins:  # some argument is no plain array
             self._note_writes(given)
-        launch(arrays, scalars)
+        run(arrays, scalars)
         if self._synchronise and arrays:
             arrays[0].device.synchronize()
         if exec_info is not None:
@@ -102,14 +109,14 @@ class Caller:
             if use.written and is_tensor(buffer):
                 note_write(buffer)
 
-    def _plan(
+    def _place(
         self,
         arrays: tuple[Array, ...],
         own_origins: tuple[Any, ...],
         domain: Any,
         origin: Any,
         advise: bool,
-    ) -> _Plan:
+    ) -> _Placement:
         infos: dict[str, ArgsInfo | None] = dict.fromkeys(self._field_info)
         for at, (use, array) in enumerate(zip(self._uses, arrays, strict=True)):
             checks.check_array(self._stencil, use, array)
@@ -126,13 +133,13 @@ class Caller:
             )
         box = Box(checks.check_domain(self._stencil, domain, may_be_empty=not advise), starts)
         if 0 in box.domain:
-            return _Plan(box.domain, origins, ())
+            return _Placement(box.domain, origins, ())
         touched = self._kernel.interface.touched(box)
         for use, array, (_, start) in zip(self._uses, arrays, starts, strict=True):
             checks.check_bounds(self._stencil, use, array, start, box.domain, touched[use.name])
             if advise:
                 checks.advise_on_layout(use, array)
-        return _Plan(box.domain, origins, (box,))
+        return _Placement(box.domain, origins, (box,))
 
     def _start(self, use: FieldUse, origin: tuple[int, ...]) -> Triple:
         spatial = len(use.axes)
@@ -155,10 +162,3 @@ def _hashable(position: Any) -> Hashable:
     if isinstance(position, dict):
         return dict, *position, *map(_hashable, position.values())
     return tuple(position) if np.iterable(position) else repr(position)
-
-
-def _keep(memory: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(memory) >= _REMEMBERED:
-        memory.clear()
-    memory[key] = value
-    return value

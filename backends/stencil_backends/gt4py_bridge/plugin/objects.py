@@ -16,7 +16,7 @@ from stencil_backends.contract.definition import REQUIRED, Definition
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Kernel
-from stencil_backends.gt4py_bridge.plugin.calls import Caller, ExecInfo
+from stencil_backends.gt4py_bridge.plugin.calls import ExecInfo, OriginCaller
 
 KEYWORDS = {"domain": None, "origin": None, "validate_args": True, "exec_info": None}
 """What a call takes besides the stencil's own arguments."""
@@ -54,13 +54,13 @@ def stencil_class(
         "options": dict(options),
     }
     result: Any = type(name, (_NativeStencilObject,), attributes)
-    result._caller = Caller(result(), kernel, synchronise)
+    result._caller = OriginCaller(result(), kernel, synchronise)
     return result  # type: ignore[no-any-return]
 
 
 class _NativeStencilObject(StencilObject):  # type: ignore[misc]
     _binder: ClassVar["_Binder"]
-    _caller: ClassVar[Caller]
+    _caller: ClassVar[OriginCaller]
 
     def __call__(
         self,

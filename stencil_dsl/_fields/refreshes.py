@@ -1,0 +1,67 @@
+"""A refresh as an op, and the pass that turns it into what a device can run.
+
+refresh a, refresh b   ->   move a's layers, move b's layers, send a and b, wait
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stencil_backends.contract.layers import Layers
+from stencil_backends.steps.ops import MoveLayers, Op, Points, Send, Wait
+from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
+from stencil_dsl._layouts.layout import Layout
+from stencil_dsl._mpi.exchange import Exchange, rounds_for
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """Fill a field's periodic layers, ghosts and halos, as far as `widths` go."""
+
+    call: int
+    slot: int
+    layout: Layout
+    widths: Widths = ALL_LAYERS
+
+    def points(self) -> Iterator[Points]:
+        return (points for op in lower_refreshes([self]) for points in op.points())
+
+    @property
+    def crosses_ranks(self) -> bool:
+        return self.layout.indices.comm is not None and any(self.widths[0] + self.widths[1])
+
+
+def lower_refreshes(ops: Sequence[Op]) -> tuple[Op, ...]:
+    """The fields that one call refreshes share their messages."""
+    # However many calls refresh a field, there is one copy of its walls' values.
+    layers, exchange = functools.cache(layers_of), functools.cache(Exchange)
+    lowered: list[Op] = []
+    for _, group in itertools.groupby(ops, lambda op: (op.call, type(op))):
+        own = list(group)
+        refreshes = [op for op in own if isinstance(op, Refresh)]
+        lowered += _lowered(refreshes, layers, exchange) if refreshes else own
+    return tuple(lowered)
+
+
+def _lowered(
+    refreshes: list[Refresh],
+    layers: Callable[[Layout, Widths], Layers],
+    exchange: Callable[[tuple[Layout, ...], tuple[Widths, ...]], Exchange],
+) -> Iterator[Op]:
+    def moves(op: Refresh, widths: Widths) -> list[MoveLayers]:
+        own = layers(op.layout, widths)
+        return [MoveLayers(op.call, op.slot, op.layout.axes, own)] if own else []
+
+    for op in refreshes:
+        yield from moves(op, op.widths)
+    if not (crossing := [op for op in refreshes if op.crosses_ranks]):
+        return
+    layouts, call = tuple(op.layout for op in crossing), crossing[0].call
+    rounds = rounds_for(layouts)
+    widths = tuple(op.widths if rounds == 1 else ALL_LAYERS for op in crossing)
+    send = Send(call, tuple(op.slot for op in crossing), exchange(layouts, widths))
+    for number in range(rounds):
+        for op in crossing if number else ():  # some ghosts mirror the halos that have just come
+            yield from moves(op, ALL_LAYERS)
+        yield from (send, Wait(call, send))

@@ -1,0 +1,53 @@
+"""A program as people read it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from stencil_dsl._fields.refreshes import Refresh
+from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
+from stencil_dsl._layouts.layout import Layout
+from stencil_dsl._programs.narrowing import Narrowed
+from stencil_dsl._programs.recorded import Recorded
+from stencil_indices.topology import SIDES
+
+
+def labels_of(recording: Sequence[Recorded]) -> dict[Hashable, str]:
+    """In the order of the slots: a field's name, or the first parameter that it is passed as."""
+    labels: dict[Hashable, str] = {}
+    taken = Counter[str]()
+    for recorded in recording:
+        for parameter, operand in recorded.operands.items():
+            if operand.identity not in labels:
+                name = str(getattr(operand.field, "name", None) or parameter)
+                taken[name] += 1
+                labels[operand.identity] = name + f"#{taken[name]}" * (taken[name] > 1)
+    return labels
+
+
+def listing(recording: Sequence[Recorded], narrowed: Narrowed) -> str:
+    """Each call, and under it the refreshes that remain."""
+    labels = labels_of(recording)
+    by_slot, refreshes = list(labels.values()), defaultdict(list)
+    for op in narrowed.repeated:
+        if isinstance(op, Refresh) and (extent := _extent(op.layout, op.widths)):
+            refreshes[op.call].append(f"        refresh {by_slot[op.slot]}: {extent}")
+    lines = [f"Program of {len(recording)} call(s) a step"]
+    for number, recorded in enumerate(recording):
+        lines += [f"{number + 1:4}. {recorded.describe(labels)}", *refreshes[number]]
+    if final := [by_slot[op.slot] for op in narrowed.final]:
+        lines.append(f"After the last step, all layers of {', '.join(final)}")
+    return "\n".join(lines)
+
+
+def _extent(layout: Layout, widths: Widths) -> str:
+    """Empty if nothing is left of it."""
+    if layout.indices.comm is None and not layers_of(layout, widths):
+        return ""
+    if widths == ALL_LAYERS:
+        return "all layers"
+    sides = [
+        f"{side} {width}"
+        for side, (axis, upper) in SIDES.items()
+        if (width := widths["IJK".index(axis)][upper])
+    ]
+    return ", ".join(sides) or "wall faces" * bool(layers_of(layout, widths))
