@@ -32,39 +32,16 @@ from stencil_indices import (
     translate_to_memory_index_convention,
 )
 
+# fmt: off
 __all__ = [
-    "Bounded",
-    "CompilationError",
-    "Dirichlet",
-    "Field",
-    "Flat",
-    "I",
-    "IndexSpace",
-    "Indices",
-    "J",
-    "K",
-    "Neumann",
-    "Parameter",
-    "Periodic",
-    "ProductSet",
-    "RemovedDimension",
-    "StaticStencil",
-    "Stencil",
-    "StencilWarning",
-    "UnionCartesian",
-    "UnitRange",
-    "build_config",
-    "dot",
-    "exec_info_table",
-    "function_from_source",
-    "record",
-    "register_gt4py_backends",
-    "stencil",
-    "stencil_args",
-    "translate_to_memory_index_convention",
-    "update_periodic_layers",
+    "Bounded", "CompilationError", "Dirichlet", "Field", "Flat", "I", "IndexSpace", "Indices", "J",
+    "K", "Neumann", "Parameter", "Periodic", "ProductSet", "RemovedDimension", "StaticStencil",
+    "Stencil", "StencilWarning", "UnionCartesian", "UnitRange", "build_config", "dot",
+    "exec_info_table", "function_from_source", "record", "register_gt4py_backends", "stencil",
+    "stencil_args", "translate_to_memory_index_convention", "update_periodic_layers",
     "wait_for_compilation_completion",
 ]
+# fmt: on
 __all__ += _words.__all__
 
 # A pickle names a class or a function by its `__module__`, and a constant by that of its class.

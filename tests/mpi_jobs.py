@@ -15,9 +15,10 @@ def mpiexec(ranks, *arguments, timeout=300):
     launcher = shutil.which("mpiexec", path=beside_python)
     if launcher is None:
         raise FileNotFoundError("There is no mpiexec. Install the test extra, which has MPICH.")
+    path = (TESTS, TESTS.parent / "examples", os.environ.get("PYTHONPATH"))
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, (TESTS, TESTS.parent / "examples"))),
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
         "MPIEXEC_TIMEOUT": str(timeout),  # the launcher ends its ranks, which a kill would leave
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from stencil_backends.contract import definition
+from stencil_backends.contract.definition import Formal
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.contract.scalars import converter
 from stencil_backends.steps.binding import Run
@@ -29,7 +29,7 @@ class Caller:
     def __init__(
         self,
         stencil: str,
-        parameters: Sequence[definition.Parameter],
+        parameters: Sequence[Formal],
         kernel: Kernel,
         constants: Mapping[str, Operand],
     ) -> None:

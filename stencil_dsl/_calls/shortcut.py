@@ -15,7 +15,7 @@ the call goes the long way.
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from stencil_backends.contract.definition import REQUIRED, Parameter
+from stencil_backends.contract.definition import REQUIRED, Formal
 from stencil_backends.contract.kernel import Array, Kernel, Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.binding import Run
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
     leading: int
     """How many arguments say where to run, before the stencil's own."""
-    parameters: Sequence[Parameter]
+    parameters: Sequence[Formal]
     bare: Collection[str]
     """The fields for which arrays are passed too, which take longer to recognise."""
     constants: Mapping[str, Operand]
@@ -97,8 +97,8 @@ def _data(value: Any) -> Array:
     return getattr(value, "_data", value)
 
 
-def _signature(parameters: Sequence[Parameter], defaults: str) -> list[str]:
-    def spell(parameter: Parameter) -> str:
+def _signature(parameters: Sequence[Formal], defaults: str) -> list[str]:
+    def spell(parameter: Formal) -> str:
         name = parameter.name
         return name if parameter.default is REQUIRED else f"{name}={defaults}[{name!r}]"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stencil_backends.config.settings import suggestion
-from stencil_backends.contract.definition import REQUIRED, Parameter
+from stencil_backends.contract.definition import REQUIRED, Formal
 
 _GT4PY_KEYWORDS = ("origin", "domain")
 _CALL_KEYWORDS = ("subdomain", "update_pbcs")
@@ -29,7 +29,7 @@ def refuse_gt4py_keywords(stencil: str, kwargs: Mapping[str, Any]) -> None:
 
 
 def given_arguments(
-    stencil: str, parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+    stencil: str, parameters: Sequence[Formal], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The arguments by name, without the defaults. Every required one is there."""
     refuse_gt4py_keywords(stencil, kwargs)

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
+from ctypes import CDLL
 from pathlib import Path
 
 from stencil_backends.build import Toolchain, compilers, load_library
@@ -19,6 +20,7 @@ from stencil_backends.config.configuration import build_config, settings_for
 from stencil_backends.config.settings import BACKENDS
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.storage import on_gpu
+from stencil_backends.gpu.runtime import driver
 from stencil_dsl._cli.report import table
 
 Check = Callable[[], str | None]
@@ -52,7 +54,9 @@ def _row(name: str, checks: list[Check]) -> tuple[str, str, str]:
 
 def _checks(backend: str) -> list[Check]:
     family = backend.partition(":")[0]
-    checks: list[Check] = [lambda: _package("gt4py", "Install stencil-dsl again.")]
+    checks: list[Check] = []
+    if family != "native":
+        checks.append(lambda: _package("gt4py", "Install stencil-dsl again."))
     if backend == "native:cpu":
         checks.append(_c_compiler)
     if family in ("gt", "dace"):
@@ -85,37 +89,35 @@ def _c_compiler() -> str | None:
     return None
 
 
+def _probe(name: str, text: str, build: Callable[[Path, list[str], str], None]) -> CDLL | str:
+    """A small library, built and loaded, or why that failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_text(text)
+        try:
+            build(Path(folder), [name], "probe.so")
+            return load_library(Path(folder, "probe.so"))
+        except (CompilationError, OSError) as error:
+            return " ".join(str(error).split())[:300]
+
+
 def _threads() -> str | None:
     if _c_compiler():
         return "They need native:cpu."
-    with tempfile.TemporaryDirectory() as name:
-        Path(name, "probe.c").write_text('#include "team.h"\n')
-        try:
-            compilers.compile_with_threads(
-                Toolchain.find(), Path(name), ["probe.c"], "probe.so", []
-            )
-            library = load_library(Path(name, "probe.so"))
-        except (CompilationError, OSError) as error:
-            return " ".join(str(error).split())[:300]
+    build = functools.partial(compilers.compile_with_threads, Toolchain.find(), flags=[])
+    if isinstance(library := _probe("probe.c", '#include "team.h"\n', build), str):
+        return library
     return None if library.sd_has_openmp() else WITHOUT_OPENMP
 
 
 @functools.cache
 def _cxx_compiler() -> str | None:
-    """Build and load a small library with OpenMP."""
     toolchain = Toolchain.find(None, "CXX")
     if not toolchain.identity:
         return toolchain.absence
-    with tempfile.TemporaryDirectory() as name:
-        Path(name, "probe.cpp").write_text(_OPENMP)
-        try:
-            toolchain.compile(Path(name), ["probe.cpp"], "probe.so", ["-fopenmp"])
-            load_library(Path(name, "probe.so"))
-        except (CompilationError, OSError) as error:
-            return (
-                f"`{shlex.join(toolchain.command)}` cannot build with OpenMP; for clang, install "
-                f"libomp-dev. {' '.join(str(error).split())[:300]}"
-            )
+    build = functools.partial(toolchain.compile, flags=["-fopenmp"])
+    if isinstance(failure := _probe("probe.cpp", _OPENMP, build), str):
+        command = shlex.join(toolchain.command)
+        return f"`{command}` cannot build with OpenMP; for clang, install libomp-dev. {failure}"
     return None
 
 
@@ -132,17 +134,8 @@ def _dace() -> str | None:
     return _package("dace", "Install stencil-dsl again.")
 
 
-@functools.cache
 def _gpu() -> str | None:
-    try:
-        import cupy
-
-        cupy.cuda.Device().use()
-    except ImportError:
-        return f"There is no CuPy. {_CUDA_EXTRA}"
-    except RuntimeError as error:
-        return f"CuPy finds no GPU: {error}."
-    return None
+    return (lacking := driver.lack()) and f"It needs {lacking}."
 
 
 def _nvrtc() -> str | None:

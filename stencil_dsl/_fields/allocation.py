@@ -10,6 +10,7 @@ from stencil_backends.contract.annotations import DTYPES
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
+from stencil_backends.gpu.runtime import driver
 from stencil_dsl._mpi.collectives import use_own_gpu
 from stencil_indices import Indices
 
@@ -20,7 +21,8 @@ def zeros(
     """An array for the space `key`, in which this rank's first own point is aligned."""
     space, element = indices.space(key), _element_type(dtype)
     if storage.on_gpu(backend):
-        _require_gpu(backend)
+        if lacking := driver.lack():
+            raise RuntimeError(f"A field for the backend {backend!r} needs {lacking}.")
         use_own_gpu(indices)
     aligned = space.to_memory(space.owned).bounds.start
     array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
@@ -36,9 +38,7 @@ def backend_for_constants(indices: Indices, backend: str) -> str:
     which `native:cpu` gives too.
     """
     if storage.on_gpu(backend):
-        try:
-            _require_gpu(backend)
-        except RuntimeError:
+        if driver.lack():
             return "native:cpu"
         use_own_gpu(indices)
     return backend
@@ -79,20 +79,3 @@ def _element_type(dtype: Any) -> np.dtype[Any]:
             "for several values at each point, add data_dims."
         )
     return element
-
-
-def _require_gpu(backend: str) -> None:
-    try:
-        import cupy
-    except ImportError as error:
-        raise RuntimeError(
-            f"A field for the backend {backend!r} needs an NVIDIA GPU and CuPy, which is not "
-            "installed. Install stencil-dsl[cuda12] or stencil-dsl[cuda13]."
-        ) from error
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise RuntimeError(
-            f"A field for the backend {backend!r} needs an NVIDIA GPU and its driver, and CuPy "
-            f"finds none: {error}"
-        ) from error

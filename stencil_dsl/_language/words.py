@@ -133,163 +133,43 @@ def mod(x: Any, y: Any) -> Any:
 
 
 @_word
-def sin(x: Any) -> Any:
-    """The sine of `x` radians."""
-    return np.sin(x)
-
-
-@_word
-def cos(x: Any) -> Any:
-    """The cosine of `x` radians."""
-    return np.cos(x)
-
-
-@_word
-def tan(x: Any) -> Any:
-    """The tangent of `x` radians."""
-    return np.tan(x)
-
-
-@_word
-def asin(x: Any) -> Any:
-    """The arc sine of `x`, in radians."""
-    return np.asin(x)
-
-
-@_word
-def acos(x: Any) -> Any:
-    """The arc cosine of `x`, in radians."""
-    return np.acos(x)
-
-
-@_word
-def atan(x: Any) -> Any:
-    """The arc tangent of `x`, in radians."""
-    return np.atan(x)
-
-
-@_word
-def sinh(x: Any) -> Any:
-    """The hyperbolic sine of `x`."""
-    return np.sinh(x)
-
-
-@_word
-def cosh(x: Any) -> Any:
-    """The hyperbolic cosine of `x`."""
-    return np.cosh(x)
-
-
-@_word
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent of `x`."""
-    return np.tanh(x)
-
-
-@_word
-def asinh(x: Any) -> Any:
-    """The inverse hyperbolic sine of `x`."""
-    return np.asinh(x)
-
-
-@_word
-def acosh(x: Any) -> Any:
-    """The inverse hyperbolic cosine of `x`."""
-    return np.acosh(x)
-
-
-@_word
-def atanh(x: Any) -> Any:
-    """The inverse hyperbolic tangent of `x`."""
-    return np.atanh(x)
-
-
-@_word
-def sqrt(x: Any) -> Any:
-    """The square root of `x`."""
-    return np.sqrt(x)
-
-
-@_word
-def cbrt(x: Any) -> Any:
-    """The cube root of `x`, which may be negative."""
-    return np.cbrt(x)
-
-
-@_word
-def exp(x: Any) -> Any:
-    """e to the power `x`."""
-    return np.exp(x)
-
-
-@_word
-def log(x: Any) -> Any:
-    """The natural logarithm of `x`."""
-    return np.log(x)
-
-
-@_word
-def log10(x: Any) -> Any:
-    """The logarithm of `x` to base 10."""
-    return np.log10(x)
-
-
-@_word
-def gamma(x: Any) -> Any:
-    """The gamma function of `x`."""
-    return np.vectorize(math.gamma, [float])(x)
-
-
-@_word
-def erf(x: Any) -> Any:
-    """The error function of `x`."""
-    return np.vectorize(math.erf, [float])(x)
-
-
-@_word
-def erfc(x: Any) -> Any:
-    """1 - erf(x), also accurate for large `x`."""
-    return np.vectorize(math.erfc, [float])(x)
-
-
-@_word
-def isfinite(x: Any) -> Any:
-    """Whether `x` is neither infinite nor NaN."""
-    return np.isfinite(x)
-
-
-@_word
-def isinf(x: Any) -> Any:
-    """Whether `x` is infinite."""
-    return np.isinf(x)
-
-
-@_word
-def isnan(x: Any) -> Any:
-    """Whether `x` is NaN."""
-    return np.isnan(x)
-
-
-@_word
-def floor(x: Any) -> Any:
-    """The largest whole number up to `x`, as a float."""
-    return np.floor(x)
-
-
-@_word
-def ceil(x: Any) -> Any:
-    """The smallest whole number from `x` up, as a float."""
-    return np.ceil(x)
-
-
-@_word
-def trunc(x: Any) -> Any:
-    """`x` without its fraction, as a float."""
-    return np.trunc(x)
-
-
-@_word
 def round_away_from_zero(x: Any) -> Any:
     """The nearest whole number, with halves going away from zero. `round` takes them to even."""
     whole = np.trunc(x)
     return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)
+
+
+def _math(name: str, compute: Callable[[Any], Any], meaning: str) -> Callable[[Any], Any]:
+    def word(x: Any) -> Any:
+        return compute(x)
+
+    word.__name__, word.__qualname__, word.__doc__ = name, name, meaning
+    return _word(word)
+
+
+sin = _math("sin", np.sin, "The sine of `x` radians.")
+cos = _math("cos", np.cos, "The cosine of `x` radians.")
+tan = _math("tan", np.tan, "The tangent of `x` radians.")
+asin = _math("asin", np.asin, "The arc sine of `x`, in radians.")
+acos = _math("acos", np.acos, "The arc cosine of `x`, in radians.")
+atan = _math("atan", np.atan, "The arc tangent of `x`, in radians.")
+sinh = _math("sinh", np.sinh, "The hyperbolic sine of `x`.")
+cosh = _math("cosh", np.cosh, "The hyperbolic cosine of `x`.")
+tanh = _math("tanh", np.tanh, "The hyperbolic tangent of `x`.")
+asinh = _math("asinh", np.asinh, "The inverse hyperbolic sine of `x`.")
+acosh = _math("acosh", np.acosh, "The inverse hyperbolic cosine of `x`.")
+atanh = _math("atanh", np.atanh, "The inverse hyperbolic tangent of `x`.")
+sqrt = _math("sqrt", np.sqrt, "The square root of `x`.")
+cbrt = _math("cbrt", np.cbrt, "The cube root of `x`, which may be negative.")
+exp = _math("exp", np.exp, "e to the power `x`.")
+log = _math("log", np.log, "The natural logarithm of `x`.")
+log10 = _math("log10", np.log10, "The logarithm of `x` to base 10.")
+gamma = _math("gamma", np.vectorize(math.gamma, [float]), "The gamma function of `x`.")
+erf = _math("erf", np.vectorize(math.erf, [float]), "The error function of `x`.")
+erfc = _math("erfc", np.vectorize(math.erfc, [float]), "1 - erf(x), also accurate for large `x`.")
+isfinite = _math("isfinite", np.isfinite, "Whether `x` is neither infinite nor NaN.")
+isinf = _math("isinf", np.isinf, "Whether `x` is infinite.")
+isnan = _math("isnan", np.isnan, "Whether `x` is NaN.")
+floor = _math("floor", np.floor, "The largest whole number up to `x`, as a float.")
+ceil = _math("ceil", np.ceil, "The smallest whole number from `x` up, as a float.")
+trunc = _math("trunc", np.trunc, "`x` without its fraction, as a float.")

@@ -14,7 +14,7 @@ from stencil_backends.contract.arrays import current, device_of
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.interface import FieldUse
-from stencil_backends.contract.kernel import Array, Kernel
+from stencil_backends.contract.kernel import Array, Kernel, Workload
 from stencil_dsl._calls.caller import Caller
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import (
@@ -161,7 +161,7 @@ class StaticStencil:
                 if use.written and self._domain.refreshes and (moves := layers_of(place.layout)):
                     layers[use.name] = moves
         plan = make_plan(kernel, self._domain, places)
-        return kernel.static(likely, plan.boxes, layers, constants=tuple(self._constants))
+        return kernel.static(Workload(likely, plan.boxes, layers), tuple(self._constants))
 
     def _subject(self, name: str) -> str:
         return f"The constant array '{name}' of stencil '{self.__name__}'"

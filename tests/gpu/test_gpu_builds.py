@@ -14,6 +14,7 @@ from stencil_backends.capture import capture
 from stencil_backends.config import configuration
 from stencil_backends.contract.future import UnrunnableError
 from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.kernel import Workload
 from stencil_backends.gpu.limits import Limits, block_for, fold
 from stencil_dsl import (
     FORWARD,
@@ -65,7 +66,7 @@ def launches(host):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_benchmark_kernels_compile_with_no_gpu_and_do_not_spill(name, target):
     with build_config.override(target=target):
-        resources = built(KERNELS[name].definition).entry.manifest.details.resources
+        resources = built(KERNELS[name].definition).built.manifest.details.resources
     assert len(resources) == (2 if name == "warm_rain" else 1)
     assert all(0 < each.registers <= 128 and not each.spilled_bytes for each in resources.values())
 
@@ -185,7 +186,7 @@ def test_addresses_go_beyond_32_bits(host):
 
     memory = np.frombuffer(mmap.mmap(-1, 2**32 + 8), np.uint8)
     array = stand_in.ndarray((2, 1, 2), np.int8, MemoryPointer(memory, 0, 0), (1, 2, 2**32))
-    built(two_bytes).bind({"out": array}, [Box((2, 1, 2), (("out", (0, 0, 0)),))], {})((), ())
+    built(two_bytes).bind(Workload({"out": array}, [Box((2, 1, 2), (("out", (0, 0, 0)),))]))((), ())
     assert memory[:3].tolist() == memory[2**32 :][:3].tolist() == [7, 7, 0]
 
 

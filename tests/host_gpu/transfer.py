@@ -10,18 +10,18 @@ class OnDevice:
     def static(self, *arguments):
         return self._kernel.static(*arguments).then(OnDevice)
 
-    def bind(self, arrays, boxes, layers):
+    def bind(self, work):
         """Mirrors each array's whole allocation, so that aliases and guard values carry over."""
         import cupy
 
         mirrors, views = {}, {}
-        for name, array in arrays.items():
+        for name, array in work.arrays.items():
             memory = _allocation(array)
             if (start := memory.ctypes.data) not in mirrors:
                 mirrors[start] = memory, cupy.asarray(memory)
             first = mirrors[start][1].data + (array.ctypes.data - start)
             views[name] = cupy.ndarray(array.shape, array.dtype, first, array.strides)
-        launch = self._kernel.bind(views, boxes, layers)
+        launch = self._kernel.bind(work._replace(arrays=views))
 
         def call(_, scalars):
             try:

@@ -21,6 +21,7 @@ from stencil_backends.capture import capture
 from stencil_backends.config import configuration
 from stencil_backends.contract.errors import CompilationError, StencilWarning
 from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.kernel import Workload
 from stencil_dsl import build_config, stencil
 
 IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
@@ -126,8 +127,8 @@ def _call(case, kernel, trial, backend):
     with backend.vary(Random(trial.seed)):
         try:
             if trial.static:
-                kernel = kernel.static(arrays, parts, {}).result()
-            run = kernel.bind(arrays, parts, {})
+                kernel = kernel.static(Workload(arrays, parts)).result()
+            run = kernel.bind(Workload(arrays, parts))
         except (ValueError, CompilationError) as error:
             return Fault("call refused", str(error), trial)
         try:

@@ -1,4 +1,4 @@
-"""What each kind of C compiler needs for exact arithmetic and for threads. This runs in workers."""
+"""What each kind of C compiler needs for exact arithmetic and for threads."""
 
 import dataclasses
 import functools

@@ -11,7 +11,7 @@ import numpy as np
 
 from stencil_backends.capture.hints import BadHint, Types
 from stencil_backends.capture.snapshot import UNDEFINED, Snapshot
-from stencil_backends.capture.sources import NoSource, Source, source_of
+from stencil_backends.capture.sources import FunctionText, NoSource, source_of
 from stencil_backends.capture.vocabulary import BUILT_IN, equivalent
 from stencil_backends.contract.annotations import DTYPES, FieldType
 from stencil_backends.contract.definition import (
@@ -60,7 +60,7 @@ class Freezer:
         self._externals = externals
         self._plain_gtscript = plain_gtscript
         self._known: dict[tuple[int, int], Helper | Record] = {}
-        self._helpers: list[tuple[FunctionType, Snapshot, Source]] = []
+        self._helpers: list[tuple[FunctionType, Snapshot, FunctionText]] = []
         self._objects: list[tuple[Held, dict[str, Value]]] = []
         self.attributes = {"__call__", *attributes}
         """Those that some function takes of an argument. A record holds no others."""
@@ -170,7 +170,9 @@ class Freezer:
                 progress = True
         return progress
 
-    def _function(self, function: FunctionType, snapshot: Snapshot, source: Source) -> Function:
+    def _function(
+        self, function: FunctionType, snapshot: Snapshot, source: FunctionText
+    ) -> Function:
         def annotation_variable(name: str) -> Any:
             if name in source.uses.externals:
                 return self._external(source.uses.externals[name]).value
@@ -192,7 +194,9 @@ class Freezer:
             source.uses.updated if is_marked else (),
         )
 
-    def _path(self, function: FunctionType, snapshot: Snapshot, source: Source, path: str) -> Value:
+    def _path(
+        self, function: FunctionType, snapshot: Snapshot, source: FunctionText, path: str
+    ) -> Value:
         name, *attributes = path.split(".")
         is_external = name in source.uses.externals
         if is_external:

@@ -11,7 +11,7 @@ import numpy as np
 
 from stencil_backends.capture.hints import BadHint, Types, is_callable
 from stencil_backends.capture.snapshot import Snapshot
-from stencil_backends.contract.definition import REQUIRED, Parameter, Required
+from stencil_backends.contract.definition import REQUIRED, Formal, Required
 
 
 class BadSignature(Exception):
@@ -48,7 +48,7 @@ def unwrap(definition: Any) -> tuple[FunctionType, dict[str, Any]]:
 
 def read_parameters(
     function: FunctionType, bound: dict[str, Any], snapshot: Snapshot, types: Types, plain: bool
-) -> Iterator[Parameter]:
+) -> Iterator[Formal]:
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         raise BadSignature("It takes *args or **kwargs. Name and annotate each parameter.", "def")
@@ -72,20 +72,20 @@ def read_parameters(
             raise BadSignature(f"Parameter '{name}' is not valid. {error}", name) from error
 
 
-def _parameter(name: str, hint: Any, default: Any, keyword_only: bool, types: Types) -> Parameter:
+def _parameter(name: str, hint: Any, default: Any, keyword_only: bool, types: Types) -> Formal:
     if is_callable(hint):
         default = REQUIRED if default is REQUIRED else None
-        return Parameter(name, "callable", keyword_only=keyword_only, default=default)
+        return Formal(name, "callable", keyword_only=keyword_only, default=default)
     if field := types.field(hint):
         if default is not None and default is not REQUIRED:
             raise BadHint("A field's default can only be None.")
         shape = field.axes, field.data_dims
-        return Parameter(name, "field", field.dtype, *shape, keyword_only, default)
+        return Formal(name, "field", field.dtype, *shape, keyword_only, default)
     if hasattr(hint, "__class_getitem__") and getattr(hint, "__name__", "") == "Field":
         raise BadHint("Field needs an element type, as in Field[float].")
     dtype = types.scalar(hint)
     default = _scalar_default(default, dtype)
-    return Parameter(name, "scalar", dtype, keyword_only=keyword_only, default=default)
+    return Formal(name, "scalar", dtype, keyword_only=keyword_only, default=default)
 
 
 def _scalar_default(value: Any, dtype: str) -> bool | int | float | Required | None:

@@ -28,7 +28,7 @@ class NoSource(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class FunctionText:
     text: str
     origin: Origin
     uses: Uses
@@ -36,11 +36,11 @@ class Source:
     """The functions and classes around it, innermost first."""
 
 
-_sources: dict[int, tuple[CodeType, Source]] = {}
+_sources: dict[int, tuple[CodeType, FunctionText]] = {}
 _MAX_SOURCES = 4096
 
 
-def source_of(function: FunctionType) -> Source:
+def source_of(function: FunctionType) -> FunctionText:
     code = function.__code__
     # By identity: code objects from different files, or of edited annotations, can be equal.
     if (known := _sources.get(id(code))) is None:
@@ -50,7 +50,7 @@ def source_of(function: FunctionType) -> Source:
     return known[1]
 
 
-def _read_however_deep(function: FunctionType) -> Source:
+def _read_however_deep(function: FunctionType) -> FunctionText:
     with contextlib.suppress(RecursionError):
         return _read(function)
     try:
@@ -60,7 +60,7 @@ def _read_however_deep(function: FunctionType) -> Source:
         raise NoSource("has an expression that is too long to read. Split it in parts.") from None
 
 
-def _read(function: FunctionType) -> Source:
+def _read(function: FunctionType) -> FunctionText:
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise NoSource("is an `async def`, which GTScript cannot express.")
@@ -83,7 +83,7 @@ def _read(function: FunctionType) -> Source:
     owner = next((s.co_name for s in scopes if not s.co_flags & inspect.CO_OPTIMIZED), None)
     if owner is not None and any(".__" in line for line in lines):
         plain = _with_private_names(plain, owner)
-    return Source(ast.unparse(plain), origin, find_uses(plain), scopes)
+    return FunctionText(ast.unparse(plain), origin, find_uses(plain), scopes)
 
 
 def _with_private_names(function: ast.FunctionDef, owner: str) -> ast.FunctionDef:

@@ -58,10 +58,9 @@ def split_components(stencil: ir.Stencil) -> ir.Stencil:
     if not vectors:
         return stencil
     for block in stencil.blocks:
-        for statement in ir.statements(block.body):
-            for ref in ir.refs(*ir.expressions(statement)):
-                if ir.constant_index(ref) is None:
-                    vectors.pop(ref.name, None)
+        for ref in ir.all_refs(block.body):
+            if ir.constant_index(ref) is None:
+                vectors.pop(ref.name, None)
     temporaries = {t.name: t for t in stencil.temporaries if t.name not in vectors}
 
     def component(ref: ir.Ref) -> ir.Ref:

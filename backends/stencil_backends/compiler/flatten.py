@@ -88,10 +88,7 @@ class _Flattener:
         live = self.body(block.body, _Live(0, 0), _Path())
         exposed = live.here | live.nearby
         return {name for name, bit in self.bits.items() if exposed >> bit & 1} | {
-            ref.name
-            for statement in ir.statements(block.body)
-            for ref in ir.refs(*ir.expressions(statement))
-            if ref.leaves_level or ref.index
+            ref.name for ref in ir.all_refs(block.body) if ref.leaves_level or ref.index
         }
 
     def section(self, block: ir.Block, shared: set[str]) -> flat.Section:

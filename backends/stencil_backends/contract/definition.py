@@ -114,7 +114,9 @@ REQUIRED = Required.REQUIRED
 
 
 @dataclass(frozen=True)
-class Parameter:
+class Formal:
+    """A parameter in a stencil's signature."""
+
     name: str
     kind: Literal["field", "scalar", "callable"]
     """A table is a field without axes."""
@@ -129,7 +131,7 @@ class Parameter:
 @dataclass(frozen=True, eq=False)
 class Definition:
     name: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[Formal, ...]
     """What a call passes. While one of them is a callable, the definition cannot be built."""
     float_type: str
     int_type: str

@@ -59,6 +59,10 @@ class Ref:
     def leaves_column(self) -> bool:
         return self.offset[0] != 0 or self.offset[1] != 0
 
+    @property
+    def is_moved(self) -> bool:
+        return self.offset != CENTRE or self.level is not None
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -232,6 +236,10 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     if isinstance(statement, Assign):
         return statement.target, statement.value
     return () if isinstance(statement, Horizontal) else (statement.condition,)
+
+
+def all_refs(body: tuple[Statement, ...]) -> Iterator[Ref]:
+    return (ref for statement in statements(body) for ref in refs(*expressions(statement)))
 
 
 def map_bodies(

@@ -1,7 +1,7 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
@@ -30,6 +30,19 @@ class Source(Protocol):
 
     def locate(self, site: Site) -> str:
         """Where a statement stands, as text for a message."""
+
+
+class Workload(NamedTuple):
+    """What a kernel is bound to."""
+
+    arrays: Mapping[str, Array]
+    """By parameter, for each of the interface's `used_fields`."""
+    boxes: Sequence[Box]
+    """None is empty, but there may be none."""
+    layers: Mapping[str, Layers] = {}
+    """By parameter, the moves that follow the boxes."""
+    shared: str = ""
+    """The axes along which other ranks compute more of the same subdomain."""
 
 
 class Launch(Protocol):
@@ -87,30 +100,16 @@ class Kernel(Protocol):
     def sources(self) -> Mapping[str, str]:
         """The generated code by file name. Empty on gt4py's backends."""
 
-    def bind(
-        self,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        *,
-        shared: str = "",
-    ) -> Launch:
+    def bind(self, work: Workload) -> Launch:
         """Prepare a call, and wait for the variant of the code that these arrays need.
 
         The caller has checked each used field's device, dtype, shape, alignment and writability,
-        and that `interface.touched` stays inside it. No box is empty, but there may be none.
-        `shared` has the axes along which other ranks compute more of the same subdomain.
+        and that `interface.touched` stays inside it.
 
         Raises `ValueError`, with both names, for arrays that overlap in a way that has no meaning.
         """
 
-    def static(
-        self,
-        likely: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        constants: Collection[str] = (),
-    ) -> "Build[Kernel]":
+    def static(self, likely: Workload, constants: Collection[str] = ()) -> "Build[Kernel]":
         """Start to build a kernel that has these boxes, strides and layers compiled in.
 
         Only the shapes and strides of the `likely` arrays are looked at. The new kernel's `bind`

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,12 +15,12 @@ from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Kernel, Source
-from stencil_backends.contract.layers import Layers
+from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
 from stencil_backends.cpu.runtime.launch import CpuRuntime
 from stencil_backends.cpu.runtime.structs import SOURCES
+from stencil_backends.native.addresses import all_strides
 from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import Fixed, Variant
@@ -67,7 +67,7 @@ def spread(array: Array, settings: Settings) -> None:
 
 class _CpuBackend:
     device: Device = "cpu"
-    runtime_sources = SOURCES
+    runtime_sources: Mapping[str, str] = SOURCES
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -77,18 +77,11 @@ class _CpuBackend:
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         return self.generator, self.runtime.result()
 
-    def fixed(
-        self,
-        given: Fixed,
-        interface: Interface,
-        arrays: Mapping[str, Array],
-        layers: Mapping[str, Layers],
-        constants: Collection[str],
-    ) -> Fixed:
+    def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """All boxes share the code, and so do ranks whose regions lie differently."""
-        boxes = (Box(given.boxes[0].domain, ()),) if len(given.boxes) == 1 else ()
-        refresh = moves.copies(moves.of_call(interface, arrays, layers))
-        return replace(given, boxes=boxes, refresh=refresh)
+        boxes = (Box(work.boxes[0].domain, ()),) if len(work.boxes) == 1 else ()
+        refresh = moves.copies(moves.of_call(interface, work))
+        return Fixed(boxes, all_strides(interface, work.arrays), refresh)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site
 from stencil_backends.frontend.output import InRegions
 
-Slot: TypeAlias = tuple[str, tuple[int, ...] | None]
+Local: TypeAlias = tuple[str, tuple[int, ...] | None]
 """A local variable, and a data index."""
-Locals: TypeAlias = dict[Slot, "History"]
+Locals: TypeAlias = dict[Local, "History"]
 
 
 @dataclass(eq=False)
@@ -54,10 +54,10 @@ class Restricted(History):
 
 
 @dataclass(eq=False)
-class Loop:
+class Repetition:
     guards: tuple[tuple[Assigned, bool], ...]
     """The conditions around it. Where one fails, it might never end."""
-    before: dict[Slot, History | None]
+    before: dict[Local, History | None]
     starts: Locals
     """Each stands for its variable at the start of any pass."""
     ends: Locals = field(default_factory=dict)
@@ -68,9 +68,9 @@ class Loop:
 class Looped(History):
     """After a `while`."""
 
-    loop: Loop
-    slot: Slot
+    loop: Repetition
+    slot: Local
 
 
-def slot_of(ref: ir.Ref) -> Slot:
+def slot_of(ref: ir.Ref) -> Local:
     return ref.name, ir.constant_index(ref)

@@ -55,22 +55,24 @@ EXPRESSIONS = (ir.Literal, ir.Scalar, ir.Level, ir.Ref, ir.Call)
 CALLABLES = (Word, Helper, Record, Partial, Closure)
 
 
-class Types(Protocol):
+class DefaultTypes(Protocol):
     """What `float` and `int` mean in a stencil."""
 
     float_type: str
     int_type: str
 
+    def literal(self, value: bool | int | float, dtype: str = ...) -> ir.Literal: ...
+
 
 def known_value(
-    operand: Operand, types: Types, *, roughly: bool = True
+    operand: Operand, types: DefaultTypes, *, roughly: bool = True
 ) -> bool | int | float | None:
     """The number that the kernel would compute, or `None` if it depends on the call.
 
     Where the kernel can be left to compute it, `roughly` should be off. See `value_of`.
     """
     if isinstance(operand, Constant) and isinstance(operand.value, int | float):
-        operand = ir.Literal(operand.value, operand.dtype or _plain_type(operand.value, types))
+        operand = types.literal(operand.value, operand.dtype)
     if not isinstance(operand, ir.Literal | ir.Call):
         return None
     if isinstance(operand, ir.Literal) and operand.dtype != "float32":
@@ -80,16 +82,12 @@ def known_value(
     return value_of(typed_constant(operand, types.float_type, types.int_type), roughly=roughly)
 
 
-def _plain_type(value: int | float, types: Types) -> str:
-    return types.float_type if isinstance(value, float) else "int64"
-
-
-def known_integer(operand: Operand, types: Types, *, roughly: bool = True) -> int | None:
+def known_integer(operand: Operand, types: DefaultTypes, *, roughly: bool = True) -> int | None:
     value = known_value(operand, types, roughly=roughly)
     return int(value) if isinstance(value, int) else None
 
 
-def known_truth(operand: Operand, types: Types, *, roughly: bool = True) -> bool | None:
+def known_truth(operand: Operand, types: DefaultTypes, *, roughly: bool = True) -> bool | None:
     if isinstance(operand, Constant):
         return bool(operand.value)
     value = known_value(operand, types, roughly=roughly)

@@ -10,11 +10,11 @@ from stencil_backends.frontend.histories import (
     Carried,
     Chosen,
     History,
+    Local,
     Locals,
-    Loop,
     Looped,
+    Repetition,
     Restricted,
-    Slot,
     slot_of,
 )
 from stencil_backends.frontend.output import Output
@@ -44,7 +44,7 @@ class Replay:
     ) -> None:
         self._output, self._in_memory, self._versions = output, in_memory, versions
         self._open_guards, self._in_region = open_guards, in_region
-        self._known: dict[tuple[History | Loop, ir.Ref, Slot | None], ir.Expr] = {}
+        self._known: dict[tuple[History | Repetition, ir.Ref, Local | None], ir.Expr] = {}
         self.statements: list[ir.Statement] = []
         self.sources: set[ir.Ref] = set()
         """The stencil's own variables that they read, as the original statements did."""
@@ -125,7 +125,7 @@ class Replay:
             self._known[condition, to, None] = holds
         return self._known[condition, to, None]
 
-    def _repeat(self, loop: Loop, to: ir.Ref) -> None:
+    def _repeat(self, loop: Repetition, to: ir.Ref) -> None:
         site, state = loop.condition.site, {}
         for slot, before in loop.before.items():
             state[slot] = self._store(slot[0], self._of(before, slot[0], to), site)

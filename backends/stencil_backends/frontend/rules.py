@@ -29,7 +29,7 @@ class _Rules:
         written = ir.written(block.body)
         moved: list[tuple[ir.Ref, Site]] = []
         for statement in ir.statements(block.body):
-            refs = [ref for ref in ir.refs(*ir.expressions(statement)) if _is_moved(ref)]
+            refs = [ref for ref in ir.refs(*ir.expressions(statement)) if ref.is_moved]
             moved += ((ref, statement.site) for ref in refs if ref.name in written)
             if isinstance(statement, ir.Assign):
                 message = _assignment(statement.target, refs, block.order) if refs else None
@@ -46,14 +46,13 @@ class _Rules:
 
     def loop(self, loop: ir.While) -> str | None:
         written = ir.written(loop.body)
-        for statement in ir.statements(loop.body):
-            for ref in ir.refs(*ir.expressions(statement)):
-                if ref.name in written and ref.leaves_column:
-                    return (
-                        "Illegal write and read with horizontal offset: the loop writes "
-                        f"'{self.shown[ref.name]}' and reads it at an offset in I or J. Copy it to "
-                        "a temporary before the loop."
-                    )
+        for ref in ir.all_refs(loop.body):
+            if ref.name in written and ref.leaves_column:
+                return (
+                    "Illegal write and read with horizontal offset: the loop writes "
+                    f"'{self.shown[ref.name]}' and reads it at an offset in I or J. Copy it to a "
+                    "temporary before the loop."
+                )
         return None
 
     def sideways(self, ref: ir.Ref) -> str | None:
@@ -80,10 +79,6 @@ class _Rules:
             f"`{self.shown[ref.name]}`. Read it in a later computation, or sweep with "
             "computation(FORWARD) or computation(BACKWARD)."
         )
-
-
-def _is_moved(ref: ir.Ref) -> bool:
-    return ref.offset != ir.CENTRE or ref.level is not None
 
 
 def _interval(block: ir.Block) -> str | None:

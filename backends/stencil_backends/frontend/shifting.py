@@ -21,11 +21,11 @@ from stencil_backends.frontend.histories import (
     Carried,
     Chosen,
     History,
+    Local,
     Locals,
-    Loop,
     Looped,
+    Repetition,
     Restricted,
-    Slot,
     slot_of,
 )
 from stencil_backends.frontend.operands import Mistake
@@ -38,14 +38,9 @@ Body = tuple[ir.Statement, ...]
 def shift_locals(body: Body, output: Output) -> Body:
     """For the statements of one interval."""
     own = {name for name in ir.written(body) & output.locals if "K" in output.variables[name].axes}
-    refs = (ref for s in ir.statements(body) for ref in ir.refs(*ir.expressions(s)))
-    if not own or not any(ref.name in own and _is_moved(ref) for ref in refs):
+    if not own or not any(ref.name in own and ref.is_moved for ref in ir.all_refs(body)):
         return body
     return _Walk(output, own, body).body(body)
-
-
-def _is_moved(ref: ir.Ref) -> bool:
-    return ref.leaves_column or ref.leaves_level
 
 
 def _selected_by_level(*exprs: ir.Expr) -> set[ir.Ref]:
@@ -179,7 +174,7 @@ class _Walk:
         ]
         slots = list(dict.fromkeys([*slots, *self.slots(statement.body, self.locals)]))
         before = {slot: self.locals.get(slot) for slot in slots}
-        loop = Loop(self.guards, before, {slot: History(False) for slot in slots})
+        loop = Repetition(self.guards, before, {slot: History(False) for slot in slots})
         self.locals |= loop.starts
         self.versions.update(written)
         loop.condition = self.history(statement.condition, statement.site)
@@ -189,7 +184,7 @@ class _Walk:
         self.locals |= {slot: Looped(not self.partial, loop, slot) for slot in slots}
         return ir.While(condition, body, statement.site)
 
-    def slots(self, body: Body, among: Locals) -> list[Slot]:
+    def slots(self, body: Body, among: Locals) -> list[Local]:
         """Those that `body` may have changed."""
         written = ir.written(body)
         return [slot for slot in among if slot[0] in written]
@@ -268,7 +263,7 @@ class _Walk:
         return result
 
     def read(self, ref: ir.Ref, replay: Replay, site: Site) -> ir.Expr:
-        if ref.name not in self.own or not _is_moved(ref) or self.is_carried(ref):
+        if ref.name not in self.own or not ref.is_moved or self.is_carried(ref):
             return ref
         history = self.history_of(ref)
         if history is None:

@@ -11,12 +11,12 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Kernel, Source
-from stencil_backends.contract.layers import Layers
+from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
 from stencil_backends.gpu import limits
 from stencil_backends.gpu.jobs import CudaGenerator, RefreshJob
 from stencil_backends.gpu.runtime import driver
 from stencil_backends.gpu.runtime.launch import GpuRuntime
+from stencil_backends.native.addresses import all_strides
 from stencil_backends.native.job import Generator
 from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import ConstantArray, Fixed
@@ -53,18 +53,11 @@ class _GpuBackend:
         refresh = self._start_refresh(generator.architecture).result()
         return generator, _runtime_of(device, refresh, generator.limits)
 
-    def fixed(
-        self,
-        given: Fixed,
-        interface: Interface,
-        arrays: Mapping[str, Array],
-        layers: Mapping[str, Layers],
-        constants: Collection[str],
-    ) -> Fixed:
+    def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """The smallest of the `constants` go to constant memory, as many as fit."""
         sizes = {
             name: array.itemsize + sum((n - 1) * step for n, step in dimensions)
-            for name, array in arrays.items()
+            for name, array in work.arrays.items()
             for dimensions in [list(zip(array.shape, array.strides, strict=True))]
             if name in constants and all(step >= 0 for _, step in dimensions)
         }
@@ -72,8 +65,9 @@ class _GpuBackend:
         for name in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[name] + -sizes[name] % 8
             if room >= 0:
-                chosen.append(ConstantArray(name, sizes[name] // arrays[name].itemsize))
-        return replace(given, constants=tuple(chosen))
+                chosen.append(ConstantArray(name, sizes[name] // work.arrays[name].itemsize))
+        boxes = tuple(replace(box, origins=()) for box in work.boxes)
+        return Fixed(boxes, all_strides(interface, work.arrays), constants=tuple(chosen))
 
     def _generator_for(self, architecture: str) -> CudaGenerator:
         settings, own_limits = self.settings, limits.limits_of(architecture)

@@ -16,7 +16,7 @@ _COLUMN_THREADS = 128
 """There are few columns, and small blocks spread them over more multiprocessors."""
 
 
-class Word(NamedTuple):
+class Param(NamedTuple):
     """A parameter of a kernel. All but the scalars are 64-bit integers or addresses."""
 
     kind: Literal[
@@ -37,32 +37,32 @@ class Word(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Function:
+class CudaKernel:
     """One kernel."""
 
     name: str
     columns: bool
     zones: tuple[int, ...]
     intervals: tuple[Interval, ...]
-    parameters: tuple[Word, ...] = ()
+    parameters: tuple[Param, ...] = ()
     block: Triple | None = None
     """`None` if it is chosen for each box."""
 
 
-class Run(NamedTuple):
+class Batch(NamedTuple):
     """Kernels that are launched in turn: once, or for each level of a sweep."""
 
-    functions: tuple[Function, ...]
+    functions: tuple[CudaKernel, ...]
     sweep: ir.Order = ir.Order.PARALLEL
 
 
 class Placed(NamedTuple):
     """A kernel's launch on some of a box's points."""
 
-    function: Function
+    function: CudaKernel
     grid: Triple
     block: Triple
-    words: dict[Word, int]
+    words: dict[Param, int]
     """The parameters that follow from the box."""
 
 
@@ -72,7 +72,7 @@ class Lineup:
     limits: Limits
     threads: int
     """The most in a block."""
-    runs: tuple[Run, ...]
+    runs: tuple[Batch, ...]
     clips: tuple[Clip, ...]
     zones: tuple[Zone, ...]
     scratch: Scratch
@@ -82,7 +82,7 @@ class Lineup:
     """By kernel, once they are compiled."""
 
     @property
-    def functions(self) -> Iterator[Function]:
+    def functions(self) -> Iterator[CudaKernel]:
         return (function for run in self.runs for function in run.functions)
 
     def launches(self, box: Box) -> Iterator[Placed]:
@@ -104,12 +104,12 @@ class Lineup:
                         i, j = (hull(area[n] for area in own) for n in (0, 1))
                         yield from self._placed(function, {"I": i, "J": j, "K": levels}, words)
 
-    def thread_axes(self, function: Function) -> str:
+    def thread_axes(self, function: CudaKernel) -> str:
         """The axes along which threads count as x, y and z."""
         return self.order[::-1].replace("K", "") if function.columns else self.order[::-1]
 
     def _placed(
-        self, function: Function, spans: dict[str, Span], words: dict[Word, int]
+        self, function: CudaKernel, spans: dict[str, Span], words: dict[Param, int]
     ) -> Iterator[Placed]:
         axes = self.thread_axes(function)
         along = [*(spans[axis] for axis in axes), (0, 1)][:3]
@@ -118,20 +118,20 @@ class Lineup:
         block = function.block or block_for(threads, lengths, self.limits)
         for part, grid in fold(along, block, self.limits):
             ranges = {
-                Word("range", axis, end): span[end]
+                Param("range", axis, end): span[end]
                 for axis, span in zip(axes, part, strict=False)
                 for end in (0, 1)
             }
             yield Placed(function, grid, block, words | ranges)
 
-    def _box_words(self, domain: Triple, areas: list[Area | None]) -> dict[Word, int]:
-        words = {Word("levels"): domain[2]}
+    def _box_words(self, domain: Triple, areas: list[Area | None]) -> dict[Param, int]:
+        words = {Param("levels"): domain[2]}
         for number, area in enumerate(areas):
             sides = (*area[0], *area[1]) if area else (0, 0, 0, 0)
-            words |= {Word("zone", str(number), n): side for n, side in enumerate(sides)}
+            words |= {Param("zone", str(number), n): side for n, side in enumerate(sides)}
         for axes in {slot.axes for slot in self.scratch.slots}:
             strides = self.scratch.strides(axes, domain)
-            words |= {Word("scratch_stride", axes, n): stride for n, stride in enumerate(strides)}
+            words |= {Param("scratch_stride", axes, n): stride for n, stride in enumerate(strides)}
         return words
 
 

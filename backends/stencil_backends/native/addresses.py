@@ -25,7 +25,7 @@ def box_addresses(
     origins, result = dict(box.origins), {}
     for field in interface.used_fields:
         array, origin = arrays[field.name], origins[field.name]
-        strides = element_strides(field, array)
+        strides = _strides(field, array)
         index = sum(at * stride for at, stride in zip(origin, strides, strict=False))
         levels = array.shape[field.axes.index("K")] if "K" in field.axes else 1
         first = address(array) + index * array.itemsize
@@ -33,7 +33,13 @@ def box_addresses(
     return result
 
 
-def element_strides(field: FieldUse, array: Array) -> tuple[int, ...]:
+def all_strides(
+    interface: Interface, arrays: Mapping[str, Array]
+) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    return tuple((use.name, _strides(use, arrays[use.name])) for use in interface.used_fields)
+
+
+def _strides(field: FieldUse, array: Array) -> tuple[int, ...]:
     """Along I, J, K, then the data dimensions; 0 along an axis that the field lacks."""
     strides = iter(stride // array.itemsize for stride in array.strides)
     return (*(next(strides) if axis in field.axes else 0 for axis in "IJK"), *strides)

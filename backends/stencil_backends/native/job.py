@@ -49,7 +49,7 @@ class Generator(Protocol):
         """In the program: the machine code."""
 
 
-class Entry(NamedTuple):
+class Built(NamedTuple):
     """What a `StencilJob` leaves in the cache, read."""
 
     manifest: Manifest[Any]
@@ -85,6 +85,6 @@ class StencilJob:
         manifest = self.generator.build(stencil, self.variant, folder)
         (folder / "manifest.pickle").write_bytes(pickle.dumps((manifest, stored.pack(stencil))))
 
-    def load(self, folder: Path) -> Entry:
+    def load(self, folder: Path) -> Built:
         manifest, stencil = pickle.loads((folder / "manifest.pickle").read_bytes())
-        return Entry(manifest, self.generator.load(folder), stencil)
+        return Built(manifest, self.generator.load(folder), stencil)

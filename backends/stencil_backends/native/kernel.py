@@ -1,7 +1,7 @@
 """A native `Kernel`: it picks the variant that a call's arrays need, and builds it if it must."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,12 +11,9 @@ from stencil_backends.contract.aliases import checked_aliases, refusal
 from stencil_backends.contract.definition import compilation_error
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build, CacheMissError
-from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Engine, Kernel, Launch, Source
-from stencil_backends.contract.layers import Layers
-from stencil_backends.native.addresses import element_strides
-from stencil_backends.native.job import Entry, Generator, Manifest, StencilJob
+from stencil_backends.contract.kernel import Array, Device, Engine, Kernel, Launch, Source, Workload
+from stencil_backends.native.job import Built, Generator, Manifest, StencilJob
 from stencil_backends.native.variant import ANY_STRIDES, Fixed, Variant, layout_variant
 
 if TYPE_CHECKING:
@@ -29,15 +26,7 @@ class Runtime(Engine, Protocol):
     def load(self, code: Any, /) -> Any:
         """Put machine code on the device, for one kernel's use."""
 
-    def bind(
-        self,
-        manifest: Manifest[Any],
-        loaded: Any,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        /,
-    ) -> Launch: ...
+    def bind(self, manifest: Manifest[Any], loaded: Any, work: Workload) -> Launch: ...
 
 
 class Backend(Protocol):
@@ -45,100 +34,75 @@ class Backend(Protocol):
 
     device: Device
     settings: Settings
+    runtime: Build[Any]
+    """The build of what every kernel needs."""
+    runtime_sources: Mapping[str, str]
 
     @property
     def generator(self) -> Generator:
         """For the processor that calls are expected on."""
 
-    @property
-    def runtime(self) -> Build[Any]:
-        """The build of what every kernel needs."""
-
-    @property
-    def runtime_sources(self) -> Mapping[str, str]: ...
-
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         """For the processor that holds these arrays."""
 
-    def fixed(
-        self,
-        given: Fixed,
-        interface: Interface,
-        arrays: Mapping[str, Array],
-        layers: Mapping[str, Layers],
-        constants: Collection[str],
-    ) -> Fixed:
-        """What a static stencil compiles in, given all its boxes and strides."""
+    def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
+        """What a static stencil compiles in."""
 
 
 def start_kernel(source: Source, backend: Backend) -> Build[Kernel]:
     # Everything is submitted at once: for a foreign target nothing loads, so nothing follows.
     job = StencilJob(source, Variant(), backend.generator)
-    entry = submit(job, backend.settings)
-    entry.speak_for(backend.runtime)
+    code = submit(job, backend.settings)
+    code.speak_for(backend.runtime)
     if backend.settings.ahead_of_time:
-        entry.speak_for(submit(replace(job, variant=ANY_STRIDES), backend.settings))
+        code.speak_for(submit(replace(job, variant=ANY_STRIDES), backend.settings))
 
-    def join(built: Entry) -> Build[Kernel]:
-        return backend.runtime.then(lambda _: NativeKernel(backend, job, built))
+    def join(first: Built) -> Build[Kernel]:
+        return backend.runtime.then(lambda _: NativeKernel(backend, job, first))
 
-    return entry.then(join)
+    return code.then(join)
 
 
 class NativeKernel:
     def __init__(
-        self, backend: Backend, job: StencilJob, entry: Entry, constants: Collection[str] = ()
+        self, backend: Backend, job: StencilJob, built: Built, constants: Collection[str] = ()
     ) -> None:
         self._backend, self._job, self._constants = backend, job, constants
-        self.entry, self.interface, self.device = entry, entry.manifest.interface, backend.device
-        self._entries = {(job.generator, job.variant): entry}
-        # Equal stencils share an entry, but not what a GPU loads: that holds their constant arrays.
+        self.built, self.interface, self.device = built, built.manifest.interface, backend.device
+        self._variants = {(job.generator, job.variant): built}
+        # Equal stencils share a build, but not what a GPU loads: that holds their constant arrays.
         self._loaded: dict[tuple[Runtime, Variant], Any] = {}
 
     @property
     def sources(self) -> Mapping[str, str]:
-        return {**self.entry.manifest.sources, **self._backend.runtime_sources}
+        return {**self.built.manifest.sources, **self._backend.runtime_sources}
 
     @functools.cached_property
     def stencil(self) -> "ir.Stencil":
         from stencil_backends.contract.stored import unpack
 
-        return unpack(self.entry.stencil)
+        return unpack(self.built.stencil)
 
-    def bind(
-        self,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        *,
-        shared: str = "",
-    ) -> Launch:
-        generator, runtime = self._backend.find(self.interface.name, arrays)
-        aliases = checked_aliases(self.interface, arrays, boxes, shared=shared)
-        variant = layout_variant(self.interface, arrays, aliases)
-        if built := self._job.variant.fixed:
-            fixed = self._fixed(arrays, boxes, layers, self._constants)
-            if fixed.strides == built.strides:  # other layers alone are not worth a build
-                fixed = replace(fixed, refresh=built.refresh)
+    def bind(self, work: Workload) -> Launch:
+        generator, runtime = self._backend.find(self.interface.name, work.arrays)
+        variant = layout_variant(self.interface, work.arrays, checked_aliases(self.interface, work))
+        if own := self._job.variant.fixed:
+            fixed = self._backend.fixed(self.interface, work, self._constants)
+            if fixed.strides == own.strides:  # other layers alone are not worth a build
+                fixed = replace(fixed, refresh=own.refresh)
             variant = replace(variant, fixed=fixed)
-        entry = self._entry_for(generator, variant)
+        built = self._built_for(generator, variant)
         if (runtime, variant) not in self._loaded:
-            self._loaded[runtime, variant] = runtime.load(entry.code)
-        return runtime.bind(entry.manifest, self._loaded[runtime, variant], arrays, boxes, layers)
+            self._loaded[runtime, variant] = runtime.load(built.code)
+        return runtime.bind(built.manifest, self._loaded[runtime, variant], work)
 
-    def static(
-        self,
-        likely: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        constants: Collection[str] = (),
-    ) -> Build[Kernel]:
-        fixed = self._fixed(likely, boxes, layers, constants)
-        variant = replace(layout_variant(self.interface, likely, ()), fixed=fixed)
+    def static(self, likely: Workload, constants: Collection[str] = ()) -> Build[Kernel]:
+        fixed = self._backend.fixed(self.interface, likely, constants)
+        variant = replace(layout_variant(self.interface, likely.arrays, ()), fixed=fixed)
         job = replace(self._job, variant=variant)
 
-        def kernel(entry: Entry) -> Kernel:
-            return NativeKernel(self._backend, job, entry, tuple(constants))
+        def kernel(built: Built) -> Kernel:
+            return NativeKernel(self._backend, job, built, tuple(constants))
 
         def general(error: Exception) -> Kernel:
             if not isinstance(error, CacheMissError):
@@ -147,26 +111,12 @@ class NativeKernel:
 
         return submit(job, self._backend.settings).then(kernel, general)
 
-    def _fixed(
-        self,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        constants: Collection[str],
-    ) -> Fixed:
-        fields = self.interface.used_fields
-        given = Fixed(
-            tuple(replace(box, origins=()) for box in boxes),
-            tuple((field.name, element_strides(field, arrays[field.name])) for field in fields),
-        )
-        return self._backend.fixed(given, self.interface, arrays, layers, constants)
+    def _built_for(self, generator: Generator, variant: Variant) -> Built:
+        if (generator, variant) not in self._variants:
+            self._variants[generator, variant] = self._build(generator, variant)
+        return self._variants[generator, variant]
 
-    def _entry_for(self, generator: Generator, variant: Variant) -> Entry:
-        if (generator, variant) not in self._entries:
-            self._entries[generator, variant] = self._build(generator, variant)
-        return self._entries[generator, variant]
-
-    def _build(self, generator: Generator, variant: Variant) -> Entry:
+    def _build(self, generator: Generator, variant: Variant) -> Built:
         """Where nothing may be built, a more general variant stands in."""
         source = self._job.source
         try:
@@ -180,7 +130,7 @@ class NativeKernel:
             raise refusal(self.interface, alias.same_as, alias.name, reason) from error
         except CacheMissError as miss:
             if general := variant.more_general():
-                return self._entry_for(generator, general)
+                return self._built_for(generator, general)
             raise CacheMissError(
                 f"Stencil '{source.name}' needs code of its own for these arrays, "
                 f"because {'one is passed twice' if variant.aliases else 'of their layout'}. Make "

@@ -4,13 +4,16 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from stencil_backends.compiler.cost import calls_library
 from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir
+from stencil_backends.native.text import plus
 
 C_TYPES = {
     "bool": "bool",
@@ -59,7 +62,34 @@ class Names:
         return self._given[key]
 
 
+class ComputedIndex(NamedTuple):
+    """Its position along a dimension is `value`, kept within its limits, and then `shift`."""
+
+    dimension: int
+    """2 for K, and from 3 on the data dimensions."""
+    value: str
+    least: str
+    greatest: str
+    shift: str = ""
+
+    @property
+    def clamped(self) -> str:
+        return f"op_clamp({self.value}, {self.least}, {self.greatest}){self.shift}"
+
+
 class Printer(ABC):
+    def __init__(self, variables: Mapping[str, ir.Variable], faults: list[str]) -> None:
+        """`faults` gains each variable that is written at a computed index."""
+        self.variables, self.faults = variables, faults
+
+    @abstractmethod
+    def level_limits(self, name: str) -> Iterable[str]:
+        """The first level of a variable to which a computed index may go, and one past the last."""
+
+    @abstractmethod
+    def report(self, fault: int) -> str:
+        """A statement that tells the caller of a dropped write."""
+
     @abstractmethod
     def ref(self, ref: ir.Ref) -> str:
         """The value of an element."""
@@ -70,6 +100,30 @@ class Printer(ABC):
     @abstractmethod
     def libm(self, name: str) -> str:
         """How a function of <math.h>, such as `sinf`, is spelt."""
+
+    def computed_indices(self, ref: ir.Ref) -> list[ComputedIndex]:
+        found = []
+        if ref.level is not None:
+            start, stop = self.level_limits(ref.name)
+            base = plus("0" if ref.absolute else "k", ref.offset[2])
+            shift = plus("" if ref.absolute else " + k", ref.offset[2])
+            limits = f"{start} - ({base})", f"{stop} - 1 - ({base})"
+            found.append(ComputedIndex(2, self(ref.level), *limits, shift))
+        if ir.constant_index(ref) is None:
+            pairs = enumerate(zip(ref.index, self.variables[ref.name].data_dims, strict=True), 3)
+            found += (ComputedIndex(n, self(at), "0", str(size - 1)) for n, (at, size) in pairs)
+        return found
+
+    def guarded(self, target: ir.Ref, store: str) -> list[str]:
+        """`store`, which is dropped if a computed index of its `target` lies outside."""
+        if not (indices := self.computed_indices(target)):
+            return [store]
+        if (shown := self.variables[target.name].shown) not in self.faults:
+            self.faults.append(shown)
+        inside = " && ".join(
+            f"{i.least} <= {i.value} && {i.value} <= {i.greatest}" for i in indices
+        )
+        return [f"if ({inside}) {store}", f"else {self.report(self.faults.index(shown) + 1)}"]
 
     def level(self, dtype: str) -> str:
         return f"({C_TYPES[dtype]})k"

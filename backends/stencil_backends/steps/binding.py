@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from stencil_backends.contract.arrays import address, current, device_of
-from stencil_backends.contract.kernel import Array, Chain, Engine, Launch, Scalars
+from stencil_backends.contract.kernel import Array, Chain, Engine, Launch, Scalars, Workload
 from stencil_backends.contract.layers import Layers, refresh
 from stencil_backends.steps.ops import Agree, Compute, MoveLayers, Op, Peers, Send, Transfer, Wait
 
@@ -84,7 +84,7 @@ class Binder:
         key = (compute.kernel, compute.slots, compute.boxes, compute.shared, *layers.items())
         if (launch := self._launches.get(key)) is None:
             arrays = {use.name: self._arrays[slot] for use, slot in uses}
-            launch = compute.kernel.bind(arrays, compute.boxes, layers, shared=compute.shared)
+            launch = compute.kernel.bind(Workload(arrays, compute.boxes, layers, compute.shared))
             self._launches[key] = launch
             if launch.engine and compute.slots:
                 self._engines[device_of(self._arrays[compute.slots[0]])] = launch.engine

@@ -32,7 +32,7 @@ class Dimension(NamedTuple):
         return times(position, self.stride)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A variable in memory."""
 
     c_type: str
@@ -108,18 +108,18 @@ class Memory:
         length = plus(f"c->length[{axis}]", window.below + window.above)
         return str(window.ring) if window.ring else grouped(length)
 
-    def place(self, name: str) -> Place:
+    def place(self, name: str) -> Location:
         variable = self.stencil.variables[name]
         return self._buffer(variable) if name in self.buffers else self._field(variable)
 
-    def _field(self, field: ir.Variable) -> Place:
+    def _field(self, field: ir.Variable) -> Location:
         member = f"c->arg.{self.name(field.name)}"
         strides = [f"{member}.stride[{n}]" for n in (*"IJK", *range(3, 3 + len(field.data_dims)))]
         if self.variant.fixed:
             strides = list(map(str, dict(self.variant.fixed.strides)[field.name]))
         if self.variant.contiguous_axis(field.name, field.axes) == self.order[2]:
             strides["IJK".index(self.order[2])] = "1"
-        return Place(
+        return Location(
             "uint8_t" if field.dtype == "bool" else C_TYPES[field.dtype],
             f"{member}.at",
             {axis: Dimension(strides["IJK".index(axis)]) for axis in field.axes},
@@ -127,13 +127,15 @@ class Memory:
             (f"{member}.levels.start", f"{member}.levels.stop"),
         )
 
-    def _buffer(self, temporary: ir.Variable) -> Place:
+    def _buffer(self, temporary: ir.Variable) -> Location:
         buffer = self.buffers[temporary.name]
         c_type, levels = C_TYPES[buffer.dtype], ("0", self.size("K"))
         axes, stride = {self.order[2]: Dimension("1", self.row_origin)}, "c->pitch"
         if buffer.slot is not None:
             before = f"{buffer.slot * 8 // itemsize(buffer.dtype)} * {self.slot_pitch}"
-            return Place(c_type, f"c->{self.slot_bases[buffer.dtype]} + {before}", axes, (), levels)
+            return Location(
+                c_type, f"c->{self.slot_bases[buffer.dtype]} + {before}", axes, (), levels
+            )
         for axis, window in zip(self.order[1::-1], buffer.windows[1::-1], strict=True):
             origin = plus(f"c->tile.along[{axis}].start", -window.below)
             axes[axis] = Dimension(stride, origin, window.ring)
@@ -142,4 +144,4 @@ class Memory:
             Dimension(f"{math.prod(temporary.data_dims[n + 1 :])} * {stride}")
             for n in range(len(temporary.data_dims))
         )
-        return Place(c_type, f"c->{self.name(temporary.name)}", axes, data, levels)
+        return Location(c_type, f"c->{self.name(temporary.name)}", axes, data, levels)

@@ -1,7 +1,7 @@
 """One stage as a C function that computes one row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -55,8 +55,9 @@ class StagePrinter(Printer):
         fetched: list[ir.Ref],
         faults: list[str],
     ) -> None:
-        """See `Traffic`. `faults` gains each variable that is written at a computed index."""
-        self.stage, self.memory, self.streamed, self.faults = stage, memory, streamed, faults
+        """See `Traffic` for `streamed` and `fetched`."""
+        super().__init__(memory.stencil.variables, faults)
+        self.stage, self.memory, self.streamed = stage, memory, streamed
         self.fetched, self.row = fetched, Row(memory, self)
         self.at = self.row.axis.lower()
         self.held: dict[ir.Ref, str] = {}
@@ -179,16 +180,14 @@ class StagePrinter(Printer):
         target, value = op.target, bare(self(op.value))
         if not self.in_memory(target):
             return [f"{self.held[target]} = {value};"]
-        if not (indices := self.row.computed_indices(target)):
-            return [self.store(target, value)]
-        shown = self.memory.stencil.variables[target.name].shown
-        if shown not in self.faults:
-            self.faults.append(shown)
-        inside = (f"{i.least} <= {i.value} && {i.value} <= {i.greatest}" for i in indices)
-        return [
-            f"if ({' && '.join(inside)}) {self.store(target, value)}",
-            f"else c->fault = op_max_i64(c->fault, {self.faults.index(shown) + 1});",
-        ]
+        return self.guarded(target, self.store(target, value))
+
+    def level_limits(self, name: str) -> Iterable[str]:
+        levels = self.memory.place(name).levels
+        return [self.row.constant("const int64_t", end, "level") for end in levels]
+
+    def report(self, fault: int) -> str:
+        return f"c->fault = op_max_i64(c->fault, {fault});"
 
     def in_memory(self, ref: ir.Ref) -> bool:
         return ref.name in self.memory.buffers or ref.name in self.memory.stencil.field_names

@@ -5,7 +5,7 @@ import itertools
 import math
 import struct
 from array import array as Words
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from stencil_backends.config.machine import local_ranks
 from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars
+from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.arguments import arguments_for
@@ -27,7 +27,6 @@ from stencil_backends.native.job import Manifest
 _NO_MEMORY, _GAVE_UP = -1, -2
 _SCALARS = {"f": "d", "i": "q", "b": "?7x"}
 """How floats, integers and bools are packed."""
-_ONE = ctypes.c_int64(1)
 
 
 class _TiledBox(NamedTuple):
@@ -36,7 +35,7 @@ class _TiledBox(NamedTuple):
     tiling: tiling.Tiling
 
 
-class _Work(NamedTuple):
+class _TeamWork(NamedTuple):
     """What a team does: the tiles, each followed by its `early` moves, and then the phases."""
 
     threads: int
@@ -65,11 +64,6 @@ class CpuRuntime:
     def team(self) -> int:
         return self._team.size
 
-    def explain_interrupt(self) -> None:
-        """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
-        if self.library.sd_take_gave_up():
-            raise KeyboardInterrupt(ABANDONED) from None
-
     def touch(self, array: Array) -> None:
         """Let each thread be the first to write its share of a new array of zeros."""
         self.library.sd_touch(*map(ctypes.c_int64, (*byte_bounds(array), self.team)))
@@ -79,26 +73,22 @@ class CpuRuntime:
 
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
         phases = moves.of_array("", array, axes, layers)
-        return _TeamLaunch(self, _Work(tiling.threads_for(moves.work(phases), self.team), phases))
+        call = _TeamCall(_TeamWork(tiling.threads_for(moves.work(phases), self.team), phases))
+        return _TeamLaunch(self, [call])
 
     def chain(self, launches: Sequence[Launch]) -> Chain:
-        return _TeamChain(self, [each for each in launches if isinstance(each, _TeamLaunch)])
+        own = (launch for launch in launches if isinstance(launch, _TeamLaunch))
+        return _TeamLaunch(self, [call for launch in own for call in launch.calls]).repeat
 
-    def bind(
-        self,
-        manifest: Manifest[Footprint],
-        library: ctypes.CDLL,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-    ) -> Launch:
+    def bind(self, manifest: Manifest[Footprint], library: ctypes.CDLL, work: Workload) -> Launch:
         footprint, interface = manifest.details, manifest.interface
+        arrays, boxes = work.arrays, work.boxes
         points = sum(math.prod(box.domain) for box in boxes)
         threads = 1 if footprint.whole else tiling.threads_for(points * footprint.cost, self.team)
         solid = {use.name: use.dtype for use in interface.used_fields if use.axes == "IJK"}
         point_bytes = sum(np.dtype(dtype).itemsize for dtype in solid.values())
         is_large = points * point_bytes * local_ranks() > tiling.STREAM_BYTES
-        early, phases = list[moves.BoundMove](), moves.of_call(interface, arrays, layers)
+        early, phases = list[moves.BoundMove](), moves.of_call(interface, work)
         tiles_are_final = not footprint.whole and not set(footprint.coupled) & set("IJ")
         if phases and len(boxes) == 1 and tiles_are_final:
             early, phases = moves.split_early(phases, boxes[0], list(solid))
@@ -110,7 +100,8 @@ class CpuRuntime:
             )
             for box in boxes
         ]
-        return _TeamLaunch(self, _Work(threads, phases, early, manifest, library, tiled))
+        call = _TeamCall(_TeamWork(threads, phases, early, manifest, library, tiled))
+        return _TeamLaunch(self, [call])
 
 
 class _Tables(list["Words[int]"]):
@@ -121,7 +112,7 @@ class _Tables(list["Words[int]"]):
         return self[-1].buffer_info()[0]
 
 
-def _call_words(work: _Work, team: int, tables: _Tables) -> list[int]:
+def _call_words(work: _TeamWork, tables: _Tables) -> list[int]:
     kernel = refresh = 0
     tasks: list[int] = []
     if work.manifest and work.library:
@@ -136,7 +127,6 @@ def _call_words(work: _Work, team: int, tables: _Tables) -> list[int]:
         kernel=kernel,
         refresh=refresh,
         threads=work.threads,
-        team=team,
         scratch_bytes=work.scratch_bytes,
         tasks=len(work.boxes),
         task=tables.address(tasks),
@@ -161,67 +151,75 @@ def _address_of(function: "ctypes._NamedFuncPointer") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class _TeamLaunch:
-    def __init__(self, runtime: CpuRuntime, work: _Work) -> None:
-        self.engine, self._work = runtime, work
-        self.team = runtime.team if work.threads > 1 else 1
+class _TeamCall:
+    """An `sd_call`, and all that it points to but the arrays."""
+
+    def __init__(self, work: _TeamWork) -> None:
+        self.work, self._tables = work, _Tables()
+        self.address = self._tables.address(_call_words(work, self._tables))
         scalars = work.manifest.interface.used_scalars if work.manifest else ()
         self.formats = "".join(_SCALARS[scalar.dtype[0]] for scalar in scalars)
-        self._pack = struct.Struct(f"={self.formats}").pack
-        self._run, self._tables = runtime.library.sd_run, _Tables()
-        self.address = self._tables.address(_call_words(work, self.team, self._tables))
-        self._call = ctypes.c_void_p(self.address)
 
-    def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
-        try:
-            fault = self._run(self._call, self._pack(*scalars))
-        except KeyboardInterrupt:
-            self.engine.explain_interrupt()
-            raise
-        if fault:
-            raise self.failure(fault)
-
-    def failure(self, fault: int) -> BaseException:
-        if fault == _GAVE_UP:
-            self.engine.library.sd_take_gave_up()
-            return KeyboardInterrupt(ABANDONED)
-        manifest = self._work.manifest
+    def failure(self, fault: int) -> Exception:
+        manifest = self.work.manifest
         assert manifest is not None
         if fault == _NO_MEMORY:
             return MemoryError(
-                f"Stencil '{manifest.interface.name}' needs {self._work.scratch_bytes:,} bytes per "
+                f"Stencil '{manifest.interface.name}' needs {self.work.scratch_bytes:,} bytes per "
                 "thread for its temporaries, which the system refused. Its results are incomplete."
             )
         return manifest.dropped_write(fault)
 
 
-class _TeamChain:
-    def __init__(self, runtime: CpuRuntime, launches: list[_TeamLaunch]) -> None:
-        self._runtime, self._launches = runtime, launches
-        self._run, self._tables = runtime.library.sd_run_chain, _Tables()
-        self._pack = struct.Struct("=" + "".join(launch.formats for launch in launches)).pack
-        sizes = (struct.calcsize(f"={launch.formats}") for launch in launches)
+class _TeamLaunch:
+    """An `sd_chain`: calls that one team makes in turn."""
+
+    def __init__(self, runtime: CpuRuntime, calls: Sequence[_TeamCall]) -> None:
+        self.engine, self.calls = runtime, calls
+        self._run, self._tables = runtime.library.sd_run, _Tables()
+        self._pack = struct.Struct("=" + "".join(call.formats for call in calls)).pack
+        sizes = (struct.calcsize(f"={call.formats}") for call in calls)
         words = sd_chain(
-            calls=len(launches),
-            team=max(launch.team for launch in launches),
-            call=self._tables.address(launch.address for launch in launches),
+            calls=len(calls),
+            team=runtime.team if any(call.work.threads > 1 for call in calls) else 1,
+            call=self._tables.address(call.address for call in calls),
             scalars_at=self._tables.address(itertools.accumulate(sizes, initial=0)),
         )
         self._chain = ctypes.c_void_p(self._tables.address(words))
         self._packed: tuple[Scalars | None, bytes] = None, b""
 
-    def __call__(self, scalars: Scalars, steps: int, /) -> None:
+    def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
+        try:
+            result = self._run(self._chain, self._pack(*scalars))
+        except KeyboardInterrupt:
+            self._explain_interrupt()
+            raise
+        if result:
+            self._fail(result)
+
+    def repeat(self, scalars: Scalars, steps: int, /) -> None:
         known, packed = self._packed
         if scalars is not known:
             self._packed = known, packed = scalars, self._pack(*scalars)
-        while steps:
-            try:
-                steps = self._run(
-                    self._chain, packed, _ONE if steps == 1 else ctypes.c_int64(steps)
-                )
-            except KeyboardInterrupt:
-                self._runtime.explain_interrupt()
-                raise
-            if steps < 0:
-                culprit, fault = divmod(~steps, 1 << 32)
-                raise self._launches[culprit].failure(fault + _GAVE_UP)
+        try:
+            if steps == 1:
+                steps = self._run(self._chain, packed)
+            while steps > 0:
+                steps = self.engine.library.sd_run_chain(self._chain, packed, ctypes.c_int64(steps))
+        except KeyboardInterrupt:
+            self._explain_interrupt()
+            raise
+        if steps:
+            self._fail(steps)
+
+    def _explain_interrupt(self) -> None:
+        """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
+        if self.engine.library.sd_take_gave_up():
+            raise KeyboardInterrupt(ABANDONED) from None
+
+    def _fail(self, result: int) -> None:
+        culprit, code = divmod(~result, 1 << 32)
+        if (fault := code + _GAVE_UP) == _GAVE_UP:
+            self.engine.library.sd_take_gave_up()
+            raise KeyboardInterrupt(ABANDONED)
+        raise self.calls[culprit].failure(fault)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.kernel import Array, Workload
 from stencil_backends.contract.layers import Layers, Move, spatial_view
 from stencil_backends.cpu.runtime.structs import sd_move
 from stencil_backends.native.variant import Copy
@@ -62,14 +62,12 @@ def of_array(name: str, array: Array, axes: str, layers: Layers) -> Phases:
     return [[one for move in phase for one in _bound(name, view, move)] for phase in layers]
 
 
-def of_call(
-    interface: Interface, arrays: Mapping[str, Array], layers: Mapping[str, Layers]
-) -> Phases:
+def of_call(interface: Interface, work: Workload) -> Phases:
     """The phases of all fields side by side."""
     each = [
-        of_array(field.name, arrays[field.name], field.axes, layers[field.name])
+        of_array(field.name, work.arrays[field.name], field.axes, work.layers[field.name])
         for field in interface.used_fields
-        if field.name in layers
+        if field.name in work.layers
     ]
     return [list(itertools.chain(*side)) for side in itertools.zip_longest(*each, fillvalue=())]
 

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
   sd_kernel *kernel;
   sd_refresh *refresh; /* if not null, it does all moves */
-  int64_t threads, team, scratch_bytes; /* `threads` of the team have work */
+  int64_t threads, scratch_bytes; /* `threads` of the team have work */
   int64_t tasks;
   const sd_task *task;
   int64_t early_moves; /* the first moves follow each tile, while it is in the cache */
@@ -176,27 +176,7 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
   return fault;
 }
 
-int64_t sd_run(const sd_call *call, const void *scalars) {
-  sd_listener listener = {0};
-  int64_t fault = 0;
-  if (team_for(call->threads) == 1) {
-    fault = do_call(call, scalars, &listener, 0, 1);
-  } else {
-    /* A team of another size would make OpenMP end some of its threads, and start them again. */
-#pragma omp parallel num_threads(team_for(call->team))
-    {
-      const int64_t own = do_call(call, scalars, &listener, omp_get_thread_num(), omp_get_num_threads());
-      if (own) {
-#pragma omp critical
-        fault = worse(fault, own);
-      }
-    }
-  }
-  stop_listening(&listener);
-  return fault;
-}
-
-/* ---- Programs ---- */
+/* ---- Chains of calls. A plain call is a chain of one. ---- */
 
 typedef struct {
   int64_t calls, team;
@@ -239,6 +219,7 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
       }
       if (thread == 0 && c == chain->calls - 1 && steps && milliseconds() >= deadline)
         __atomic_store_n(&progress->steps_at_pause, steps, __ATOMIC_RELAXED);
+      if (!steps && c == chain->calls - 1) return; /* the team meets as it ends */
       meet(team);
       if (__atomic_load_n(&progress->stop_after, __ATOMIC_RELAXED) == done) return;
     }
@@ -253,6 +234,7 @@ int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) 
   if (team_for(chain->team) == 1) {
     do_chain(chain, scalars, &progress, steps, 0, 1);
   } else {
+    /* A team of another size would make OpenMP end some of its threads, and start them again. */
 #pragma omp parallel num_threads(team_for(chain->team))
     do_chain(chain, scalars, &progress, steps, omp_get_thread_num(), omp_get_num_threads());
   }
@@ -260,6 +242,9 @@ int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) 
   if (progress.fault) return ~(progress.culprit << 32 | (progress.fault - GAVE_UP));
   return progress.steps_at_pause;
 }
+
+/* Each argument costs ctypes a tenth of a microsecond. */
+int64_t sd_run(const sd_chain *chain, const char *scalars) { return sd_run_chain(chain, scalars, 1); }
 
 /* A page lies on the memory node of the thread that first writes to it. */
 void sd_touch(char *start, char *stop, int64_t team) {

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 from stencil_backends.contract.zones import Zone
-from stencil_backends.gpu.codegen.schedule import Stage
-from stencil_backends.gpu.lineup import Word
+from stencil_backends.gpu.codegen.schedule import ThreadWork
+from stencil_backends.gpu.lineup import Param
 from stencil_backends.gpu.scratch import Scratch
 from stencil_backends.native.printer import C_TYPES, Names, Printer, comment
 from stencil_backends.native.text import bare, block, plus, times
@@ -32,7 +32,6 @@ class Context:
     zones: Mapping[Zone, int]
     names: Names = field(default_factory=Names)
     faults: list[str] = field(default_factory=list)
-    """Gains each variable that is written at a computed index."""
 
     def name(self, variable: str) -> str:
         return self.names(variable, self.stencil.variables[variable].shown)
@@ -46,14 +45,15 @@ class Context:
 
 
 class BodyPrinter(Printer):
-    def __init__(self, stage: Stage, context: Context) -> None:
+    def __init__(self, stage: ThreadWork, context: Context) -> None:
+        super().__init__(context.stencil.variables, context.faults)
         self.stage, self.context = stage, context
-        self.words: dict[Word, str] = {}
+        self.words: dict[Param, str] = {}
         """The parameters that the text uses, with their names."""
         self.carried: dict[ir.Ref, str] = {}
         """The elements of the level before that are in registers."""
 
-    def word(self, word: Word, name: str) -> str:
+    def word(self, word: Param, name: str) -> str:
         return self.words.setdefault(word, name)
 
     def body(self) -> list[str]:
@@ -82,7 +82,7 @@ class BodyPrinter(Printer):
         ]
 
     def levels(self, interval: flat.Interval) -> tuple[str, str]:
-        count = self.word(Word("levels"), "nk")
+        count = self.word(Param("levels"), "nk")
         start, stop = (plus(count, b.offset) if b.from_end else str(b.offset) for b in interval[:2])
         if interval.clipped and (interval.start.from_end or interval.start.offset < 0):
             start = f"op_max_i64({start}, 0)"
@@ -96,7 +96,9 @@ class BodyPrinter(Printer):
         backward = section.order is ir.Order.BACKWARD
         before, after, carried = [], [], {}
         for ref, zone in _carried(section).items():
-            name = carried[ref] = self.context.names(("last", ref), f"last {self.shown(ref)}")
+            name = carried[ref] = self.context.names(
+                ("last", ref), f"last {self.variables[ref.name].shown}"
+            )
             inside = self.inside(zone, covered)
             before.append(f"{C_TYPES[ref.dtype]} {name} = 0;")
             before += _where([f"{start} < {stop}", *inside], [f"{name} = {bare(self.ref(ref))};"])
@@ -114,7 +116,7 @@ class BodyPrinter(Printer):
             return []
         number = self.context.zones[zone]
         i0, i1, j0, j1 = (
-            self.word(Word("zone", str(number), n), f"zone{number}_{side}")
+            self.word(Param("zone", str(number), n), f"zone{number}_{side}")
             for n, side in enumerate(("west", "east", "south", "north"))
         )
         return [f"{i0} <= i", f"i < {i1}", f"{j0} <= j", f"j < {j1}"]
@@ -141,44 +143,24 @@ class BodyPrinter(Printer):
     def assignment(self, target: ir.Ref, value: str) -> list[str]:
         if not self.context.in_memory(target.name):
             return [f"{self.context.name(target.name)} = {value};"]
-        store = f"{self.element(target)} = {value};"
-        tests = [f"{low} <= {at} && {at} <= {high}" for at, low, high in self.limits(target)]
-        if not tests:
-            return [store]
-        faults, shown = self.context.faults, self.shown(target)
-        if shown not in faults:
-            faults.append(shown)
-        report = f"atomicMax({self.word(Word('fault'), 'fault')}, {faults.index(shown) + 1});"
-        return [f"if ({' && '.join(tests)}) {store}", f"else {report}"]
+        return self.guarded(target, f"{self.element(target)} = {value};")
 
-    def shown(self, ref: ir.Ref) -> str:
-        return self.context.stencil.variables[ref.name].shown
+    def report(self, fault: int) -> str:
+        return f"atomicMax({self.word(Param('fault'), 'fault')}, {fault});"
 
-    def limits(self, ref: ir.Ref) -> list[tuple[str, str, str]]:
-        """Each computed index of `ref`, with the least and the greatest value that it may have."""
-        limits = []
-        if ref.level is not None:
-            if ref.name in self.context.stencil.field_names:
-                start, stop = (
-                    self.word(Word("limit", ref.name, n), self.context.name(ref.name) + end)
-                    for n, end in enumerate(("bottom", "top"))
-                )
-            else:
-                start, stop = "0", self.word(Word("levels"), "nk")
-            base = plus("0" if ref.absolute else "k", ref.offset[2])
-            limits.append((self(ref.level), f"{start} - ({base})", f"{stop} - 1 - ({base})"))
-        if ir.constant_index(ref) is None:
-            lengths = self.context.stencil.variables[ref.name].data_dims
-            limits += [(self(i), "0", str(n - 1)) for i, n in zip(ref.index, lengths, strict=True)]
-        return limits
+    def level_limits(self, name: str) -> Iterable[str]:
+        if name not in self.context.stencil.field_names:
+            return "0", self.word(Param("levels"), "nk")
+        ends = enumerate(("bottom", "top"))
+        return [
+            self.word(Param("limit", name, n), self.context.name(name) + end) for n, end in ends
+        ]
 
     def element(self, ref: ir.Ref) -> str:
-        variable = self.context.stencil.variables[ref.name]
-        clamped = [f"op_clamp({', '.join(limit)})" for limit in self.limits(ref)]
-        at = [plus(axis, offset) for axis, offset in zip("ijk", ref.offset, strict=True)]
-        if ref.level is not None:
-            at[2] = plus(clamped.pop(0) + ("" if ref.absolute else " + k"), ref.offset[2])
-        at += clamped or map(str, ir.constant_index(ref) or ())
+        variable = self.variables[ref.name]
+        at = dict(enumerate(map(plus, "ijk", ref.offset)))
+        at |= enumerate(map(str, ir.constant_index(ref) or ()), 3)
+        at |= {index.dimension: index.clamped for index in self.computed_indices(ref)}
         dimensions = [*map("IJK".index, variable.axes), *range(3, len(at))]
         base, terms, stride = self.place(variable)
         terms += [times(at[n], stride(n)) for n in dimensions if at[n] != "0"]
@@ -196,15 +178,15 @@ class BodyPrinter(Printer):
                 return "1"
             along = "ijk"[n] if n < 3 else f"d{n - 3}"
             if is_field:
-                return self.word(Word("stride", variable.name, n), f"{name}step_{along}")
-            word = Word("scratch_stride", variable.axes, min(n, 3))
+                return self.word(Param("stride", variable.name, n), f"{name}step_{along}")
+            word = Param("scratch_stride", variable.axes, min(n, 3))
             step = self.word(word, f"scratch_{variable.axes.lower()}_step_{along[0]}")
             return step if n < 3 else times(str(math.prod(variable.data_dims[n - 2 :])), step)
 
         if context.is_constant(variable.name):
-            origin = self.word(Word("origin", variable.name), f"{name}origin")
+            origin = self.word(Param("origin", variable.name), f"{name}origin")
             return f"{name}constant", [origin], stride
-        return self.word(Word("field" if is_field else "scratch", variable.name), name), [], stride
+        return self.word(Param("field" if is_field else "scratch", variable.name), name), [], stride
 
     def ref(self, ref: ir.Ref) -> str:
         if ref in self.carried:
@@ -214,7 +196,7 @@ class BodyPrinter(Printer):
         return f"({self.element(ref)} != 0)" if ref.dtype == "bool" else self.element(ref)
 
     def scalar(self, scalar: ir.Scalar) -> str:
-        return self.word(Word("scalar", scalar.name), self.context.names(scalar.name, scalar.name))
+        return self.word(Param("scalar", scalar.name), self.context.names(scalar.name, scalar.name))
 
     def libm(self, name: str) -> str:
         return name

@@ -11,10 +11,10 @@ from stencil_backends.contract.geometry import Triple
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.body import BodyPrinter, Context, memory_type
-from stencil_backends.gpu.codegen.schedule import Stage, schedule
+from stencil_backends.gpu.codegen.schedule import ThreadWork, schedule
+from stencil_backends.gpu.codegen.scratch import plan_scratch
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.gpu.lineup import Function, Lineup, Run, Word
-from stencil_backends.gpu.scratch import plan_scratch
+from stencil_backends.gpu.lineup import Batch, CudaKernel, Lineup, Param
 from stencil_backends.native.job import Manifest
 from stencil_backends.native.printer import C_TYPES, comment, ops_header
 from stencil_backends.native.text import block, indented
@@ -43,13 +43,13 @@ def generate(
     scratch = plan_scratch(stencil, groups, variant.order)
     context = Context(stencil, variant, scratch, {zone: n for n, zone in enumerate(every_zone)})
 
-    stages: dict[str, Stage] = {}
+    stages: dict[str, ThreadWork] = {}
     runs = []
     for group in groups:
         named = {f"stage{len(stages) + n}": stage for n, stage in enumerate(group.stages)}
         stages |= named
         functions = tuple(_function(*each, context, block_size) for each in named.items())
-        runs.append(Run(functions, group.sweep.order if group.sweep else ir.Order.PARALLEL))
+        runs.append(Batch(functions, group.sweep.order if group.sweep else ir.Order.PARALLEL))
     constants = variant.fixed.constants if variant.fixed else ()
     symbols = {constant: f"{context.name(constant.name)}constant" for constant in constants}
     zones = tuple(every_zone)
@@ -64,7 +64,7 @@ def generate(
         symbols,
     )
 
-    known: Mapping[str, Mapping[Word, int]] = {}
+    known: Mapping[str, Mapping[Param, int]] = {}
     if variant.fixed:
         lineup, known = _fix(lineup, variant.fixed)
     lines = [comment(f"The stencil '{stencil.name}'."), *(f'#include "{h}"' for h in headers())]
@@ -88,13 +88,15 @@ def _zones(steps: Sequence[flat.Step]) -> Iterator[Zone]:
             yield from _zones(step.body)
 
 
-def _function(name: str, stage: Stage, context: Context, block_size: Triple | None) -> Function:
+def _function(
+    name: str, stage: ThreadWork, context: Context, block_size: Triple | None
+) -> CudaKernel:
     zones = tuple(dict.fromkeys(context.zones[step.zone] for step in stage.steps))
     intervals = tuple(section.interval for section in stage.sections)
-    return Function(name, stage.columns, zones, intervals, block=block_size)
+    return CudaKernel(name, stage.columns, zones, intervals, block=block_size)
 
 
-def _with_functions(lineup: Lineup, new: Mapping[str, Function]) -> Lineup:
+def _with_functions(lineup: Lineup, new: Mapping[str, CudaKernel]) -> Lineup:
     runs = tuple(
         run._replace(functions=tuple(new.get(old.name, old) for old in run.functions))
         for run in lineup.runs
@@ -102,7 +104,7 @@ def _with_functions(lineup: Lineup, new: Mapping[str, Function]) -> Lineup:
     return replace(lineup, runs=runs)
 
 
-def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Word, int]]]:
+def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Param, int]]]:
     """Settle each kernel's block, and find the parameters that are the same in all its launches."""
     blocks = {
         placed.function.name: replace(placed.function, block=placed.block)
@@ -110,13 +112,13 @@ def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Word, int
         for placed in lineup.launches(box)
     }
     lineup = _with_functions(lineup, blocks)
-    values: dict[str, dict[Word, set[int]]] = defaultdict(lambda: defaultdict(set))
+    values: dict[str, dict[Param, set[int]]] = defaultdict(lambda: defaultdict(set))
     for box in fixed.boxes:
         for placed in lineup.launches(box):
             for word, value in placed.words.items():
                 values[placed.function.name][word].add(value)
     strides = {
-        Word("stride", name, n): stride
+        Param("stride", name, n): stride
         for name, own in fixed.strides
         for n, stride in enumerate(own)
     }
@@ -127,19 +129,19 @@ def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Word, int
 
 
 def _kernel(
-    function: Function,
-    stage: Stage,
+    function: CudaKernel,
+    stage: ThreadWork,
     context: Context,
     lineup: Lineup,
-    known: Mapping[Word, int],
-) -> tuple[tuple[Word, ...], list[str]]:
+    known: Mapping[Param, int],
+) -> tuple[tuple[Param, ...], list[str]]:
     """The parameters and the text of a kernel. Those whose value is `known` become constants."""
     printer = BodyPrinter(stage, context)
     position, beyond = [], []
     for n, axis in enumerate(lineup.thread_axes(function)):
         at, along = axis.lower(), "xyz"[n]
         start, stop = (
-            printer.word(Word("range", axis, end), f"{at}_{name}")
+            printer.word(Param("range", axis, end), f"{at}_{name}")
             for end, name in enumerate(("start", "stop"))
         )
         size = function.block[n] if function.block else f"blockDim.{along}"
@@ -161,7 +163,7 @@ def _kernel(
     return parameters, [kind, *block(f"{head}\n{signature})", statements)]
 
 
-def _type(word: Word, context: Context, written: set[str]) -> str:
+def _type(word: Param, context: Context, written: set[str]) -> str:
     if word.kind in ("field", "scratch"):
         element = memory_type(context.stencil.variables[word.name].dtype)
         return f"{'' if word.name in written else 'const '}{element} *__restrict__"

@@ -15,7 +15,7 @@ from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
 
 
-class Stage(NamedTuple):
+class ThreadWork(NamedTuple):
     """One kernel. A thread goes through all `sections`, at one point or along one column."""
 
     columns: bool
@@ -29,13 +29,13 @@ class Stage(NamedTuple):
 class Group(NamedTuple):
     """Kernels that are launched in turn."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[ThreadWork, ...]
     sweep: flat.Section | None = None
     """If set, they are launched for each level of this sweep, whose columns need each other."""
 
 
 @dataclass
-class _Footprint:
+class _Contacts:
     """The variables that some steps touch. `far` means at points that belong to other threads."""
 
     touched: set[str] = field(default_factory=set)
@@ -44,8 +44,8 @@ class _Footprint:
     written_far: set[str] = field(default_factory=set)
 
     @staticmethod
-    def of(steps: Iterable[flat.Step], *, levels_apart: bool) -> "_Footprint":
-        found = _Footprint()
+    def of(steps: Iterable[flat.Step], *, levels_apart: bool) -> "_Contacts":
+        found = _Contacts()
         for step in steps:
             for ref, writes in flat.accesses(step):
                 far = ref.leaves_column or (levels_apart and ref.leaves_level)
@@ -58,7 +58,7 @@ class _Footprint:
                     found.written_far.add(ref.name)
         return found
 
-    def absorb(self, other: "_Footprint") -> bool:
+    def absorb(self, other: "_Contacts") -> bool:
         """Take in the steps of `other`, unless that would make a race."""
         for one, two in ((self, other), (other, self)):
             if one.written & two.far or one.written_far & two.touched:
@@ -72,19 +72,19 @@ class _Footprint:
 
 def schedule(stencil: flat.Flat) -> tuple[Group, ...]:
     groups: list[Group] = []
-    last: _Footprint | None = None
+    last: _Contacts | None = None
     for section, columns in zip(stencil.sections, _by_columns(stencil.sections), strict=True):
         parts = _cut(section)
         if section.order is not ir.Order.PARALLEL and not _one_after_another(parts, stencil):
-            groups.append(Group(tuple(Stage(False, (part,)) for part in parts), section))
+            groups.append(Group(tuple(ThreadWork(False, (part,)) for part in parts), section))
             last = None
             continue
         for part in parts:
-            own = _Footprint.of(part.steps, levels_apart=not columns)
+            own = _Contacts.of(part.steps, levels_apart=not columns)
             if last and groups[-1].stages[0].columns == columns and last.absorb(own):
-                groups[-1] = Group((Stage(columns, (*groups[-1].stages[0].sections, part)),))
+                groups[-1] = Group((ThreadWork(columns, (*groups[-1].stages[0].sections, part)),))
             else:
-                groups.append(Group((Stage(columns, (part,)),)))
+                groups.append(Group((ThreadWork(columns, (part,)),)))
                 last = own
     return tuple(groups)
 
@@ -120,9 +120,9 @@ def _one_after_another(parts: list[flat.Section], stencil: flat.Flat) -> bool:
 def _cut(section: flat.Section) -> list[flat.Section]:
     """`section` in as few parts as can each be run by threads that do not meet."""
     parts: list[list[flat.Step]] = []
-    last = _Footprint()
+    last = _Contacts()
     for step in section.steps:
-        own = _Footprint.of([step], levels_apart=section.order is ir.Order.PARALLEL)
+        own = _Contacts.of([step], levels_apart=section.order is ir.Order.PARALLEL)
         if parts and last.absorb(own):
             parts[-1].append(step)
         else:

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from stencil_backends.contract.errors import CompilationError
 
-_ELSEWHERE = "or name a 'target' such as 'sm_90' to build for another machine"
-
 
 def _cuda() -> Any:
     import cupy
@@ -18,20 +16,26 @@ def _cuda() -> Any:
     return cupy.cuda
 
 
-def current_architecture(backend: str) -> str:
-    """Raises `CompilationError`, with what is missing, if there is no GPU to build for."""
+def lack() -> str | None:
+    """What is missing for a GPU, and how to get it. It completes "... needs"."""
     try:
-        return architecture(current_device())
-    except ImportError as error:
-        raise CompilationError(
-            f"The backend '{backend}' needs CuPy, which is not installed. Install "
-            f"stencil-dsl[cuda12] or stencil-dsl[cuda13], {_ELSEWHERE}."
-        ) from error
+        _cuda().runtime.getDeviceCount()
+    except ImportError:
+        return "CuPy, which is not installed. Install stencil-dsl[cuda12] or stencil-dsl[cuda13]"
     except RuntimeError as error:
+        return (
+            f"an NVIDIA GPU and its driver, and CuPy finds none ({error}). Use a machine with one"
+        )
+    return None
+
+
+def current_architecture(backend: str) -> str:
+    if lacking := lack():
         raise CompilationError(
-            f"The backend '{backend}' needs an NVIDIA GPU and its driver, and CuPy finds none "
-            f"({error}). Use a machine that has one, {_ELSEWHERE}."
-        ) from error
+            f"The backend '{backend}' needs {lacking}, or name a 'target' such as 'sm_90' to build "
+            "for another machine."
+        )
+    return architecture(current_device())
 
 
 def current_device() -> int:

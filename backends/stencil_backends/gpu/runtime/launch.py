@@ -10,10 +10,10 @@ import numpy as np
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Launch, Scalars
+from stencil_backends.contract.kernel import Array, Launch, Scalars, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.gpu.lineup import Lineup, Word
+from stencil_backends.gpu.lineup import Lineup, Param
 from stencil_backends.gpu.runtime import driver, refresh
 from stencil_backends.native.addresses import box_addresses
 from stencil_backends.native.job import Manifest
@@ -89,27 +89,20 @@ class GpuRuntime:
             self.device, [launch for launch in launches if isinstance(launch, _QueuedLaunch)]
         )
 
-    def bind(
-        self,
-        manifest: Manifest[Lineup],
-        module: Any,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-    ) -> Launch:
+    def bind(self, manifest: Manifest[Lineup], module: Any, work: Workload) -> Launch:
         interface, lineup = manifest.interface, manifest.details
         launch = _QueuedLaunch(self, manifest)
         with driver.selected(self.device):
             kernels = {f.name: module.get_function(f.name) for f in lineup.functions}
             for constant, symbol in lineup.constants.items():
-                array, target = arrays[constant.name], module.get_global_var(symbol)
+                array, target = work.arrays[constant.name], module.get_global_var(symbol)
                 launch.copies.append((target, address(array), constant.elements * array.itemsize))
-            for box in boxes:
+            for box in work.boxes:
                 places, size = lineup.scratch.places(box.domain)
                 if size or manifest.faults:
                     launch.workspace_bytes = max(launch.workspace_bytes, _FAULT_BYTES + size)
-                launch.commands += _commands(manifest, kernels, arrays, box, places)
-            self._add_refresh(launch, _refreshed(interface, arrays, layers))
+                launch.commands += _commands(manifest, kernels, work.arrays, box, places)
+            self._add_refresh(launch, _refreshed(interface, work))
         launch.kept.append(module)
         return launch
 
@@ -129,15 +122,13 @@ def _integers(words: Iterable[int]) -> list[Any]:
     return [np.int64(word) for word in words]
 
 
-def _refreshed(
-    interface: Interface, arrays: Mapping[str, Array], layers: Mapping[str, Layers]
-) -> list[tuple[Array, str, Layers]]:
+def _refreshed(interface: Interface, work: Workload) -> list[tuple[Array, str, Layers]]:
     """An array that is passed twice is refreshed once."""
     distinct = {
-        (address(array), array.strides): (array, field.axes, layers[field.name])
+        (address(array), array.strides): (array, field.axes, work.layers[field.name])
         for field in interface.used_fields
-        for array in [arrays[field.name]]
-        if layers.get(field.name)
+        for array in [work.arrays[field.name]]
+        if work.layers.get(field.name)
     }
     return list(distinct.values())
 
@@ -150,9 +141,9 @@ def _commands(
     places: Sequence[int],
 ) -> Iterator[_Command]:
     fields = _field_words(manifest.interface, arrays, box)
-    scalars = {Word("scalar", s.name): n for n, s in enumerate(manifest.interface.used_scalars)}
-    scratch = {Word("fault"): 0} | {
-        Word("scratch", name): _FAULT_BYTES + places[slot]
+    scalars = {Param("scalar", s.name): n for n, s in enumerate(manifest.interface.used_scalars)}
+    scratch = {Param("fault"): 0} | {
+        Param("scratch", name): _FAULT_BYTES + places[slot]
         for name, slot in manifest.details.scratch.slot_of.items()
     }
     for function, grid, block, words in manifest.details.launches(box):
@@ -169,12 +160,12 @@ def _commands(
         )
 
 
-def _field_words(interface: Interface, arrays: Mapping[str, Array], box: Box) -> dict[Word, int]:
-    words: dict[Word, int] = {}
+def _field_words(interface: Interface, arrays: Mapping[str, Array], box: Box) -> dict[Param, int]:
+    words: dict[Param, int] = {}
     for name, own in box_addresses(interface, arrays, box).items():
-        words |= {Word("field", name): own.first, Word("origin", name): own.element}
-        words |= {Word("limit", name, n): level for n, level in enumerate(own.levels)}
-        words |= {Word("stride", name, n): stride for n, stride in enumerate(own.strides)}
+        words |= {Param("field", name): own.first, Param("origin", name): own.element}
+        words |= {Param("limit", name, n): level for n, level in enumerate(own.levels)}
+        words |= {Param("stride", name, n): stride for n, stride in enumerate(own.strides)}
     return words
 
 

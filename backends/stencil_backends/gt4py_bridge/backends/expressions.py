@@ -98,7 +98,7 @@ class Speller:
             return ast.Call(ast.Attribute(node, "at"), [], keywords)
         if not (axes := self._axes[ref.name]):
             node = ast.Attribute(node, "A")
-        elif index or ref.leaves_column or ref.leaves_level:
+        elif index or ref.is_moved:
             node = _subscript(node, [offsets[axis] for axis in axes])
         return _subscript(node, index) if index else node
 

@@ -13,7 +13,7 @@ from stencil_backends import frontend
 from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
-from stencil_backends.contract.definition import REQUIRED, Definition, Parameter
+from stencil_backends.contract.definition import REQUIRED, Definition, Formal
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import TOP, Bound
 from stencil_backends.gt4py_bridge.backends.expressions import Speller
@@ -98,7 +98,7 @@ class _Writer:
         return bool(nests or self._forbidden_read(region)) and not declares
 
     def _forbidden_read(self, region: ir.Horizontal) -> str | None:
-        refs = (ref for s in ir.statements(region.body) for ref in ir.refs(*ir.expressions(s)))
+        refs = ir.all_refs(region.body)
         return next((r.name for r in refs if r.leaves_column and r.name in self._written), None)
 
     def _body(self, depth: int, body: tuple[ir.Statement, ...], in_region: bool) -> None:
@@ -157,7 +157,7 @@ def _horizontal(group: list[ir.Statement]) -> str:
 
 
 def _signature(definition: Definition, speller: Speller) -> str:
-    def written(parameter: Parameter) -> str:
+    def written(parameter: Formal) -> str:
         hint = (
             _annotation(parameter) if parameter.kind == "field" else _scalar_type(parameter.dtype)
         )
@@ -175,7 +175,7 @@ def _scalar_type(dtype: str) -> str:
     return "np.bool_" if dtype == "bool" else f"np.{dtype}"
 
 
-def _annotation(variable: ir.Variable | Parameter) -> str:
+def _annotation(variable: ir.Variable | Formal) -> str:
     element = _scalar_type(variable.dtype)
     element = f"({element}, {variable.data_dims})" if variable.data_dims else element
     return f"Field[{variable.axes}, {element}]" if variable.axes else f"GlobalTable[{element}]"

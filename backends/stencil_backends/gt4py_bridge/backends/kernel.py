@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,8 +12,8 @@ from stencil_backends.config import configuration
 from stencil_backends.contract import aliases, ir
 from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.kernel import Array, Device, Kernel, Launch, Scalars
-from stencil_backends.contract.layers import Layers, refresh
+from stencil_backends.contract.kernel import Array, Device, Kernel, Launch, Scalars, Workload
+from stencil_backends.contract.layers import refresh
 from stencil_backends.contract.storage import on_gpu
 from stencil_backends.contract.stored import unpack
 from stencil_backends.gt4py_bridge.backends.module import GeneratedModule, ModuleRecord
@@ -38,33 +38,20 @@ class Gt4pyKernel:
         self._module.provide_sdfg()
         return self._module.stencil_object()
 
-    def bind(
-        self,
-        arrays: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        *,
-        shared: str = "",
-    ) -> Launch:
-        if shared and self.interface.uses_regions:
+    def bind(self, work: Workload) -> Launch:
+        if work.shared and self.interface.uses_regions:
             raise ValueError(
                 f"Stencil '{self.interface.name}' has regions, which the '{self._backend}' backend "
                 "would apply to each rank's share and not to the subdomain. Use a native backend, "
                 "or one rank."
             )
-        aliases.refuse_unless_pointwise(self.interface, arrays, boxes)
-        if self._record.gpu_architecture and arrays:
-            _refuse_older_gpu(self._record, next(iter(arrays.values())).device)
+        aliases.refuse_unless_pointwise(self.interface, work)
+        if self._record.gpu_architecture and work.arrays:
+            _refuse_older_gpu(self._record, next(iter(work.arrays.values())).device)
         launch = _GpuLaunch if self.device == "gpu" else _Launch
-        return launch(self._module.stencil_object(), self._record, boxes, layers)
+        return launch(self._module.stencil_object(), self._record, work)
 
-    def static(
-        self,
-        likely: Mapping[str, Array],
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-        constants: Collection[str] = (),
-    ) -> Build[Kernel]:
+    def static(self, likely: Workload, constants: Collection[str] = ()) -> Build[Kernel]:
         """This kernel itself: gt4py compiles no sizes in, and every launch is frozen already."""
         return Build.done(self)
 
@@ -72,13 +59,7 @@ class Gt4pyKernel:
 class _Launch:
     engine = None
 
-    def __init__(
-        self,
-        stencil_object: Any,
-        record: ModuleRecord,
-        boxes: Sequence[Box],
-        layers: Mapping[str, Layers],
-    ) -> None:
+    def __init__(self, stencil_object: Any, record: ModuleRecord, work: Workload) -> None:
         interface, names = record.interface, record.arguments
         fields = interface.used_fields
         self._stencil_object = stencil_object
@@ -86,11 +67,11 @@ class _Launch:
         self._fields = [names[field.name] for field in fields]
         self._inputs = [names[field.name] for field in fields if not field.written]
         self._scalars = [(names[s.name], np.dtype(s.dtype).type) for s in interface.used_scalars]
-        self._boxes = [(box.domain, _origins(record, box)) for box in boxes]
+        self._boxes = [(box.domain, _origins(record, box)) for box in work.boxes]
         self._layers = [
-            (position, field.axes, layers[field.name])
+            (position, field.axes, work.layers[field.name])
             for position, field in enumerate(fields)
-            if layers.get(field.name)
+            if work.layers.get(field.name)
         ]
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:

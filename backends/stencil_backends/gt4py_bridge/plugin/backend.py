@@ -35,7 +35,7 @@ def register() -> None:
         for name in NATIVE_BACKENDS:
             if name not in gt4py_backends.REGISTRY:
                 attributes = {"name": name, "storage_info": _storage_info(name)}
-                gt4py_backends.register(type("NativeBackend", (_Backend,), attributes))
+                gt4py_backends.register(type("NativeBackend", (_PluginBackend,), attributes))
 
 
 def _storage_info(backend: str) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _storage_info(backend: str) -> dict[str, Any]:
     }
 
 
-class _Backend(gt4py_backends.Backend):  # type: ignore[misc]
+class _PluginBackend(gt4py_backends.Backend):  # type: ignore[misc]
     """Builds one stencil. gt4py makes it before it tells its builder the externals and dtypes."""
 
     options: ClassVar[dict[str, Any]] = {}

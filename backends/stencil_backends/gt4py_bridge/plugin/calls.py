@@ -32,7 +32,7 @@ _REMEMBERED = 256
 
 
 @dataclass(frozen=True)
-class _Placement:
+class _Origins:
     """A checked call, for arrays at any address."""
 
     domain: Triple
@@ -56,7 +56,7 @@ class OriginCaller:
             for use in kernel.interface.used_scalars
         ]
         self._on_host = kernel.device == "cpu"
-        self._placements: Memo[_Placement] = Memo(_REMEMBERED)
+        self._placements: Memo[_Origins] = Memo(_REMEMBERED)
         type(owner)._domain_origin_cache = self._placements  # for gt4py's `clean_call_args_cache`
 
     def __call__(
@@ -116,7 +116,7 @@ class OriginCaller:
         domain: Any,
         origin: Any,
         advise: bool,
-    ) -> _Placement:
+    ) -> _Origins:
         infos: dict[str, ArgsInfo | None] = dict.fromkeys(self._field_info)
         for at, (use, array) in enumerate(zip(self._uses, arrays, strict=True)):
             checks.check_array(self._stencil, use, array)
@@ -133,13 +133,13 @@ class OriginCaller:
             )
         box = Box(checks.check_domain(self._stencil, domain, may_be_empty=not advise), starts)
         if 0 in box.domain:
-            return _Placement(box.domain, origins, ())
+            return _Origins(box.domain, origins, ())
         touched = self._kernel.interface.touched(box)
         for use, array, (_, start) in zip(self._uses, arrays, starts, strict=True):
             checks.check_bounds(self._stencil, use, array, start, box.domain, touched[use.name])
             if advise:
                 checks.advise_on_layout(use, array)
-        return _Placement(box.domain, origins, (box,))
+        return _Origins(box.domain, origins, (box,))
 
     def _start(self, use: FieldUse, origin: tuple[int, ...]) -> Triple:
         spatial = len(use.axes)

@@ -40,7 +40,7 @@ def stencil_class(
         "__doc__": function.__doc__,
         "__module__": options["module"],
         "_gt_id_": version,
-        "_binder": _Binder(definition),
+        "_signature": _Signature(definition),
         "definition_func": staticmethod(function),
         "backend": settings.backend,
         "source": {definition.name: "\n".join(definition.origins[0].lines)},
@@ -59,7 +59,7 @@ def stencil_class(
 
 
 class _NativeStencilObject(StencilObject):  # type: ignore[misc]
-    _binder: ClassVar["_Binder"]
+    _signature: ClassVar["_Signature"]
     _caller: ClassVar[OriginCaller]
 
     def __call__(
@@ -73,10 +73,10 @@ class _NativeStencilObject(StencilObject):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         if exec_info is None:
-            self._caller(self._binder(args, kwargs), domain, origin, validate_args, None)
+            self._caller(self._signature(args, kwargs), domain, origin, validate_args, None)
             return
         exec_info["call_start_time"] = perf_counter()
-        arguments = self._binder(args, kwargs)
+        arguments = self._signature(args, kwargs)
         exec_info["call_run_start_time"] = perf_counter()
         self._caller(arguments, domain, origin, validate_args, exec_info)
         exec_info["call_run_end_time"] = perf_counter()
@@ -85,14 +85,14 @@ class _NativeStencilObject(StencilObject):  # type: ignore[misc]
             _aggregate(exec_info, exec_info.setdefault(type(self).__name__, {}))
 
     def run(self, /, _domain_: Any, _origin_: Any, exec_info: ExecInfo, **arguments: Any) -> None:
-        self._caller(self._binder((), arguments), _domain_, _origin_, False, exec_info)
+        self._caller(self._signature((), arguments), _domain_, _origin_, False, exec_info)
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return self._binder.signature
+        return self._signature.full
 
 
-class _Binder:
+class _Signature:
     """Names a call's arguments. `Signature.bind` alone would take longer than the call."""
 
     def __init__(self, definition: Definition) -> None:
@@ -103,7 +103,7 @@ class _Binder:
         self.defaults = {p.name: p.default for p in own if p.default is not REQUIRED}
         kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
         defaults = self.defaults | KEYWORDS
-        self.signature = inspect.Signature(
+        self.full = inspect.Signature(
             [
                 inspect.Parameter(
                     name,
@@ -119,7 +119,7 @@ class _Binder:
         arguments = self.defaults | given
         if len(given) != len(args) + len(kwargs) or arguments.keys() != self.names:
             try:
-                self.signature.bind(*args, **kwargs)
+                self.full.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"Stencil '{self.stencil}' was called wrongly: {error}.") from None
         return arguments
