@@ -1,6 +1,6 @@
 """GTScript stencils that build in the background, run on index spaces, and run fast."""
 
-from stencil_backends.build import wait_for_compilation_completion
+from stencil_backends.build.waiting import wait_for_compilation_completion
 from stencil_backends.capture import function_from_source
 from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.errors import CompilationError, StencilWarning

@@ -14,7 +14,8 @@ from pathlib import Path
 
 LIBRARIES = """
 import os, sys, time
-from stencil_backends.build import build_library, wait_for_compilation_completion
+from stencil_backends.build.libraries import build_library
+from stencil_backends.build.waiting import wait_for_compilation_completion
 from stencil_backends.config.configuration import build_config, settings_for
 from stencil_backends.contract.errors import CompilationError
 

@@ -11,8 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from stencil_backends import reductions
-from stencil_backends.build import Toolchain, upkeep, wait_for_compilation_completion
+from stencil_backends.build import upkeep
 from stencil_backends.build.pool import jobs_submitted
+from stencil_backends.build.toolchain import Toolchain
+from stencil_backends.build.waiting import wait_for_compilation_completion
 from stencil_backends.config import configuration
 from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.errors import CompilationError

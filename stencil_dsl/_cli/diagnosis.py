@@ -12,9 +12,11 @@ from collections.abc import Callable
 from ctypes import CDLL
 from pathlib import Path
 
-from stencil_backends.build import Toolchain, compilers, load_library
+from stencil_backends.build import compilers
 from stencil_backends.build.job import installed_version
+from stencil_backends.build.loading import load_library
 from stencil_backends.build.team import WITHOUT_OPENMP
+from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.config import machine
 from stencil_backends.config.configuration import build_config, settings_for
 from stencil_backends.config.settings import BACKENDS

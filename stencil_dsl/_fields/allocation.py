@@ -6,8 +6,8 @@ import numpy as np
 
 from stencil_backends.config.configuration import build_config, check_backend, settings_for
 from stencil_backends.contract import storage
-from stencil_backends.contract.annotations import DTYPES
 from stencil_backends.contract.arrays import device_of
+from stencil_backends.contract.dtypes import DTYPES
 from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
 from stencil_backends.gpu.runtime import driver

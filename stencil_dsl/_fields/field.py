@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from stencil_backends.capture.annotations import field_type
 from stencil_backends.config.configuration import check_backend
-from stencil_backends.contract.annotations import field_type
 from stencil_backends.contract.arrays import address, current, device_of
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import refresh

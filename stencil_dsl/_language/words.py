@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy import float32, float64, int32, int64
 
-from stencil_backends.contract.annotations import table_type
+from stencil_backends.capture.annotations import table_type
 from stencil_indices import I, J, K
 
 # fmt: off

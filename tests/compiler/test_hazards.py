@@ -9,8 +9,8 @@ from stencil_backends.compiler.hazards import (
     relax_sweeps,
     split_self_reads,
 )
-from stencil_backends.contract.aliases import Alias
 from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Alias
 
 
 def aliased(text, shift=(0, 0, 0)):

@@ -4,12 +4,12 @@ import random
 
 import numpy as np
 
-from stencil_backends.build import submit
+from stencil_backends.build.pool import submit
 from stencil_backends.config.configuration import settings_for
 from stencil_backends.contract import layers
 from stencil_backends.contract.layers import Move
 from stencil_backends.gpu import limits
-from stencil_backends.gpu.jobs import RefreshJob
+from stencil_backends.gpu.generator import RefreshJob
 from stencil_backends.gpu.runtime import driver, refresh
 from stencil_backends.gpu.runtime.launch import GpuRuntime
 from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic

@@ -81,9 +81,10 @@ def test_the_cache_has_the_ir(box):
     assert box.run(STENCILS, script).stdout == "2.0\nFalse\n"
 
 
-def test_a_native_build_needs_no_gt4py(box):
-    (box.root / "packages").mkdir()
-    (box.root / "packages" / "gt4py.py").write_text("raise ImportError('There is no gt4py.')")
-    inherited = box.environment.get("PYTHONPATH")
-    box.environment["PYTHONPATH"] = ":".join(filter(None, [f"{box.root}/packages", inherited]))
-    assert box.run(STENCILS, "print(result(times(2.0)))").stdout == "2.0\n"
+def test_a_native_build_imports_neither_gt4py_nor_numpy(box):
+    """Workers take the program's `sys.path`, which from here on hides both."""
+    for name in ("gt4py", "numpy"):
+        (box.root / "hidden" / name).mkdir(parents=True)
+        (box.root / "hidden" / name / "__init__.py").write_text("raise ImportError(__name__)")
+    hide = f"sys.path.insert(0, {str(box.root / 'hidden')!r})"
+    assert box.run(STENCILS, hide, "print(result(times(2.0)))").stdout == "2.0\n"

@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 
-from stencil_backends.build import build_library
+from stencil_backends.build.libraries import build_library
 from stencil_backends.config.configuration import settings_for
 from stencil_backends.native.structs import declared
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stencil_backends.build import Toolchain
 from stencil_backends.build.compilers import strict_flags
+from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.config import configuration
 
 OURS = ("exp", "log", "log10", "tanh", "pow")

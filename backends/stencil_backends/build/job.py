@@ -15,7 +15,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 _PACKAGE = Path(__file__).parent.parent
 
-FRONT_END = ("contract", "capture", "compiler", "frontend")
+FRONT_END = ("contract", "compiler", "frontend")
 """The folders of this package that every stencil's build depends on."""
 
 

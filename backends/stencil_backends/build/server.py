@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection
 from stencil_backends.build import cache
 from stencil_backends.build.job import read_generator_digest
 from stencil_backends.build.worker import Reply, Request
-from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.contract.errors import CompilationError, SourceError
+from stencil_backends.contract.syntax import deep_recursion
 
 
 def serve(descriptor: int) -> None:

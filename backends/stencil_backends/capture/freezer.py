@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stencil_backends.capture.equivalents import equivalent
 from stencil_backends.capture.hints import BadHint, Types
-from stencil_backends.capture.snapshot import UNDEFINED, Snapshot
+from stencil_backends.capture.snapshot import Snapshot
 from stencil_backends.capture.sources import FunctionText, NoSource, source_of
-from stencil_backends.capture.vocabulary import BUILT_IN, equivalent
-from stencil_backends.contract.annotations import DTYPES, FieldType
 from stencil_backends.contract.definition import (
+    UNDEFINED,
     Constant,
     Edge,
+    FieldType,
     Function,
     Helper,
     Names,
@@ -26,6 +27,8 @@ from stencil_backends.contract.definition import (
     Unusable,
     Value,
 )
+from stencil_backends.contract.dtypes import DTYPES
+from stencil_backends.contract.vocabulary import BUILT_IN
 
 MAX_OBJECTS = 10_000
 """How many helpers, and how many objects with attributes, one stencil may refer to."""

@@ -10,9 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.sources import TEXT_KEY
 from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.syntax import deep_recursion
 
 _FILE = "<function_from_source>"
 _POSTPONED = __future__.annotations.compiler_flag

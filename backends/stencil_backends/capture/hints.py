@@ -11,16 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.capture.snapshot import UNDEFINED
-from stencil_backends.contract.annotations import (
-    DTYPES,
-    FieldType,
-    axis_names,
-    dtype_name,
-    field_type,
-    table_type,
-)
-from stencil_backends.contract.definition import Unusable
+from stencil_backends.capture.annotations import axis_names, dtype_name, field_type, table_type
+from stencil_backends.contract.definition import UNDEFINED, FieldType, Unusable
+from stencil_backends.contract.dtypes import DTYPES
 
 
 class BadHint(Exception):

@@ -8,9 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from stencil_backends.capture.sources import source_of
-from stencil_backends.contract.definition import Unusable
-
-UNDEFINED = Unusable("is not defined.")
+from stencil_backends.contract.definition import UNDEFINED, Unusable
 
 
 class Snapshot:

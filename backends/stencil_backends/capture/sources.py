@@ -13,9 +13,9 @@ from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
-from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.capture.uses import Uses, find_uses
-from stencil_backends.contract.definition import Origin, statements
+from stencil_backends.contract.definition import Origin
+from stencil_backends.contract.syntax import deep_recursion, statements
 
 TEXT_KEY = "__stencil_source__"
 """Where, in its globals, code from `function_from_source` keeps its text."""

@@ -3,6 +3,8 @@
 import ast
 from dataclasses import dataclass
 
+from stencil_backends.contract.syntax import dotted, import_source
+
 
 @dataclass(frozen=True)
 class Uses:
@@ -18,19 +20,6 @@ class Uses:
     """The text of each annotation in its body."""
     updated: tuple[str, ...]
     """The parameters that it assigns, but only with operators such as `+=`."""
-
-
-def dotted(node: ast.AST) -> str | None:
-    """The text of a name followed by attributes, or `None` for any other node."""
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute) and (owner := dotted(node.value)):
-        return f"{owner}.{node.attr}"
-    return None
-
-
-def import_source(node: ast.ImportFrom) -> str:
-    return (node.module or "").removeprefix("gt4py.cartesian.")
 
 
 def find_uses(function: ast.FunctionDef) -> Uses:

@@ -9,7 +9,6 @@ a warning of its own.
 
 from itertools import islice
 
-from stencil_backends.compiler.constants import value_of
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
@@ -79,6 +78,8 @@ def _forget(body: tuple[ir.Statement, ...], known: _Known) -> None:
 
 def _leaves_box(block: ir.Block, ref: ir.Ref, level: ir.Expr) -> bool:
     """Whether the interval's first or last level reads outside a box of many levels."""
+    from stencil_backends.compiler.constants import value_of  # and with it NumPy
+
     if not (isinstance(block.start, Bound) and isinstance(block.stop, Bound)):
         return False
     box = (0, _MANY_LEVELS)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir
+from stencil_backends.contract.dtypes import is_float
 
 _ROUNDED_FREELY = ("pow", "cube", "fourth")
 

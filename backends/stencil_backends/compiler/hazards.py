@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
-from stencil_backends.contract.aliases import Alias
 from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.geometry import Alias
 from stencil_backends.contract.zones import outer_extent, outer_extents, shift
 
 

@@ -14,8 +14,8 @@ from stencil_backends.compiler.summary import summarise
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
-from stencil_backends.contract.aliases import Alias
 from stencil_backends.contract.errors import Notice, Site, SourceError
+from stencil_backends.contract.geometry import Alias
 from stencil_backends.contract.interface import Interface
 
 

@@ -9,21 +9,15 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-import numpy as np
-
 from stencil_backends.contract import ir
+from stencil_backends.contract.dtypes import DTYPES, is_float, rounded, values_of
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import Bound
 
-_WIDENING = ("bool", "int8", "int16", "int32", "int64", "float32", "float64")
-_RANK = {dtype: rank for rank, dtype in enumerate(_WIDENING)}
+_RANK = {dtype: rank for rank, dtype in enumerate(DTYPES)}
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 _KEEP_INTEGERS = frozenset({"+", "-", "*", "%", "**", "neg", "abs", "min", "max"})
 _PREDICATES = frozenset({"isfinite", "isinf", "isnan"})
-
-
-def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
 
 
 def infer_types(stencil: ir.Stencil) -> ir.Stencil:
@@ -47,8 +41,8 @@ def cast(expr: ir.Expr, dtype: str) -> ir.Expr:
     if expr.dtype == dtype:
         return expr
     if isinstance(expr, ir.Literal) and (is_float(dtype) or dtype == "bool"):
-        with np.errstate(over="ignore"):
-            return ir.Literal(np.array(expr.value, expr.dtype).astype(dtype).item(), dtype)
+        own = rounded(expr.value, expr.dtype) if is_float(expr.dtype) else expr.value
+        return ir.Literal(bool(own) if dtype == "bool" else rounded(own, dtype), dtype)
     return ir.Call("cast", (expr,), dtype)
 
 
@@ -130,10 +124,9 @@ class _Typer:
                     "Convert it with int(...).",
                     site,
                 )
-            if isinstance(node, ir.Literal) and node.dtype.startswith("int"):
-                limits = np.iinfo(node.dtype)
-                if not limits.min <= node.value <= limits.max:
-                    raise SourceError(f"{node.value} does not fit in {node.dtype}.", site)
+            match node:
+                case ir.Literal(int() as n, own) if own[0] == "i" and int(n) not in values_of(own):
+                    raise SourceError(f"{n} does not fit in {own}.", site)
         return expr
 
     def expr(self, expr: ir.Expr) -> ir.Expr:

@@ -5,18 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stencil_backends.contract.arrays import address, byte_bounds, share_memory
-from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.geometry import Alias, Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
 from stencil_backends.contract.kernel import Workload
 from stencil_backends.contract.zones import outer_extent, outer_extents
-
-
-class Alias(NamedTuple):
-    """`name[offset]` is `same_as[offset + shift]`."""
-
-    name: str
-    same_as: str
-    shift: Triple
 
 
 def checked_aliases(interface: Interface, work: Workload) -> tuple[Alias, ...]:

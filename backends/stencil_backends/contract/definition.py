@@ -10,8 +10,8 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from stencil_backends.contract.annotations import FieldType
 from stencil_backends.contract.errors import CompilationError, Site
+from stencil_backends.contract.syntax import statements
 
 _SHOWN_LINES = 8
 _SHOWN_CALLS = 12
@@ -72,10 +72,31 @@ class Unusable:
     """Completes a sentence that starts with the value's name."""
 
 
+UNDEFINED = Unusable("is not defined.")
+
 Value: TypeAlias = (
     Constant | Word | Edge | Helper | Record | Partial | Unusable | tuple["Value", ...]
 )
 Names: TypeAlias = tuple[tuple[str, Value], ...]
+
+
+@dataclass(frozen=True)
+class FieldType:
+    dtype: str
+    """One of `DTYPES`; "float" or "int" for the configured type; or a key of a stencil's dtypes."""
+    axes: str = "IJK"
+    """Empty for a table."""
+    data_dims: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        element = f"({self.dtype}, {self.data_dims})" if self.data_dims else self.dtype
+        return f"Field[{self.axes}, {element}]" if self.axes else f"GlobalTable[{element}]"
+
+    def __or__(self, other: None) -> "FieldType":
+        """`Field[float] | None` annotates a field that may be left out."""
+        return self if other is None else NotImplemented
+
+    __ror__ = __or__
 
 
 @dataclass(frozen=True)
@@ -176,15 +197,6 @@ class Definition:
     @cached_property
     def _spans(self) -> dict[int, dict[int, tuple[int, int]]]:
         return {}
-
-
-def statements(root: ast.stmt) -> list[ast.stmt]:
-    """`root` and the statements in it, in an order that does not depend on formatting."""
-    found = [root]
-    for node in found:
-        found += getattr(node, "body", ())
-        found += getattr(node, "orelse", ())
-    return found
 
 
 def show(origin: Origin, first: int, last: int) -> str:

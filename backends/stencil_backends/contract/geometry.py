@@ -7,6 +7,9 @@ Triple: TypeAlias = tuple[int, int, int]
 Span: TypeAlias = tuple[int, int]
 """From the first point to one past the last."""
 
+NATIVE_ORDER = "KJI"
+"""The axes of the native backends' own arrays, from the largest stride to the smallest."""
+
 
 class Bound(NamedTuple):
     """A position along an axis, `offset` points from the box's start or from one past its end."""
@@ -44,3 +47,11 @@ class Box:
     frame: tuple[Span, Span] | None = None
     """The I and J spans that regions refer to, counted from this box's first point, if they are
     not the box's own: a rank computes only its share of a subdomain."""
+
+
+class Alias(NamedTuple):
+    """`name[offset]` is `same_as[offset + shift]`."""
+
+    name: str
+    same_as: str
+    shift: Triple

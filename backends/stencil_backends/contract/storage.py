@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from stencil_backends.contract.geometry import NATIVE_ORDER
+
 _CACHE_LINE = 64
 _PAGE = 4096
 _places = itertools.count(0, 23 * _CACHE_LINE)
@@ -15,8 +17,8 @@ _places = itertools.count(0, 23 * _CACHE_LINE)
 # Axes from the largest stride to the smallest. gt4py's are those of its `layout_map`s, repeated
 # here so that making a field does not import it.
 _AXIS_ORDERS = {
-    "native:cpu": "KJI",
-    "native:gpu": "KJI",
+    "native:cpu": NATIVE_ORDER,
+    "native:gpu": NATIVE_ORDER,
     "gt:cpu_ifirst": "KJI",
     "gt:gpu": "KJI",
     "dace:cpu": "KIJ",

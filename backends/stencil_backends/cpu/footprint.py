@@ -1,4 +1,4 @@
-"""What one variant of a kernel asks of a tile, so that a call can cut its boxes."""
+"""What generated code and a call agree on: its arguments, and what it asks of a tile."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,9 +9,16 @@ from stencil_backends.native.variant import Copy
 PITCH_GRAIN = 16
 """A buffer's rows are padded to a multiple of this many elements, which keeps them aligned."""
 
+BOX_MEMBERS = ("int64_t size[3];", "sd_span frame[2];", "int64_t is_large;")
+"""A kernel's `arguments` start with these, and then have a structure for each field."""
+
 
 def pitch(length: int) -> int:
     return -(-length // PITCH_GRAIN) * PITCH_GRAIN
+
+
+def field_members(c_type: str, dimensions: int) -> str:
+    return f"{c_type} *at; sd_span levels; int64_t stride[{dimensions}];"
 
 
 class Slab(NamedTuple):

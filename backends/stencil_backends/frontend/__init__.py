@@ -5,10 +5,10 @@ and `expressions` the rest. `shifting` settles helpers' locals, and `rules` refu
 forbids.
 """
 
-from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.frontend.blocks import read_stencil
 from stencil_backends.frontend.rules import check_stencil
 

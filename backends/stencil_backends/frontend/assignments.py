@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stencil_backends.capture.snapshot import UNDEFINED
 from stencil_backends.contract import ir
-from stencil_backends.contract.definition import Unusable
+from stencil_backends.contract.definition import UNDEFINED, Unusable
 from stencil_backends.frontend import tensors, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (

@@ -4,11 +4,9 @@ import ast
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from stencil_backends.capture.snapshot import UNDEFINED
-from stencil_backends.capture.uses import dotted
-from stencil_backends.capture.vocabulary import BUILT_IN
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import (
+    UNDEFINED,
     Constant,
     Definition,
     Edge,
@@ -17,6 +15,8 @@ from stencil_backends.contract.definition import (
     Unusable,
     Word,
 )
+from stencil_backends.contract.syntax import dotted
+from stencil_backends.contract.vocabulary import BUILT_IN
 from stencil_backends.frontend import access, tensors, values
 from stencil_backends.frontend.operands import (
     CALLABLES,

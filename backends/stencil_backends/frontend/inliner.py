@@ -6,11 +6,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stencil_backends.capture.uses import import_source
 from stencil_backends.contract import ir
-from stencil_backends.contract.annotations import FieldType
-from stencil_backends.contract.definition import Constant, Definition, Helper, Partial, statements
+from stencil_backends.contract.definition import Constant, Definition, FieldType, Helper, Partial
 from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.syntax import import_source, statements
 from stencil_backends.frontend import assignments, clauses, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (

@@ -4,7 +4,6 @@ import ast
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from stencil_backends.compiler.constants import value_of
 from stencil_backends.compiler.types import typed_constant
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import (
@@ -17,6 +16,7 @@ from stencil_backends.contract.definition import (
     Value,
     Word,
 )
+from stencil_backends.contract.dtypes import rounded
 
 
 class Mistake(Exception):
@@ -75,10 +75,12 @@ def known_value(
         operand = types.literal(operand.value, operand.dtype)
     if not isinstance(operand, ir.Literal | ir.Call):
         return None
-    if isinstance(operand, ir.Literal) and operand.dtype != "float32":
-        return operand.value
+    if isinstance(operand, ir.Literal):
+        return rounded(operand.value, "float32") if operand.dtype == "float32" else operand.value
     if not all(isinstance(node, ir.Literal | ir.Call) for node in ir.walk(operand)):
         return None
+    from stencil_backends.compiler.constants import value_of  # and with it NumPy
+
     return value_of(typed_constant(operand, types.float_type, types.int_type), roughly=roughly)
 
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.annotations import FieldType
-from stencil_backends.contract.definition import Definition
+from stencil_backends.contract.definition import Definition, FieldType
+from stencil_backends.contract.dtypes import values_of
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.geometry import Region
 from stencil_backends.frontend.operands import Mistake
@@ -58,7 +58,7 @@ class Output:
         if isinstance(value, float):
             return ir.Literal(value, self.float_type)
         for candidate in (self.int_type, "int64"):
-            if -(limit := 1 << int(candidate.removeprefix("int")) - 1) <= value < limit:
+            if int(value) in values_of(candidate):
                 return ir.Literal(value, candidate)
         if value.bit_length() > 1023:
             raise Mistake("An integer constant is too large even for a float.")

@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from stencil_backends.contract.definition import Function, statements
+from stencil_backends.contract.definition import Function
 from stencil_backends.contract.errors import Site
+from stencil_backends.contract.syntax import statements
 from stencil_backends.frontend.operands import Operand
 
 

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from stencil_backends.capture.vocabulary import UNARY_MATH
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import Constant, Edge, Unusable
+from stencil_backends.contract.vocabulary import UNARY_MATH
 from stencil_backends.frontend import tensors
 from stencil_backends.frontend.operands import (
     EXPRESSIONS,

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
-from stencil_backends.capture.vocabulary import CASTS, UNARY_MATH
 from stencil_backends.contract.definition import Constant
+from stencil_backends.contract.vocabulary import CASTS, UNARY_MATH
 from stencil_backends.frontend.operands import Mistake, Operand, known_truth
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.values import operate, truth

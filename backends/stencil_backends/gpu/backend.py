@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from stencil_backends.build import submit
+from stencil_backends.build.pool import submit
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.errors import CompilationError
@@ -13,7 +13,7 @@ from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
 from stencil_backends.gpu import limits
-from stencil_backends.gpu.jobs import CudaGenerator, RefreshJob
+from stencil_backends.gpu.generator import CudaGenerator, RefreshJob
 from stencil_backends.gpu.runtime import driver
 from stencil_backends.gpu.runtime.launch import GpuRuntime
 from stencil_backends.native.addresses import all_strides

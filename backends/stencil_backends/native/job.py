@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
-from stencil_backends.build import Key
+from stencil_backends.build.job import Key
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Source

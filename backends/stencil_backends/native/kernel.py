@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from stencil_backends.build import submit
+from stencil_backends.build.pool import submit
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.aliases import checked_aliases, refusal
 from stencil_backends.contract.definition import compilation_error

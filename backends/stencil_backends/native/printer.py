@@ -8,11 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from stencil_backends.compiler.cost import calls_library
-from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir
+from stencil_backends.contract.dtypes import is_float, rounded, shortest, values_of
 from stencil_backends.native.text import plus
 
 C_TYPES = {
@@ -153,15 +151,13 @@ class Printer(ABC):
         if dtype == "bool":
             return "true" if value else "false"
         if not is_float(dtype):
-            if value == np.iinfo("int64").min:
+            if value == values_of("int64").start:
                 return f"({value + 1} - 1)"
             return f"({value})" if value < 0 else str(value)
-        with np.errstate(over="ignore"):
-            rounded = np.dtype(dtype).type(value)
-        if math.isfinite(rounded):
-            text = str(rounded) + ("f" if dtype == "float32" else "")
+        if math.isfinite(value := rounded(value, dtype)):
+            text = shortest(value, dtype) + ("f" if dtype == "float32" else "")
             return f"({text})" if text[0] == "-" else text
-        special = "OP_NAN" if math.isnan(rounded) else "OP_INF" if rounded > 0 else "-OP_INF"
+        special = "OP_NAN" if math.isnan(value) else "OP_INF" if value > 0 else "-OP_INF"
         return f"({C_TYPES[dtype]})({special})"
 
     def cast(self, arg: ir.Expr, dtype: str) -> str:

@@ -5,13 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stencil_backends.contract import storage
-from stencil_backends.contract.aliases import Alias
-from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.geometry import NATIVE_ORDER, Alias, Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
 from stencil_backends.contract.kernel import Array
-
-DEFAULT_ORDER = storage.axis_order("native:cpu")
 
 
 class Copy(NamedTuple):
@@ -45,7 +41,7 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Variant:
-    order: str = DEFAULT_ORDER
+    order: str = NATIVE_ORDER
     """The axes from the largest stride to the smallest."""
     odd: tuple[tuple[str, str], ...] = ()
     """Fields that do not follow `order`, each with its axis of stride 1, or "" for none."""
@@ -101,7 +97,7 @@ def _layout_order(interface: Interface, arrays: Mapping[str, Array]) -> str:
     for field in fields:
         if len(field.axes) == widest:
             votes[_order_of(field, arrays[field.name])] += 1 + field.written
-    return max(votes, key=votes.__getitem__, default=DEFAULT_ORDER)
+    return max(votes, key=votes.__getitem__, default=NATIVE_ORDER)
 
 
 def _order_of(field: FieldUse, array: Array) -> str:
@@ -112,6 +108,6 @@ def _order_of(field: FieldUse, array: Array) -> str:
         if length > 1 and stride
     }
     long = "".join(sorted(strides, key=strides.__getitem__, reverse=True))
-    if long == "".join(axis for axis in DEFAULT_ORDER if axis in long) and long[-1:] in "I":
-        return DEFAULT_ORDER
+    if long == "".join(axis for axis in NATIVE_ORDER if axis in long) and long[-1:] in "I":
+        return NATIVE_ORDER
     return "".join(axis for axis in "IJK" if axis not in long) + long

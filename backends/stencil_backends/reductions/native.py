@@ -8,8 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from stencil_backends.build import Toolchain, build_library
+from stencil_backends.build.libraries import build_library
 from stencil_backends.build.team import Team
+from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.config.configuration import settings_for
 from stencil_backends.contract.future import Build
 from stencil_backends.native.structs import declared

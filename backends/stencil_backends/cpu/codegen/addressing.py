@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
+from stencil_backends.contract.dtypes import itemsize
 from stencil_backends.contract.geometry import Bound
-from stencil_backends.cpu.codegen.buffers import Buffer, Window, itemsize
+from stencil_backends.cpu.codegen.buffers import Buffer, Window
 from stencil_backends.cpu.footprint import pitch
 from stencil_backends.native.printer import C_TYPES, SUFFIXES, Names
 from stencil_backends.native.text import grouped, plus, times

@@ -10,8 +10,9 @@ from stencil_backends.compiler import flat
 from stencil_backends.compiler.cost import cost
 from stencil_backends.compiler.hazards import coupling
 from stencil_backends.contract import ir, zones
+from stencil_backends.contract.dtypes import itemsize
 from stencil_backends.cpu.codegen.addressing import Memory
-from stencil_backends.cpu.codegen.buffers import Buffer, Window, itemsize, plan_buffers
+from stencil_backends.cpu.codegen.buffers import Buffer, Window, plan_buffers
 from stencil_backends.cpu.codegen.schedule import schedule
 from stencil_backends.cpu.codegen.traffic import plan_traffic
 from stencil_backends.cpu.footprint import Footprint, Slab

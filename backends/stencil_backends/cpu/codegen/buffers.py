@@ -10,8 +10,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir, zones
 from stencil_backends.cpu.codegen.schedule import Schedule, along
@@ -63,10 +61,6 @@ def plan_buffers(stencil: flat.Flat, schedule: Schedule) -> dict[str, Buffer]:
         slot = slots.take(dtype, life.stages[0], life.stages[-1]) if is_row else None
         buffers[name] = Buffer(dtype, windows, math.prod(variable.data_dims), slot)
     return buffers
-
-
-def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
 
 
 def _lives(stencil: flat.Flat, schedule: Schedule) -> dict[str, _Life]:

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from stencil_backends.compiler import flat
-from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir, zones
-from stencil_backends.cpu.arguments import BOX_MEMBERS, field_members
+from stencil_backends.contract.dtypes import is_float
 from stencil_backends.cpu.codegen.blueprint import Blueprint
 from stencil_backends.cpu.codegen.schedule import Pass
 from stencil_backends.cpu.codegen.stages import StagePrinter, math_header
-from stencil_backends.cpu.footprint import PITCH_GRAIN, Footprint
+from stencil_backends.cpu.footprint import BOX_MEMBERS, PITCH_GRAIN, Footprint, field_members
 from stencil_backends.native.job import Manifest
 from stencil_backends.native.printer import C_TYPES, comment, ops_header
 from stencil_backends.native.text import block, indented, plus

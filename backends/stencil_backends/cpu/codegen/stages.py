@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stencil_backends.compiler import flat
-from stencil_backends.compiler.types import is_float
 from stencil_backends.contract import ir
+from stencil_backends.contract.dtypes import is_float
 from stencil_backends.contract.geometry import Region
 from stencil_backends.cpu.codegen.addressing import Memory
 from stencil_backends.cpu.codegen.rows import Row

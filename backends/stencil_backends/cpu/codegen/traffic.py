@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.cost import cost
 from stencil_backends.contract import ir
-from stencil_backends.cpu.codegen.buffers import itemsize
+from stencil_backends.contract.dtypes import itemsize
 from stencil_backends.cpu.codegen.schedule import Schedule, Stage, along
 from stencil_backends.cpu.footprint import Slab
 from stencil_backends.native.variant import Variant

@@ -18,10 +18,9 @@ from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
-from stencil_backends.cpu.arguments import arguments_for
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
-from stencil_backends.cpu.runtime.structs import sd_call, sd_chain, sd_task
+from stencil_backends.cpu.runtime.structs import arguments_for, sd_call, sd_chain, sd_task
 from stencil_backends.native.job import Manifest
 
 _NO_MEMORY, _GAVE_UP = -1, -2

@@ -1,8 +1,15 @@
-"""The runtime's sources, and the structures that they declare."""
+"""The runtime's sources, and the structures that they and generated code declare."""
 
+import functools
+from collections.abc import Mapping
 from pathlib import Path
 
-from stencil_backends.native.structs import declared
+from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.kernel import Array
+from stencil_backends.cpu.footprint import BOX_MEMBERS, field_members
+from stencil_backends.native.addresses import box_addresses
+from stencil_backends.native.structs import Struct, declared
 
 _HERE = Path(__file__).parent
 _FILES = (_HERE / "runtime.c", _HERE.with_name("kernel.h"), _HERE / "interrupts.h")
@@ -13,3 +20,15 @@ sd_move = declared(SOURCES["kernel.h"], "sd_move")
 sd_task = declared(SOURCES["runtime.c"], "sd_task")
 sd_call = declared(SOURCES["runtime.c"], "sd_call")
 sd_chain = declared(SOURCES["runtime.c"], "sd_chain")
+_struct = functools.cache(Struct)
+
+
+def arguments_for(
+    interface: Interface, arrays: Mapping[str, Array], box: Box, is_large: bool
+) -> list[int]:
+    i, j = box.frame or ((0, box.domain[0]), (0, box.domain[1]))
+    words = _struct("".join(BOX_MEMBERS))(size=box.domain, frame=(*i, *j), is_large=is_large)
+    for own in box_addresses(interface, arrays, box).values():
+        field = _struct(field_members("void", len(own.strides)))
+        words += field(at=own.first, levels=own.levels, stride=own.strides)
+    return words

@@ -4,10 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir, zones
+from stencil_backends.contract.dtypes import itemsize
 from stencil_backends.contract.geometry import Span
 from stencil_backends.gpu.codegen.schedule import Group
 from stencil_backends.gpu.scratch import Room, Scratch
@@ -26,8 +25,7 @@ def plan_scratch(stencil: flat.Flat, groups: Sequence[Group], order: str) -> Scr
     for number, names in enumerate(uses):
         for name in (name for name in names if name not in slot_of):
             variable = stencil.variables[name]
-            itemsize = np.dtype(variable.dtype).itemsize
-            slot = Room(variable.axes, itemsize, math.prod(variable.data_dims))
+            slot = Room(variable.axes, itemsize(variable.dtype), math.prod(variable.data_dims))
             if not free[slot]:
                 free[slot].append(len(slots))
                 slots.append(slot)

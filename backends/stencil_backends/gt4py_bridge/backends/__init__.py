@@ -1,6 +1,6 @@
 """gt4py's own backends: built in a worker, kept in our cache, and only loaded in the program."""
 
-from stencil_backends.build import submit
+from stencil_backends.build.pool import submit
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.errors import CompilationError

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from stencil_backends import frontend
-from stencil_backends.capture.depth import deep_recursion
 from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import REQUIRED, Definition, Formal
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import TOP, Bound
+from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.gt4py_bridge.backends.expressions import Speller
 
 

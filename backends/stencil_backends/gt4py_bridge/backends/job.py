@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from stencil_backends.build import FRONT_END, Key, Toolchain
-from stencil_backends.build.job import installed_version
+from stencil_backends.build.job import FRONT_END, Key, installed_version
 from stencil_backends.build.loading import refuse_if_unrunnable
+from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.config.settings import GT4PY_BACKENDS, Settings
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.digests import digest

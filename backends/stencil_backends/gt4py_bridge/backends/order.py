@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from stencil_backends.build import Key, Toolchain
+from stencil_backends.build.job import Key
+from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.contract.definition import Definition
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stencil_backends.build import FRONT_END, Key
-from stencil_backends.build.job import write_sources
+from stencil_backends.build.job import FRONT_END, Key, write_sources
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.geometry import Triple

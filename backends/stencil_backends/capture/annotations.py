@@ -1,31 +1,12 @@
 """What `Field[...]` and `GlobalTable[...]` mean in a stencil's signature."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-DTYPES = ("bool", "int8", "int16", "int32", "int64", "float32", "float64")
-
-
-@dataclass(frozen=True)
-class FieldType:
-    dtype: str
-    """One of `DTYPES`; "float" or "int" for the configured type; or a key of a stencil's dtypes."""
-    axes: str = "IJK"
-    """Empty for a table."""
-    data_dims: tuple[int, ...] = ()
-
-    def __repr__(self) -> str:
-        element = f"({self.dtype}, {self.data_dims})" if self.data_dims else self.dtype
-        return f"Field[{self.axes}, {element}]" if self.axes else f"GlobalTable[{element}]"
-
-    def __or__(self, other: None) -> "FieldType":
-        """`Field[float] | None` annotates a field that may be left out."""
-        return self if other is None else NotImplemented
-
-    __ror__ = __or__
+from stencil_backends.contract.definition import FieldType
+from stencil_backends.contract.dtypes import DTYPES
 
 
 def field_type(spec: object) -> FieldType:

@@ -1,4 +1,4 @@
-"""GTScript's own names, and the objects of Python, NumPy and gt4py that stand for them."""
+"""The objects of Python, NumPy and gt4py that stand for GTScript's own names."""
 
 import builtins
 import functools
@@ -10,29 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.annotations import DTYPES
 from stencil_backends.contract.definition import Constant, Word
-
-# fmt: off
-UNARY_MATH = frozenset({
-    "abs", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh",
-    "atanh", "sqrt", "cbrt", "exp", "log", "log10", "gamma", "erf", "erfc", "isfinite", "isinf",
-    "isnan", "floor", "ceil", "trunc", "round", "round_away_from_zero",
-})
-_STRUCTURE = frozenset({
-    "I", "J", "K", "computation", "interval", "horizontal", "region", "__INLINED", "compile_assert",
-})
-# fmt: on
-CASTS = frozenset({"int", "float", *DTYPES})
-
-BUILT_IN: dict[str, Word | Constant] = {
-    **{name: Word(name) for name in (*UNARY_MATH, *CASTS, *_STRUCTURE, "min", "max", "mod")},
-    "BACKWARD": Constant(-1),
-    "PARALLEL": Constant(0),
-    "FORWARD": Constant(1),
-}
-"""What these names mean without an import."""
-
+from stencil_backends.contract.vocabulary import BUILT_IN, CASTS, UNARY_MATH
 
 _WORDS: dict[object, str] = {
     **{
