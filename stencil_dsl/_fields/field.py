@@ -14,8 +14,7 @@ from stencil_backends.config.configuration import check_backend
 from stencil_backends.contract.arrays import address, current, device_of
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import refresh
-from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.ops import Op
+from stencil_backends.steps.binding import Run, bind_call
 from stencil_dsl._fields import allocation, filling, reductions
 from stencil_dsl._fields.operators import Binary, Operators
 from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
@@ -90,8 +89,7 @@ class Field(Operators):
         self._view, self._array, self._backend = seen, seen.array, backend
         self._data = seen.shown  # both are at hand for the shortcut
         self._layout = layout
-        ops = _refresh_ops(layout)
-        self._refresh, self._has_layers = bind_call(ops, (self._array,)), bool(ops)
+        self._refresh, self._has_layers = _refresh_of(layout)
         self._action = "" if layout.indices.comm is None else describe_refresh([layout])
         """What other ranks see of a write."""
         self._serial = next(_serials)  # unlike an id, it never comes to mean another field
@@ -320,8 +318,10 @@ class Field(Operators):
 
 
 @cached_unless_heavy
-def _refresh_ops(layout: Layout) -> tuple[Op, ...]:
-    return lower_refreshes([Refresh(0, 0, layout)])
+def _refresh_of(layout: Layout) -> tuple[Run, bool]:
+    """And whether it has anything to do."""
+    ops = lower_refreshes([Refresh(0, 0, layout)])
+    return bind_call(ops, ()), bool(ops)
 
 
 def update_periodic_layers(indices: Indices, field: Field) -> None:

@@ -1,6 +1,7 @@
 """A refresh of an array's layers, as data that any device can carry out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from stencil_backends.contract.geometry import Triple
@@ -23,6 +24,14 @@ class Move:
     """`None` for a plain copy. Otherwise an array of the field's dtype and device that has three
     axes and broadcasts to `size`."""
 
+    @cached_property
+    def slices(self) -> tuple[tuple[slice, ...], ...]:
+        """The target and the source."""
+        return tuple(
+            tuple(slice(at, at + n) for at, n in zip(start, self.size, strict=True))
+            for start in (self.target, self.source)
+        )
+
 
 Layers: TypeAlias = tuple[tuple[Move, ...], ...]
 """Phases that run one after the other. No move reads or writes what another of its phase writes."""
@@ -39,10 +48,7 @@ def refresh(array: Any, axes: str, layers: Layers) -> None:
     data_dims = (None,) * (view.ndim - 3)
     for phase in layers:
         for move in phase:
-            target, source = (
-                view[tuple(slice(at, at + n) for at, n in zip(start, move.size, strict=True))]
-                for start in (move.target, move.source)
-            )
+            target, source = map(view.__getitem__, move.slices)
             if move.addend is None:
                 target[...] = source
                 continue

@@ -51,6 +51,8 @@ SD_LIBM(cbrt) SD_LIBM(tgamma) SD_LIBM(erf) SD_LIBM(erfc)
 
 OP bool sd_has(sd_span s, int64_t at) { return s.start <= at && at < s.stop; }
 
+OP bool sd_is_empty(sd_span s) { return s.start >= s.stop; }
+
 OP sd_span sd_grow(sd_span s, int64_t low, int64_t high) {
   return (sd_span){s.start + low, s.stop + high};
 }
@@ -67,9 +69,8 @@ OP sd_span sd_hull(sd_span a, sd_span b) {
    a hull. */
 OP sd_box sd_clip(sd_box box, sd_span i, sd_span j, sd_span k) {
   const sd_box cut = {{sd_meet(box.along[I], i), sd_meet(box.along[J], j), sd_meet(box.along[K], k)}};
-  for (int axis = 0; axis < 3; axis++)
-    if (cut.along[axis].start >= cut.along[axis].stop) return (sd_box){{SD_NONE, SD_NONE, SD_NONE}};
-  return cut;
+  const bool is_empty = sd_is_empty(cut.along[I]) | sd_is_empty(cut.along[J]) | sd_is_empty(cut.along[K]);
+  return is_empty ? (sd_box){{SD_NONE, SD_NONE, SD_NONE}} : cut;
 }
 
 OP sd_box sd_widen(sd_box box, int64_t i_low, int64_t i_high, int64_t j_low, int64_t j_high) {
@@ -163,8 +164,9 @@ OP void sd_fetch(const void *row, int64_t start, int64_t stop) {
   for (int64_t at = start; at < stop; at += 64) __builtin_prefetch((const char *)row + at);
 }
 
-/* Copies to memory past the caches, which saves reading what is about to be overwritten. */
-OP void sd_stream(void *to, const void *from, int64_t bytes) {
+/* Copies to memory past the caches, which saves reading what is about to be overwritten. A
+   copy of it in each stage would take a tenth of a build. */
+__attribute__((noinline, unused)) static void sd_stream(void *to, const void *from, int64_t bytes) {
   char *target = to;
   const char *source = from;
 #ifdef __x86_64__
@@ -177,7 +179,7 @@ OP void sd_stream(void *to, const void *from, int64_t bytes) {
 #endif
   const int64_t head = -(intptr_t)target & 63;
   if (bytes >= head + 64) {
-    if (head) sd_copy_row(target, source, head);
+    if (head) __builtin_memcpy(target, source, head);
     for (target += head, source += head, bytes -= head; bytes >= 64; bytes -= 64)
       for (int64_t part = 0; part < 64; part += sizeof(vector)) {
         vector value;
@@ -187,7 +189,7 @@ OP void sd_stream(void *to, const void *from, int64_t bytes) {
       }
   }
 #endif
-  if (bytes) sd_copy_row(target, source, bytes);
+  if (bytes) __builtin_memcpy(target, source, bytes);
 }
 
 /* Streamed stores are not ordered with others until this. */

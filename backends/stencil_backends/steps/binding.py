@@ -27,7 +27,10 @@ class BoundStep(NamedTuple):
 
 
 def bind_call(ops: Sequence[Op], arrays: Arrays) -> Run:
-    """For a plain call. Its scalars change each time, so a chain would not pay."""
+    """For a plain call. Its scalars change each time, so a chain would not pay.
+
+    Ops without a kernel need no `arrays` yet, and then serve any.
+    """
     match runs := list(Binder(arrays).runs(ops)):
         case [_Launched(launch, slots, scalars)] if scalars == _first(len(scalars)):
             if [address(arrays[slot]) for slot in slots] == list(map(address, arrays)):
@@ -97,10 +100,10 @@ class Binder:
             case Wait():
                 return messages[op.send].wait
         assert isinstance(op, MoveLayers), f"{op!r} has not been lowered"
-        array = self._arrays[op.slot]
-        if engine := self._engines.get(device_of(array)):
-            return _Launched(engine.refresh(array, op.axes, op.layers), (op.slot,), ())
-        return _Sliced(op, device_of(array))
+        if self._engines and (engine := self._engines.get(device_of(self._arrays[op.slot]))):
+            launch = engine.refresh(self._arrays[op.slot], op.axes, op.layers)
+            return _Launched(launch, (op.slot,), ())
+        return _Sliced(op)
 
 
 def _first(count: int) -> tuple[int, ...]:
@@ -138,10 +141,9 @@ class _Chained:
 @dataclass(eq=False, repr=False)
 class _Sliced:
     op: MoveLayers
-    device: int | None
 
     def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
-        with current(self.device):
+        with current(device_of(arrays[self.op.slot])):
             refresh(arrays[self.op.slot], self.op.axes, self.op.layers)
 
 

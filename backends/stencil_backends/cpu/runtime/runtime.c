@@ -100,7 +100,7 @@ static void move_from_tile(sd_move m, const sd_box *tile) {
   for (int axis = 0; axis < 3; axis++) {
     const sd_span own = sd_grow(tile->along[m.axis[axis]], -m.start[axis], -m.start[axis]);
     const sd_span part = sd_meet(own, (sd_span){0, m.size[axis]});
-    if (part.start >= part.stop) return;
+    if (sd_is_empty(part)) return;
     narrow(&m, axis, part);
   }
   do_move(&m);
