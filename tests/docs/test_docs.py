@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 
 
@@ -38,3 +38,11 @@ def test_links_lead_to_files(name):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", TEXTS[name], flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "CONTRIBUTING.md"])
+def test_the_files_that_a_newcomer_is_sent_to_exist(name):
+    roots = (ROOT, ROOT / "stencil_dsl", ROOT / "backends" / "stencil_backends")
+    paths = re.findall(r"`(\w+/[\w/.]*)`", TEXTS[name])
+    assert len(paths) > 10
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
