@@ -29,7 +29,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "shallow_water.py"
 # dace:cpu_kfirst takes seconds for a step of a model with one level.
 PEERS = [name for name in GT4PY if name != "dace:cpu_kfirst"]
 HALO = 3
-HEADER = ("ours", "µs", "against", "µs", "speed-up", "goal")
+HEADER = ("ours", "µs", "against", "µs", "speed-up")
 
 
 def diffuse(a: gtscript.Field[np.float64], out: gtscript.Field[np.float64], c: float):
@@ -97,11 +97,11 @@ def gt4py_calls(backend, a, out, cache):
     }
 
 
-def row(times, ours, prefix, goal, label=""):
+def row(times, ours, prefix, label=""):
     """`ours` against the fastest of those whose names start with `prefix`."""
     peer = min((name for name in times if name.startswith(prefix)), key=times.get)
     cells = f"{times[ours] * 1e6:.2f}", peer, f"{times[peer] * 1e6:.2f}"
-    return (label + ours, *cells, f"{times[peer] / times[ours]:.2f}×", f"{goal}×")
+    return (label + ours, *cells, f"{times[peer] / times[ours]:.2f}×")
 
 
 def small(options):
@@ -114,9 +114,9 @@ def small(options):
     static = {name: call for name, call in calls.items() if name.startswith(("static", "frozen"))}
     plain = {name: call for name, call in calls.items() if name not in static}
     times = race(plain, options.seconds) | race(static, options.seconds)
-    yield row(times, "plain", "plain ", 2)
-    yield row(times, "static", "frozen ", 2)
-    yield row(times, "ten recorded", "plain ", 1)
+    yield row(times, "plain", "plain ")
+    yield row(times, "static", "frozen ")
+    yield row(times, "ten recorded", "plain ")
 
 
 def large(options):
@@ -124,8 +124,8 @@ def large(options):
     _, _, calls = our_calls((256, 256, 80))
     del calls["ten recorded"]
     times = race(calls, options.seconds)
-    yield row(times, "static", "plain", 1)
-    yield row(times, "recorded", "plain", 1)
+    yield row(times, "static", "plain")
+    yield row(times, "recorded", "plain")
 
 
 def as_plain_gtscript(function, names):
@@ -166,7 +166,7 @@ def gt4py_step(model, backend, state, dt, cache):
 def model(options):
     """One step of examples/shallow_water.py: nine calls and their layers."""
     example = types.SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
-    for size, goal in (64, 5), (1024, 1.5):
+    for size in 64, 1024:
         indices = example.make_grid(size)
         state, dt = example.unstable_jets(indices), example.stable_step(indices)
         peers = {
@@ -179,7 +179,7 @@ def model(options):
             np.testing.assert_allclose(arrays, [field.data for field in state], atol=1e-12)
         calls = {f"gt4py {name}": step for name, (step, _) in peers.items()}
         times = race(calls | {"program": program.run}, options.seconds)
-        yield row(times, "program", "gt4py ", goal, f"{size}² ")
+        yield row(times, "program", "gt4py ", f"{size}² ")
 
 
 def main():

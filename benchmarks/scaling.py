@@ -4,8 +4,8 @@
     python benchmarks/scaling.py --sizes 200 2000 --shapes physics
 
 Figures are per statement, so linear growth shows as a constant. Times are the processor's. Memory
-is how far the peak of a fresh process has risen by the end. "frontend" includes gt4py's parser, and
-"passes" the printing of C. The C compiler is not run.
+is how far the peak of a fresh process has risen by the end. "frontend" ends with typed IR, and
+"passes" with the text of C. The C compiler is not run.
 """
 
 import argparse

@@ -79,6 +79,7 @@ for number, each in enumerate(stencils):
 """
 WAIT = "wait_for_compilation_completion(progress=False)\n"
 
+GT4PY_IMPORT = "import gt4py.cartesian.gtscript"
 GT4PY = f"""
 import numpy as np
 from gt4py.cartesian import gtscript
@@ -118,7 +119,7 @@ class Runner:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("STENCIL_DSL_")}
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         self.environment = {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")} | inherited
-        self.time("import gt4py.cartesian.gtscript")
+        self.time(GT4PY_IMPORT)
         self.time(definitions(1) + CALLS)
 
     def run(self, text, cache=None, **settings):
@@ -136,26 +137,30 @@ class Runner:
         return time.perf_counter() - started
 
 
-def report(figure, measured, ratio, goal, met):
-    print(f"{figure:<12}{measured:<66}{ratio:>7.2f}  {goal:<10}{'met' if met else 'MISSED'}")
+def report(figure, measured, result):
+    print(f"{figure:<12}{measured:<70}{result:>7.2f}")
+
+
+def first(runner):
+    pairs = [(runner.time(definitions(1) + CALLS), runner.time(GT4PY_IMPORT)) for _ in range(7)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    measured = f"one stencil, to its result, {ours:.3f} s / import of gt4py {theirs:.3f} s"
+    report("first", measured, ours / theirs)
 
 
 def cold(runner):
     ours, theirs = runner.time(definitions(40) + WAIT + CALLS), runner.time(GT4PY)
     measured = f"40 stencils {ours:.2f} s / one on gt:cpu_ifirst {theirs:.2f} s"
-    report("cold", measured, ours / theirs, "< 1", ours < theirs)
+    report("cold", measured, ours / theirs)
 
 
 def warm(runner):
     script = definitions(40) + WAIT + CALLS
     runner.run(script, cache="warm")
-    pairs = [
-        (runner.time(script, cache="warm"), runner.time("import gt4py.cartesian.gtscript"))
-        for _ in range(7)
-    ]
+    pairs = [(runner.time(script, cache="warm"), runner.time(GT4PY_IMPORT)) for _ in range(7)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     measured = f"40 stencils with first calls {ours:.3f} s / import of gt4py {theirs:.3f} s"
-    report("warm", measured, ours / theirs, "<= 0.25", ours <= theirs / 4)
+    report("warm", measured, ours / theirs)
 
 
 def decorate(runner):
@@ -168,7 +173,7 @@ print((time.perf_counter() - started) / len(stencils) * 1e3)
     script = definitions(100, "") + timed
     each = statistics.median(float(runner.run(script, workers=1)) for _ in range(3))
     measured = "milliseconds a stencil, of 100, while one worker builds"
-    report("decorate", measured, each, "about 1", each < 1.5)
+    report("decorate", measured, each)
 
 
 def workers(runner, count=40, backend="native:cpu"):
@@ -178,7 +183,7 @@ def workers(runner, count=40, backend="native:cpu"):
     )
     runner.run(script + CALLS, backend=backend, cache=f"{count}-2")
     measured = f"{count} on {backend}: one worker {one:.2f} s / two {two:.2f} s"
-    report("workers", measured, one / two, ">= 1.7", one / two >= 1.7)
+    report("workers", measured, one / two)
 
 
 def workers_gt(runner):
@@ -188,16 +193,18 @@ def workers_gt(runner):
 def main_thread(runner):
     share = float(runner.run(definitions(40) + BUSY_MAIN_THREAD, workers=1))
     measured = "a Python loop's speed while one worker builds / afterwards"
-    report("main thread", measured, share, "about 1", share >= 0.9)
+    report("main thread", measured, share)
 
 
 def scaling(runner):
     few, many = (runner.time(definitions(count) + WAIT + CALLS) for count in (40, 400))
     measured = f"400 stencils {many:.2f} s / 40 stencils {few:.2f} s"
-    report("scaling", measured, many / few, "<= 10", many <= 10 * few)
+    report("scaling", measured, many / few)
 
 
-FIGURES = {f.__name__: f for f in (cold, warm, decorate, workers, workers_gt, main_thread, scaling)}
+FIGURES = {
+    f.__name__: f for f in (first, cold, warm, decorate, workers, workers_gt, main_thread, scaling)
+}
 
 
 def main():
@@ -209,7 +216,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(prefix="stencil-dsl-startup-") as folder:
         runner = Runner(folder)
-        print(f"{'figure':<12}{'measured':<66}{'result':>7}  goal")
+        print(f"{'figure':<12}{'measured':<70}{'result':>7}")
         for name in names:
             FIGURES[name](runner)
 

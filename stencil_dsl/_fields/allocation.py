@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.config.configuration import build_config, check_backend, settings_for
+from stencil_backends.config.configuration import build_config, check_backend
 from stencil_backends.contract import storage
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.dtypes import DTYPES
@@ -27,7 +27,7 @@ def zeros(
     aligned = space.to_memory(space.owned).bounds.start
     array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
     if backend == "native:cpu":
-        spread(array, settings_for(backend))
+        spread(array)
     return array
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from stencil_backends.build.libraries import build_library
 from stencil_backends.build.toolchain import Toolchain
+from stencil_backends.config.configuration import settings_for
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import Build
@@ -36,14 +37,14 @@ def start_runtime(settings: Settings) -> Build[CpuRuntime]:
     return library.then(_runtime_of)
 
 
-def spread(array: Array, settings: Settings) -> None:
+def spread(array: Array) -> None:
     """Put a new array's pages on the memory nodes of the threads that will work on them.
 
     That is a matter of speed only, so a runtime that cannot be built is left for a stencil to tell.
     """
     if array.nbytes >= _SPREAD_BYTES:
         with contextlib.suppress(CompilationError):
-            start_runtime(settings).result().touch(array)
+            start_runtime(settings_for("native:cpu")).result().touch(array)
 
 
 class _CpuBackend:

@@ -16,6 +16,9 @@ from stencil_backends.native.variant import Copy, Variant
 
 _INLINED_STAGES = 6
 """Beyond this, one function for all stages would take too long to compile."""
+_LIGHT = 32
+"""A kernel that costs no more has its loops twice, since a short row takes less time than finding
+out that it need not be fetched or streamed."""
 
 
 def generate(stencil: ir.Stencil, variant: Variant) -> Manifest[Footprint]:
@@ -108,11 +111,15 @@ class _Writer:
             if interval.clipped or "K" not in self.blueprint.coupled:
                 levels = f"sd_meet({levels}, c->tile.along[K])"
             lines.append(f"const sd_box {name} = sd_clip({_zone(zone)}, all, all, {levels});")
-        first = 0
+        first, loops, traffic = 0, [], self.blueprint.traffic
         for one in self.blueprint.schedule.passes:
-            lines += ["", *self.loops(one, first, boxes)]
+            loops += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
-        if self.blueprint.traffic.streamed:
+        if self.blueprint.cost <= _LIGHT and (traffic.streamed or traffic.fetched):
+            large, small = ([f"c->arg.is_large = {n};", *loops] for n in (1, 0))
+            loops = [*block("if (arg->is_large)", large), *block("else", small)]
+        lines += loops
+        if traffic.streamed:
             lines.append("if (arg->is_large) sd_end_streams();")
         parameters = "const arguments *arg, const scalars *scalar, const sd_box *tile, "
         parameters += "char *scratch, sd_watch *watch"
