@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
@@ -57,8 +56,7 @@ class Binding:
         self.run(arrays, scalars)
 
 
-@dataclass(frozen=True, eq=False)
-class CheckedCall:
+class CheckedCall(NamedTuple):
     stencil: str
     binding: Binding
     operands: tuple[Operand, ...]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from stencil_dsl._calls.reach import Access, accesses_of, check_inside_grid, che
 from stencil_indices import ProductSet
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(NamedTuple):
     """This rank's part of a call. It holds no array."""
 
     kernel: Kernel

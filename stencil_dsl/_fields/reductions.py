@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-from stencil_backends import reductions
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import allreduce, holds_first_copy
@@ -11,6 +10,8 @@ from stencil_dsl._mpi.collectives import allreduce, holds_first_copy
 
 def reduce(name: str, layout: Layout, *arrays: Array) -> Any:
     """The "sum", "min" or "max" of one array, or the "sum" of the products of two."""
+    from stencil_backends import reductions  # a program that never reduces starts sooner
+
     comm = layout.indices.comm
     partial = reductions.total if name == "sum" else reductions.extremes
     first, *others = (

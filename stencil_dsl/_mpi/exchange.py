@@ -13,7 +13,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,22 +36,20 @@ _idle_buffers: dict[int | None, list["_Buffer"]] = defaultdict(list)
 """By device. All exchanges draw on these, so memory does not grow with the number of plans."""
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(NamedTuple):
     """A box of one field, and its place in a buffer.
 
     There I varies fastest, as in most backends' arrays, whatever layout either rank's array has.
     """
 
     field: int
-    index: tuple[slice, ...]
+    slices: tuple[slice, ...]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     offset: int
 
 
-@dataclass(frozen=True)
-class _Message:
+class _Message(NamedTuple):
     rank: int
     pieces: tuple[_Piece, ...]
     span: slice
@@ -71,7 +69,7 @@ class Exchange:
     def points(self, *, received: bool) -> Iterator[Points]:
         for message in self._receives if received else self._sends:
             for piece in message.pieces:
-                yield Points(piece.field, received, tuple((s.start, s.stop) for s in piece.index))
+                yield Points(piece.field, received, tuple((s.start, s.stop) for s in piece.slices))
 
     def start(self, arrays: Sequence[Array]) -> "_Requests":
         """Send what the neighbours need. Until `finish`, leave the arrays' halos alone."""
@@ -122,11 +120,11 @@ class _Buffer:
 
     def pack(self, message: _Message, arrays: Sequence[Array]) -> None:
         for piece in message.pieces:
-            self._view(piece)[...] = arrays[piece.field][piece.index]
+            self._view(piece)[...] = arrays[piece.field][piece.slices]
 
     def unpack(self, message: _Message, arrays: Sequence[Array]) -> None:
         for piece in message.pieces:
-            arrays[piece.field][piece.index] = self._view(piece)
+            arrays[piece.field][piece.slices] = self._view(piece)
 
     def settle(self) -> None:
         """Wait until the copies so far are done, since MPI knows nothing of streams."""

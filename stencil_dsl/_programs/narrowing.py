@@ -9,7 +9,8 @@ refresh must fill only what is read between it and the next refresh of the same 
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from stencil_backends.steps.ops import Op, Points
 from stencil_dsl._fields.refreshes import Refresh
@@ -18,8 +19,7 @@ from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import private_comm
 
 
-@dataclass(frozen=True)
-class Narrowed:
+class Narrowed(NamedTuple):
     repeated: tuple[Op, ...]
     """A step that is followed by another, or by `final`."""
     final: tuple[Refresh, ...]

@@ -2,8 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from stencil_backends.steps.ops import Op
 from stencil_dsl._calls.call import Binding, CheckedCall, ops_of
@@ -15,8 +14,7 @@ from stencil_dsl._fields.refreshes import Refresh
 from stencil_indices import Indices
 
 
-@dataclass(frozen=True, eq=False)
-class RecordedCall:
+class RecordedCall(NamedTuple):
     call: CheckedCall
 
     @property
@@ -54,7 +52,7 @@ class RecordedCall:
                 place_of(twin, use, plan.domain, subject(call.stencil, use.name))
         operands = tuple(twins[operand.identity] for operand in call.operands)
         binding, values = Binding(plan, operands), deepcopy(call.values, memo)
-        return RecordedCall(replace(call, binding=binding, operands=operands, values=values))
+        return RecordedCall(call._replace(binding=binding, operands=operands, values=values))
 
     def describe(self, labels: Mapping[Hashable, str]) -> str:
         call, plan = self.call, self.call.binding.plan
@@ -64,8 +62,7 @@ class RecordedCall:
         return f"{call.stencil}({', '.join(arguments)}) on {plan.domain}"
 
 
-@dataclass(frozen=True, eq=False)
-class RecordedRefresh:
+class RecordedRefresh(NamedTuple):
     """`update_periodic_layers`."""
 
     field: Field

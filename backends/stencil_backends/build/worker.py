@@ -7,10 +7,9 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stencil_backends.build.job import Job, generator_digest
 from stencil_backends.build.toolchain import KilledError, failure
@@ -34,16 +33,14 @@ class WorkerError(Exception):
     """The traceback of an exception in a worker, as text."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     job: Job[Any]
     folder: Path
     private: bool
     environment: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     generator: str = ""
     """The digest of our own source after the build."""
     error: BaseException | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, NoneType, SimpleNamespace, UnionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,8 +40,7 @@ _WITHOUT_IMPORT: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Types:
+class Types(NamedTuple):
     """What `float`, `int` and the keys of `dtypes=` mean in one stencil."""
 
     float_type: str

@@ -8,10 +8,9 @@ import copy
 import inspect
 import linecache
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from stencil_backends.capture.uses import Uses, find_uses
 from stencil_backends.contract.definition import Origin
@@ -27,8 +26,7 @@ class NoSource(Exception):
     """The message completes a sentence that starts with the function's name."""
 
 
-@dataclass(frozen=True)
-class FunctionText:
+class FunctionText(NamedTuple):
     text: str
     origin: Origin
     uses: Uses

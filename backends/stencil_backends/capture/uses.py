@@ -1,13 +1,12 @@
 """What a function's text needs from outside it."""
 
 import ast
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stencil_backends.contract.syntax import dotted, import_source
 
 
-@dataclass(frozen=True)
-class Uses:
+class Uses(NamedTuple):
     paths: tuple[str, ...]
     """Names that it does not assign, with the attributes that follow them: "c", "np.pi"."""
     attributes: frozenset[str]

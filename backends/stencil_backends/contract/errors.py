@@ -1,6 +1,7 @@
 """What can go wrong in a build, and where in the user's code."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 class CompilationError(Exception):
@@ -28,8 +29,7 @@ class Site:
     """(function, line of its normalised source): the calls that led here, then the statement."""
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """A warning about a statement. It is stored with the cache entry."""
 
     message: str

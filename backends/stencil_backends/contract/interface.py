@@ -39,8 +39,7 @@ class FieldUse:
         return any(reach.writes for reach in self.reaches)
 
 
-@dataclass(frozen=True)
-class ScalarUse:
+class ScalarUse(NamedTuple):
     name: str
     dtype: str
     used: bool

@@ -1,6 +1,5 @@
 """What generated code and a call agree on: its arguments, and what it asks of a tile."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Triple
@@ -33,8 +32,7 @@ class Slab(NamedTuple):
         return (self.outer[0] * outer + self.outer[1]) * (self.middle[0] * middle + self.middle[1])
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     order: str
     """The outer, the middle and the inner axis of its loops."""
     coupled: str

@@ -41,7 +41,7 @@ def widen(interface: Interface, builder: Any, arguments: Mapping[str, str]) -> I
         interface,
         fields=tuple(map(widen_field, interface.fields)),
         scalars=tuple(
-            dataclasses.replace(scalar, used=scalar.used or arguments[scalar.name] in passed)
+            scalar._replace(used=scalar.used or arguments[scalar.name] in passed)
             for scalar in interface.scalars
         ),
         min_levels=max(1, data.domain_info.min_sequential_axis_size),
