@@ -5,7 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
-from kernel_runs import X, run, shifted
+from kernel_runs import X, captured, run, shifted
+from stencil_backends import frontend
 from stencil_dsl import CompilationError, function_from_source, stencil
 
 ROW, COLUMN, LEVEL = np.indices(X.shape)
@@ -85,3 +86,19 @@ def test_a_long_chain_of_elifs(in_helper):
     else:
         function = defined(chain + "out = t")
     np.testing.assert_array_equal(run(stencil(function)), np.searchsorted(edges, X, "right"))
+
+
+def test_a_far_side_of_a_region_is_open_as_in_gt4py():
+    body = "with horizontal(region[I[0] + 1 : I[0] + 32767, J[-1] - 32767 : J[-1]]):\n out = a"
+    (block,) = frontend.parse(captured(defined(body))).blocks
+    assert block.body[0].region == ((False, 1), None, None, (True, -1))
+
+
+def test_gt4py_gets_an_absolute_level_in_the_only_kind_of_region_that_it_allows():
+    text = """
+        def f(a: Field[float], out: Field[float]):
+            with computation(PARALLEL), interval(...), horizontal(region[I[0], :]):
+                out = a.at(K=1)
+        """
+    expected = np.where(ROW == 0, X[:, :, 1:2], 0)
+    np.testing.assert_array_equal(run(stencil(function_from_source(text), "debug")), expected)

@@ -19,6 +19,9 @@ from stencil_backends.contract.zones import BOX, NOWHERE, Clip, Extent, Zone
 Needs = MutableMapping[str, Zone]
 _MOST_TERMS = 500
 """Bounds the search for whether one area holds another."""
+_MOST_EFFORT = 50_000
+"""Steps of that search, after which a sweep's exact zones are given up. Formulas that do not settle
+grow in each round, and the rounds that are left could take hours."""
 
 
 def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
@@ -53,12 +56,17 @@ class _Finder:
         self.clips: list[Clip] = []
         self.numbers: dict[Clip, int] = {}
         self.outer = [Extent()]
+        self.effort = 0
 
     def section(self, section: flat.Section, needs: Needs) -> flat.Section:
         """A sweep also needs what its later levels read, so it is repeated until that settles."""
         targets = [op.target for op in flat.ops(section.steps)]
         carried: dict[str, Zone] = {}
-        for _ in range(len({target.name for target in targets}) + 2):
+        for again in range(len({target.name for target in targets}) + 2):
+            if again <= 2:
+                self.effort = 0  # any sweep takes these rounds
+            elif self.effort > _MOST_EFFORT and not self.roughly:
+                break
             own = {name: self.join(needs.get(name, NOWHERE), z) for name, z in carried.items()}
             local = ChainMap(own, needs)
             placed = [self.step(step, local) for step in reversed(section.steps)]
@@ -165,6 +173,7 @@ class _Finder:
                 if area == 0 or len(seen) > _MOST_TERMS:
                     return False
                 seen.add(term)
+                self.effort += 1
                 pending += [(a, e.plus(extent)) for a, e in self.clips[area - 1].zone]
             return True
 

@@ -9,6 +9,9 @@ from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import Mistake, describe, known_integer, known_value
 from stencil_backends.frontend.scopes import Scope
 
+_OPEN = 10_000
+"""As in gt4py, a side of a region that lies so far out is open."""
+
 
 def read_clauses(node: ast.With, evaluator: Evaluator, scope: Scope) -> dict[str, ast.Call]:
     clauses = {}
@@ -117,7 +120,12 @@ def _span(
 
     if not isinstance(node, ast.Slice):
         start = position(node)
-        return start, start and start.following
-    if node.step is not None:
+        stop = start and start.following
+    elif node.step is not None:
         raise Mistake("A region has no step.")
-    return position(node.lower), position(node.upper)
+    else:
+        start, stop = position(node.lower), position(node.upper)
+    return (
+        start if start and start.offset > -_OPEN else None,
+        stop if stop and stop.offset < _OPEN else None,
+    )

@@ -96,15 +96,8 @@ def _interval(block: ir.Block) -> str | None:
 
 def _region(statement: ir.Horizontal) -> str | None:
     sides = (statement.region[:2], statement.region[2:])
-    is_reversed = any(
-        start and stop and start > stop and _are_near(start, stop) for start, stop in sides
-    )
+    is_reversed = any(start and stop and start > stop for start, stop in sides)
     return "The region ends before it starts." if is_reversed else None
-
-
-def _are_near(start: Bound, stop: Bound) -> bool:
-    """Models write a huge offset for a side that is open."""
-    return start.offset > -10_000 and stop.offset < 10_000
 
 
 def _assignment(target: ir.Ref, moved: list[ir.Ref], order: ir.Order) -> str | None:

@@ -95,7 +95,8 @@ class _Writer:
             return False
         nests = any(isinstance(inner, ir.Horizontal) for inner in region.body)
         declares = not ir.written(region.body).isdisjoint(self._undeclared)
-        return bool(nests or self._forbidden_read(region)) and not declares
+        is_absolute = any(ref.absolute for ref in ir.all_refs(region.body))
+        return bool(nests or is_absolute or self._forbidden_read(region)) and not declares
 
     def _forbidden_read(self, region: ir.Horizontal) -> str | None:
         refs = ir.all_refs(region.body)
