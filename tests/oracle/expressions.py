@@ -17,23 +17,26 @@ DTYPES = {
     "int": ("int64", "int32", "int16", "int8"),
     "bool": ("bool",),
 }
-HELPERS = """
-@function
+HELPERS = {
+    "blend": """@function
 def blend(x, y):
     mean = (x + y) * 0.5
     return mean * mean - x
-
-
-@function
+""",
+    "ordered": """@function
 def ordered(x, y):
     low = min(x, y)
     return low, x + y - low
-
-
-@function
+""",
+    "slope": """@function
 def slope(x):
     return x[1, 0, 0] - x[0, -1, 0]
-"""
+""",
+    "aside": """@function
+def aside(x):
+    return x[-1, 1, 0]
+""",
+}
 
 
 @dataclass(eq=False)
@@ -47,8 +50,6 @@ class Variable:
     dims: tuple[int, ...] = ()
     depth: int = 0
     unread: bool = True
-    written_everywhere: bool = False
-    """Whether it was assigned outside a region; gt4py then refuses its offsets inside one."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +59,29 @@ class Place:
     targets: list[Variable]
     """What this interval may assign."""
     fresh: list[Variable]
-    """Those of `targets` that it declares; gt4py refuses horizontal offsets of the others."""
+    """Those of `targets` that it declares; the others may not be read at offsets in I or J."""
     sweep: bool
     carried: bool
-    """Whether targets may be read at other levels. If so their depths cannot change."""
+    """Whether targets may be read at other levels."""
     depth: int = 0
     """In an expression the greatest depth, and between statements the least."""
     inward: tuple[int, int] | None = None
     """In a region, the direction along I and J that stays in the box; 0 if there is none."""
     in_loop: bool = False
     in_subscript: bool = False
-    may_declare: bool = True
-    """Whether there may be new temporaries, which helpers and swaps need too."""
+    repeated: bool = False
+    """Whether the statements run once for each of several regions."""
+    moved: bool = False
+    """Whether the expression is an argument that a helper reads at an offset in I and J."""
+
+    @property
+    def fixes_depths(self):
+        """Whether a statement may see what a later one assigns, so that no depth can change."""
+        return self.carried or self.in_loop or self.repeated
+
+    def pins(self, variable):
+        """Whether `variable` may be read in the point's own column only, whatever its depth."""
+        return variable in self.targets and variable not in self.fresh
 
 
 class Expressions:
@@ -122,6 +134,7 @@ class Expressions:
             v
             for v in self.variables
             if v.kind == kind and v.role not in ("scalar", "inexact") and v.depth <= place.depth
+            if not (place.moved and place.pins(v))
         ]
         if not known or self.random.random() < 0.4 / len(known):
             return self.read(self.new_input(kind), place)
@@ -130,20 +143,26 @@ class Expressions:
 
     def read(self, variable, place):
         variable.unread = False
-        index = self.data_index(variable, place)
         if not variable.axes:
-            return f"{variable.name}.A[{index}]"
+            return f"{variable.name}.A[{self.data_index(variable, place)}]"
         offsets = dict(zip("IJ", self.horizontal_offset(variable, place), strict=True), K=0)
         if "K" in variable.axes and (place.carried or variable not in place.targets):
-            # gt4py's frontend cannot parse `.at` in a region.
-            if self.maybe("absolute", 0.12) and not place.in_subscript and place.inward is None:
-                level = self.random.choice(["0", "K - 1", "3 - K", self.index(place)])
-                return f"{variable.name}.at(K={level}{f', ddim=[{index}]' if index else ''})"
+            if self.maybe("absolute", 0.12) and not place.in_subscript:
+                return self.absolute(variable, place)
             if self.maybe("computed", 0.15) and not place.in_subscript:
-                offsets = {"K": self.index(place)}
+                offsets = (offsets if self.maybe("skewed", 0.5) else {}) | {"K": self.index(place)}
             elif self.maybe("vertical", 0.5 if variable in place.targets else 0.3):
                 offsets["K"] = self.random.choice([-1, -1, 1, 1, -2, 2])
-        return self.spell(variable, offsets, index, place)
+        return self.spell(variable, offsets, self.data_index(variable, place), place)
+
+    def absolute(self, variable, place):
+        """Only a helper can add an offset in I or J to `.at`, and it moves the indices too."""
+        if moved := self.sideways_room(variable, place) and self.maybe("skewed", 0.6):
+            place = replace(place, depth=min(place.depth, MARGIN) - 1, moved=True)
+        level = self.random.choice(["0", "K - 1", "3 - K", None]) or self.index(place)
+        index = self.data_index(variable, place)
+        text = f"{variable.name}.at(K={level}{f', ddim=[{index}]' if index else ''})"
+        return f"aside({text})" if moved else text
 
     def spell(self, variable, offsets, index, place):
         offsets = {axis: offsets.get(axis, 0) for axis in variable.axes}
@@ -156,15 +175,13 @@ class Expressions:
         return f"{variable.name}[{', '.join(parts)}]" + (f"[{index}]" if index else "")
 
     def sideways_room(self, variable, place):
-        if variable in place.targets and variable not in place.fresh:
-            return 0
-        if place.inward is not None and variable.written_everywhere:
+        if place.pins(variable):
             return 0
         return max(min(place.depth, MARGIN) - variable.depth, 0)
 
     def horizontal_offset(self, variable, place):
         if variable.role == "output" and any(place.inward or ()) and "inward" in self.features:
-            if variable not in place.targets and not variable.written_everywhere:
+            if variable not in place.targets:
                 self.reads_outputs_sideways = True
                 return tuple(sign * self.random.randint(0, 3) for sign in place.inward)
         room = min(self.sideways_room(variable, place), self.random.choice([1, 1, 2]))
@@ -222,7 +239,7 @@ class Expressions:
             return self.math_call(operand(), place)
         if self.maybe("functions", 0.3):
             return self.function(kind, place, operand)
-        if kind == "float" and place.may_declare and self.maybe("helpers", 0.15):
+        if kind == "float" and self.maybe("helpers", 0.15):
             return self.helper(place, operand)
         other = self.any_kind()
         sides = [operand(), operand("int" if kind == "int" and other == "float" else other)]
@@ -289,13 +306,16 @@ class Expressions:
             forms += [
                 lambda: f"({operand()} {choice(['and', 'or'])} {operand()})",
                 lambda: f"(not {operand()})",
-                lambda: f"({operand(kind)} < {operand(kind)} <= {operand(kind)})",
                 lambda: f"{choice(list(PREDICATES))}({operand('float')})",
             ]
+            if "chained comparisons" in self.features:
+                forms.append(lambda: f"({operand(kind)} < {operand(kind)} <= {operand(kind)})")
         return choice(forms)()
 
     def condition(self, place, size=2):
-        place = replace(place, may_declare=False)
+        if self.maybe("numbers as conditions", 0.4):
+            level = self.random.choice(["K", "K", "(K - 1)", "K % 3", "(not K)", *[None] * 5])
+            return level or self.expression(self.random.choice(["int", "float"]), place, size - 1)
         if self.maybe("scalar conditions", 0.35):
             tests = [lambda: self.scalar("bool"), lambda: f"{self.scalar('float')} > 0.0"]
             return self.random.choice(tests)()

@@ -19,7 +19,9 @@ FEATURES = {
     "offset writes": 0.3, "computed": 0.3, "absolute": 0.25, "run-time intervals": 0.15,
     "data": 0.25, "tables": 0.2, "axes": 0.35, "integers": 0.4, "logic": 0.4, "dtypes": 0.4,
     "functions": 0.5, "inexact": 0.3, "levels": 0.35, "tuples": 0.25, "helpers": 0.25,
-    "externals": 0.2, "annotations": 0.3, "chains": 0.35,
+    "externals": 0.2, "annotations": 0.3, "chains": 0.35, "nested regions": 0.4,
+    "skewed": 0.4, "numbers as conditions": 0.3, "chained comparisons": 0.8,
+    "declarations": 0.3,
 }  # fmt: skip
 EXTERNALS = {"RATE": 0.3, "ON": True, "OFF": False}
 COUNTER = "count"
@@ -43,14 +45,18 @@ class Case:
     reads_outputs_sideways: bool
 
 
-def generate(seed, to_the_bit=True):
-    """Chains of math functions need a backend that the interpreter can follow `to_the_bit`."""
+def generate(seed, to_the_bit=True, without=()):
+    """A stencil that has none of the features `without`.
+
+    Chains of math functions need a backend that the interpreter can follow `to_the_bit`.
+    """
     random = Random(seed)
     features = {name for name, chance in FEATURES.items() if random.random() < chance}
     if not to_the_bit:
         features -= {"chains"}
     elif "chains" in features and random.random() < 0.8:
         features |= {"dtypes"}
+    features -= set(without)
     types = random.choice(["float64"] * 3 + ["float32"]), random.choice(["int64"] * 3 + ["int32"])
     arithmetic = Arithmetic(*types, to_the_bit)
     writer = _Statements(random, features, arithmetic.float_type)
@@ -62,7 +68,8 @@ def generate(seed, to_the_bit=True):
         fields.append("absent: Field[np.float64] = None")
     signature = [f"{part}," for part in fields + ["*"] * bool(scalars) + scalars]
     lines = [f"def random_{seed}(", *_indent(signature), "):", *_indent(body), ""]
-    source = (HELPERS + "\n\n" if "helpers" in features else "") + "\n".join(lines)
+    helpers = [text for name, text in HELPERS.items() if any(f"{name}(" in line for line in body)]
+    source = "\n\n".join([*helpers, "\n".join(lines)])
     return Case(seed, source, parameters, arithmetic, writer.reads_outputs_sideways)
 
 
@@ -81,17 +88,18 @@ def _indent(lines):
 
 class _Statements(Expressions):
     def stencil(self):
-        lines = ["from __externals__ import OFF, ON, RATE"] if "externals" in self.features else []
-        while self.maybe("annotations", 0.4):
+        lines = []
+        while self.maybe("declarations", 0.4):
             declared = self.variable("temporary", self.any_kind(), dims=self.data_dims())
-            declared.written_everywhere = True
             value = {"float": "1.5", "int": "2", "bool": "True"}[declared.kind]
             lines.append(f"{_declaration(declared)} = {value}")
         for _ in range(self.random.choice([1, 2, 2, 3])):
             self.new_output()
         for _ in range(self.random.choice([1, 1, 2, 2, 3, 4])):
             lines += self.computation()
-        return lines + self.harvest()
+        lines += self.harvest()
+        used = ", ".join(name for name in EXTERNALS if any(name in line for line in lines))
+        return [f"from __externals__ import {used}", *lines] if used else lines
 
     def new_output(self):
         axes = "IJ" if self.maybe("planes", 0.3) else "IJK"
@@ -121,12 +129,8 @@ class _Statements(Expressions):
             bounds, depth = self.run_time_bounds()
             return [f"{head}, interval({bounds}):", *_indent(self.interval(order, depth=depth))]
         if self.maybe("regions", 0.1):
-            regions, _ = self.regions()
-            # Here earlier temporaries may be read at offsets only if there is no new one, and the
-            # frontend needs new ones for `.at` and for `and` or `or` of numbers.
-            usual, self.features = self.features, self.features - {"absolute", "functions"}
-            body = self.interval(order, may_declare=False)
-            self.features = usual
+            regions, inward, repeated = self.regions()
+            body = self.interval(order, inward=inward, repeated=repeated)
             return [f"{head}, interval(...), horizontal({regions}):", *_indent(body)]
         if not self.maybe("intervals", 0.7):
             return [f"{head}, interval(...):", *_indent(self.interval(order))]
@@ -184,19 +188,19 @@ class _Statements(Expressions):
 
         if nesting and self.maybe("branches", 0.22):
             return self.branch(place, body)
-        if nesting and place.may_declare and self.maybe("loops", 0.2):
+        if nesting and self.maybe("loops", 0.2):
             return self.loop(place, body)
-        if nesting and place.inward is None and place.may_declare and self.maybe("regions", 0.3):
-            regions, inward = self.regions()
-            return [f"with horizontal({regions}):", *body(replace(place, inward=inward))]
-        if nesting and place.may_declare and self.maybe("externals", 0.1):
+        may_restrict = place.inward is None or "nested regions" in self.features
+        if nesting and may_restrict and self.maybe("regions", 0.3):
+            return self.restriction(place, body)
+        if nesting and self.maybe("externals", 0.1):
             # The branch that is left out must declare nothing that later statements could read.
             never = f"    {self.variable('output', 'float', depth=LOCAL).name} = 1.0"
             return ["if __INLINED(OFF or not ON):", never, "else:", *body(place)]
         if (not place.in_loop or place.depth == LOCAL) and self.maybe("inexact", 0.2):
             value = self.inexact(replace(place, depth=LOCAL))
             return [f"{self.variable('inexact', 'float', depth=LOCAL).name} = {value}"]
-        if place.may_declare and self.maybe("chains", 0.15):
+        if self.maybe("chains", 0.15):
             return self.chain(self.nested(place))
         return self.assignment(place)
 
@@ -241,12 +245,18 @@ class _Statements(Expressions):
         lines.insert(self.random.choice([0, len(lines)]), f"    {counter.name} += 1")
         return [f"{counter.name} = 0", f"while {test}:", *lines]
 
+    def restriction(self, place, body):
+        regions, inward, repeated = self.regions()
+        inward = tuple(a or b for a, b in zip(inward, place.inward or (0, 0), strict=True))
+        place = replace(place, inward=inward, repeated=place.repeated or repeated)
+        return [f"with horizontal({regions}):", *body(place)]
+
     def regions(self):
-        """The arguments of `horizontal`, and the direction into the box that they all share."""
+        """The arguments of `horizontal`, their shared way into the box, and if they are several."""
         chosen = [[self.side(axis) for axis in "IJ"] for _ in range(self.random.choice([1, 1, 2]))]
         text = ", ".join(f"region[{i}, {j}]" for (i, _), (j, _) in chosen)
         signs = [{region[axis][1] for region in chosen} for axis in (0, 1)]
-        return text, tuple(sign.pop() if len(sign) == 1 else 0 for sign in signs)
+        return text, tuple(sign.pop() if len(sign) == 1 else 0 for sign in signs), len(chosen) > 1
 
     def side(self, axis):
         def at(end, offset):
@@ -270,13 +280,12 @@ class _Statements(Expressions):
 
     def temporary(self, kind, depth, place, axes="IJK"):
         variable = self.variable("temporary", kind, axes=axes, depth=depth)
-        variable.written_everywhere = place.inward is None
         place.targets.append(variable)
         place.fresh.append(variable)
         return variable
 
     def candidates(self, place):
-        fixed = place.carried or place.in_loop
+        fixed = place.fixes_depths
         return [
             v
             for v in place.targets
@@ -286,20 +295,16 @@ class _Statements(Expressions):
 
     def assignment(self, place):
         candidates = self.candidates(place)
-        if place.may_declare and (not candidates or self.random.random() < 0.4):
+        if not candidates or self.random.random() < 0.4:
             return self.declaration(self.nested(place))
-        if not candidates:
-            place.targets.append(self.variable("output", self.any_kind(), depth=LOCAL))
-            return self.assignment(place)
         target = self.random.choice(candidates)
-        if not place.carried and not place.in_loop:
+        if not place.fixes_depths:
             target.depth = max(target.depth, self.nested(place).depth)
-        target.written_everywhere |= place.inward is None
         target.unread = True
         place = replace(place, depth=target.depth)
         alike = (target.kind, target.depth, ())
         partners = [v for v in candidates if v is not target and (v.kind, v.depth, v.dims) == alike]
-        if partners and not target.dims and place.may_declare and self.maybe("tuples", 0.6):
+        if partners and not target.dims and self.maybe("tuples", 0.6):
             return [self.pair(target, self.random.choice(partners), place)]
         kind = (
             target.kind
@@ -320,7 +325,6 @@ class _Statements(Expressions):
         return self.spell(target, {"K": level}, self.data_index(target, place), plain)
 
     def pair(self, one, other, place):
-        other.written_everywhere |= place.inward is None
         values = f"{other.name}, {self.random.choice([one.name, self.expression(one.kind, place)])}"
         if one.kind == "float" and self.maybe("helpers", 0.7):
             values = f"ordered({values})"

@@ -83,6 +83,8 @@ class _Machine:
         self.arithmetic = arithmetic
         self.constants = constants
         self.values = {}
+        self.arguments = {}
+        """In a helper, each parameter's expression, and the machine that it belongs to."""
         self.dropped = set()
         self.i = np.arange(-MARGIN, domain[0] + MARGIN)[:, None, None]
         self.j = np.arange(-MARGIN, domain[1] + MARGIN)[None, :, None]
@@ -263,6 +265,10 @@ class _Machine:
                 return self.k.astype(self.arithmetic.int_type)
             case ast.Name(name) if name in self.values:
                 return self.values[name]
+            case ast.Name(name) if name in self.arguments:
+                return self.argument(name, (0, 0, 0))
+            case ast.Subscript(ast.Name(name), offset) if name in self.arguments:
+                return self.argument(name, ast.literal_eval(offset))
             case ast.Name(name) if name in self.fields:
                 return self.load(self.access(node))
             case ast.Name() | ast.Attribute():
@@ -302,15 +308,19 @@ class _Machine:
     def call(self, helper, args):
         inner = copy.copy(self)
         inner.values, inner.fields = {}, {}
-        for parameter, arg in zip(helper.args.args, args, strict=True):
-            if isinstance(arg, ast.Name) and arg.id in self.fields:
-                inner.fields[parameter.arg] = self.fields[arg.id]
-            else:
-                inner.values[parameter.arg] = self.value(arg)
+        pairs = zip(helper.args.args, args, strict=True)
+        inner.arguments = {parameter.arg: (arg, self) for parameter, arg in pairs}
         *assignments, returned = helper.body
         for node in assignments:
             inner.values.update(zip(_written(node), inner.results(node.value), strict=True))
         return inner.value(returned.value)
+
+    def argument(self, name, offset):
+        """An argument at an offset is its expression at that offset."""
+        node, caller = self.arguments[name]
+        moved = copy.copy(caller)
+        moved.i, moved.j, moved.k = map(np.add, (self.i, self.j, self.k), offset)
+        return moved.value(node)
 
 
 def _assignments(body):
