@@ -23,7 +23,76 @@ SOURCE_AND_TARGET = (
     Variable("src", "input", "float", "float64"),
     Variable("dst", "output", "float", "float64"),
 )
-CHAINS = list(itertools.islice(filter(has_a_chain_of_mixed_widths, itertools.count()), 8))
+CHAINS = list(itertools.islice(filter(has_a_chain_of_mixed_widths, itertools.count(60)), 8))
+# With one base pointer for rows of all types, gcc 12 drops a stage of this. Few random chains
+# show that, and which ones changes with the generator.
+MISCOMPILED = Case(
+    14,
+    """
+def random_14(
+    dst: Field[IJK, np.float32],
+    line: Field[I, np.float64],
+    src: Field[IJK, np.float32],
+    plane: Field[IJ, np.float64],
+    other: Field[IJK, np.float32],
+):
+    with computation(PARALLEL), interval(...):
+        tmp4 = line
+    with computation(FORWARD), interval(...):
+        tmp6: float32 = src
+        tmp7 = tmp6[0, 0, 1]
+        tmp8 = tmp7
+        tmp9 = tmp8
+        tmp10 = tmp9
+        tmp12: float32 = tmp10
+        tmp13 = tmp12
+        tmp14 = tmp13
+        tmp15 = tmp14
+        tmp16 = tmp15
+        tmp17 = tmp16
+        tmp18 = tmp17 * tmp8[0, 0, -1]
+        tmp19 = cos(tmp18)
+        tmp20 = tmp19 * tmp7.at(K=K - 1)
+        tmp21: float32 = log(tmp20)
+    with computation(FORWARD), interval(...):
+        tmp23: float32 = tanh(tmp21) - (tmp18 + src[0, 0, -1])
+        tmp25 = src[0, 0, 1] - other
+        tmp26: float32 = asinh(tmp25)
+        tmp27 = tmp26 * tmp4
+        tmp28 = cbrt(tmp27)
+        tmp29 = tmp28 * tmp27
+        tmp31: float32 = line - other
+        tmp32 = abs(tmp31) ** plane
+        tmp33 = tmp32 * tmp32
+        tmp34 = log(abs(tmp33) + 1)
+        tmp35 = tmp34 * line
+        tmp36: float64 = asinh(tmp35)
+    with computation(PARALLEL), interval(...):
+        tmp37: float64 = tmp29 - tmp21
+        tmp38: float32 = tanh(tmp37)
+        tmp39 = tmp38 - tmp23
+        tmp40 = acosh(tmp39)
+        tmp41 = tmp40 * tmp36[-1, -1, -2]
+        tmp42: float32 = cos(float32(tmp41))
+        tmp43: float64 = tmp42 + tmp16
+        tmp44 = cbrt(tmp43)
+        tmp45 = tmp44 * tmp36
+        tmp46 = sinh(tmp45)
+        tmp47 = tmp46 * tmp31[0, 0, -2]
+        tmp48 = erf(tmp47)
+    with computation(PARALLEL), interval(...):
+        dst = tmp48
+""",
+    (
+        Variable("dst", "output", "float", "float32"),
+        Variable("line", "input", "float", "float64", "I"),
+        Variable("src", "input", "float", "float32"),
+        Variable("plane", "input", "float", "float64", "IJ"),
+        Variable("other", "input", "float", "float32"),
+    ),
+    Arithmetic("float32", "int32", to_the_bit=True),
+    False,
+)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -42,6 +111,13 @@ def test_so_it_does_on_long_chains_of_math_calls_with_either_compiler(seed, comp
     case = generate(seed)
     fault = find_fault(case, native_cpu(), calls=1)
     assert fault is None, report(case, fault)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_so_it_does_on_a_chain_that_tempts_gcc_to_drop_a_stage(monkeypatch):
+    monkeypatch.setenv("CC", "gcc")
+    fault = find_fault(MISCOMPILED, native_cpu(), calls=1)
+    assert fault is None, report(MISCOMPILED, fault)
 
 
 def test_the_harness_notices_a_lost_stage_whose_answer_is_zero(tmp_path, monkeypatch):
