@@ -1,6 +1,7 @@
 import pytest
 
 from ir_text import lines, shown, typed
+from stencil_backends.compiler import analyse, extents
 from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.flatten import flatten
 from stencil_backends.contract.errors import SourceError
@@ -123,3 +124,32 @@ def test_a_reach_that_grows_with_every_level_is_refused():
                 out = t
         """)
     assert error.value.site.text == "u = t[1, 0, -1]"
+
+
+def test_formulas_that_never_settle_are_given_up_however_long_the_sweep(monkeypatch):
+    text = (
+        """
+        BACKWARD[2:-1]:
+            with horizontal(region[I[0] + 2 : I[-1], :], region[I[0] : I[0] + 2, J[0]]):
+                first = a
+                second = first + 1.0
+                third = second * first[0, 0, 2]
+                fourth = third - first
+                fifth = fourth * third * second * first
+                first += third if fifth else first + fifth
+            with horizontal(region[I[0] : I[-1], J[0] + 1 : J[-1] + 2], region[:, :]):
+                out = fourth[0, 0, 1] - fifth
+    """.rstrip()
+        + "".join(f"\n            spare{n} = a" for n in range(300))
+    )
+    rounds, carry = [], extents._Finder.carry
+
+    def counted(*args):
+        rounds.append(None)
+        assert len(rounds) < 100
+        return carry(*args)
+
+    monkeypatch.setattr(extents._Finder, "carry", counted)
+    (out,) = [use for use in analyse(typed(text)).fields if use.name == "out"]
+    assert out.written
+    assert len(rounds) > 10

@@ -8,9 +8,6 @@ import numpy as np
 from oracle.arithmetic import cast
 from stencil_backends.contract import ir
 
-_FAR = 10_000
-"""gt4py leaves a region's side open if it is this far outside the box."""
-
 
 def outline(stencil, simplify):
     """Lines that tell all about `stencil` but its sites and the names of its temporaries.
@@ -67,11 +64,7 @@ def _declaration(name, variable):
 
 
 def _sides(region):
-    def is_open(bound, is_stop):
-        outward = bound.offset if is_stop else -bound.offset
-        return bound.from_end == is_stop and outward >= _FAR
-
-    return [None if not b or is_open(b, n % 2) else tuple(b) for n, b in enumerate(region)]
+    return [bound and tuple(bound) for bound in region]
 
 
 def with_signed_literals(expr, is_condition=False):
