@@ -1,7 +1,7 @@
 import pytest
 
 from ir_text import lines, shown, typed
-from stencil_backends.compiler import analyse, extents
+from stencil_backends.compiler import extents, lower
 from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.flatten import flatten
 from stencil_backends.contract.errors import SourceError
@@ -146,10 +146,10 @@ def test_formulas_that_never_settle_are_given_up_however_long_the_sweep(monkeypa
 
     def counted(*args):
         rounds.append(None)
-        assert len(rounds) < 100
+        assert len(rounds) < 80, "exact formulas are sought for as many rounds as there are names"
         return carry(*args)
 
     monkeypatch.setattr(extents._Finder, "carry", counted)
-    (out,) = [use for use in analyse(typed(text)).fields if use.name == "out"]
-    assert out.written
-    assert len(rounds) > 10
+    _, lowered = lower(typed(text), (), 0)
+    assert len(rounds) > 20
+    assert "out" in lowered.written

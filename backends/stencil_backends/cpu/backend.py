@@ -23,7 +23,8 @@ from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import Fixed
 
 _SPREAD_BYTES = 4 << 20
-_RUNTIME_FLAGS = ("-O2",)
+_RUNTIME_FLAGS = ("-O1",)
+"""A first result waits for the runtime, which -O2 takes half as long again to make no faster."""
 
 _runtime_of = functools.cache(CpuRuntime)
 

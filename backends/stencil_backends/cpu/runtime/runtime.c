@@ -62,30 +62,36 @@ static void poison(int64_t bytes) {
 
 /* ---- Layers ---- */
 
-#define REFLECT(T)                                                                       \
-  for (int64_t n = 0; n < m->size[2]; n++) {                                             \
-    const int64_t at = start + n * m->stride[2];                                         \
-    const T addend = ((const T *)m->addend)[addend_start + n * m->addend_stride[2]];     \
-    const T *inside = (const T *)m->source + at;                                         \
-    ((T *)m->target)[at] = m->sign > 0 ? addend + *inside : m->sign ? addend - *inside : addend; \
+/* One row at a wall. A sign of 0 sets the target without reading the source. */
+#define REFLECT(name, T)                                                                      \
+  static void name(char *target, const char *source, const char *addend, int64_t count,       \
+                   int64_t step, int64_t addend_step, int64_t sign) {                         \
+    for (; count > 0; count--, target += step, source += step, addend += addend_step) {       \
+      const T own = *(const T *)addend;                                                       \
+      *(T *)target = sign > 0 ? own + *(const T *)source : sign ? own - *(const T *)source : own; \
+    }                                                                                         \
   }
+REFLECT(reflect_f64, double) REFLECT(reflect_f32, float) REFLECT(reflect_64, uint64_t)
+REFLECT(reflect_32, uint32_t) REFLECT(reflect_16, uint16_t) REFLECT(reflect_8, uint8_t)
 
 __attribute__((noinline)) static void do_move(const sd_move *m) {
+  const int64_t size = m->itemsize;
   if (!m->addend) {
     sd_copy(m->target, m->source, m->size[0], m->size[1], m->size[2], m->stride[0], m->stride[1],
-            m->stride[2], m->itemsize);
+            m->stride[2], size);
     return;
   }
+  __typeof__(reflect_8) *const reflect =
+      m->is_float ? (size == 8 ? reflect_f64 : reflect_f32)
+                  : size == 8 ? reflect_64 : size == 4 ? reflect_32 : size == 2 ? reflect_16 : reflect_8;
+  /* A wall is one point thick. If that is the last axis, the one before it serves as the row. */
+  const int inner = m->size[2] == 1 ? 1 : 2, middle = 3 - inner;
   for (int64_t plane = 0; plane < m->size[0]; plane++)
-    for (int64_t row = 0; row < m->size[1]; row++) {
-      const int64_t start = plane * m->stride[0] + row * m->stride[1];
-      const int64_t addend_start = plane * m->addend_stride[0] + row * m->addend_stride[1];
-      if (m->itemsize == 8 && m->is_float) REFLECT(double)
-      else if (m->is_float) REFLECT(float)
-      else if (m->itemsize == 8) REFLECT(uint64_t)
-      else if (m->itemsize == 4) REFLECT(uint32_t)
-      else if (m->itemsize == 2) REFLECT(uint16_t)
-      else REFLECT(uint8_t)
+    for (int64_t row = 0; row < m->size[middle]; row++) {
+      const int64_t at = (plane * m->stride[0] + row * m->stride[middle]) * size;
+      const int64_t own = (plane * m->addend_stride[0] + row * m->addend_stride[middle]) * size;
+      reflect(m->target + at, m->source + at, m->addend + own, m->size[inner],
+              m->stride[inner] * size, m->addend_stride[inner] * size, m->sign);
     }
 }
 
