@@ -1,6 +1,5 @@
 """A worker's own end: it builds the jobs that arrive until the program goes away."""
 
-import gc
 import os
 import pickle
 import queue
@@ -23,7 +22,6 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
-    gc.set_threshold(100_000)  # imports and passes make many objects and little garbage
     umask = os.umask(0o077)
     while True:
         message = requests.get()

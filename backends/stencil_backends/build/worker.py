@@ -1,4 +1,4 @@
-"""The program's end of a worker. gt4py is slow, holds the GIL and is not thread-safe."""
+"""The program's end of a worker. A build would hold the GIL, and gt4py's is not thread-safe."""
 
 import contextlib
 import os
@@ -23,7 +23,8 @@ _OUTPUT_KEPT = 1 << 14
 
 # `multiprocessing` would import the user's script again, or fork a process that has threads.
 _MAIN = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
+    "import gc, sys; sys.path[:] = sys.argv[2:]; "
+    "gc.set_threshold(100_000); "  # imports and passes make many objects and little garbage
     "from stencil_backends.build.server import serve; serve(int(sys.argv[1]))"
 )
 _COMMAND = (sys.executable, "-Pu", "-W", "ignore", "-c", _MAIN)
