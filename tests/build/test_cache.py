@@ -233,6 +233,24 @@ def test_without_shared_locks_no_process_disturbs_anothers_build(box, locks):
     assert len(box.compiled()) == 3 and len(box.entries()) == 1
 
 
+ENDS_WHILE_TIDYING = """
+import shutil, threading
+from stencil_backends.build import cache
+tidying, remove = threading.Event(), shutil.rmtree
+def rmtree(*args, **kwargs):
+    if threading.current_thread() is not threading.main_thread():
+        tidying.set()
+        threading.Event().wait()
+    remove(*args, **kwargs)
+shutil.rmtree, cache.Slot.publish = rmtree, lambda *args: False
+"""
+
+
+def test_a_program_that_ends_while_its_unpublished_build_is_removed_leaves_nothing(box):
+    assert box.run(LIBRARIES, ENDS_WHILE_TIDYING, VALUE, "tidying.wait()").stdout == "7\n"
+    assert not box.entries()
+
+
 def test_without_locks_what_a_dead_build_left_is_removed_in_time(box):
     box.hold()
     program = box.start(LIBRARIES, NO_LOCKS, VALUE)

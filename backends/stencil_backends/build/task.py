@@ -145,8 +145,8 @@ class Task:
 
     def discard_staging(self) -> None:
         if folder := self.staging:
-            self.staging = None
             shutil.rmtree(folder, ignore_errors=True)
+            self.staging = None  # only now: a program that ends meanwhile removes the rest
 
     def _load(self, folder: Path) -> None:
         with STATE:
