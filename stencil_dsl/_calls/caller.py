@@ -79,8 +79,8 @@ class Caller:
             _recording.state.recorder.add_call(call)
             return
         run_watched(call)
-        # A tensor's autograd state must be looked at each time.
-        if all(operand.view.tensor is None for operand in call.operands):
+        # A tensor's address and autograd state must be looked at each time.
+        if not any(operand.view.holders for operand in call.operands):
             self._remember(call, where)
 
     def _remember(self, call: CheckedCall, where: Sequence[Hashable]) -> None:

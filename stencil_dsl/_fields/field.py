@@ -271,7 +271,7 @@ class Field(Operators):
         return self.indices.points(key, name), self.indices.share(key, name)
 
     def _check_access(self, attempt: str) -> None:
-        if state.recorder is not None or self._view.tensor is not None:
+        if state.recorder is not None or self._view.holders:
             refuse_while_recording(f"{attempt} of {self._title}")
             self._view.check_place(f"The buffer of {self._title}")
 

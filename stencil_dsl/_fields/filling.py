@@ -13,7 +13,13 @@ import numpy as np
 from stencil_backends.contract.arrays import current
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import is_instance
-from stencil_dsl._interop.values import as_array, check_representable, on_device, own_part
+from stencil_dsl._interop.values import (
+    EXACT_IN_FLOATS,
+    as_array,
+    check_representable,
+    on_device,
+    own_part,
+)
 from stencil_dsl._interop.xarray import from_data_array
 from stencil_dsl._layouts.layout import Layout
 from stencil_indices import PointSet
@@ -64,6 +70,12 @@ def for_update(
             rough = _GROWING[operation](own.astype(np.float64), operand)
         if (abs(rough - result) > 2.0**62).any():
             raise ValueError(f"The result for {field} overflows: int64 cannot represent it.")
+    in_floats = result.dtype.kind == "f" and layout.dtype == np.int64
+    if in_floats and any((abs(each) >= EXACT_IN_FLOATS).any() for each in (own, result)):
+        raise ValueError(
+            f"The result for {field} is computed in floats, which round integers beyond 2**53. "
+            "Use an operand of type int or int64, and // to divide."
+        )
     check_representable(result, layout.dtype, f"The result for {field}")
     return result
 

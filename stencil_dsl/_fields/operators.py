@@ -32,7 +32,9 @@ def _binary(operation: Binary) -> tuple[Binary, Binary, Binary]:
 
 def _identity(symbol: str, function: str) -> Binary:
     def compare(field: Any, other: Any) -> Any:
-        if isinstance(other, Number | np.bool_):
+        if isinstance(other, Number) and not isinstance(
+            other, np.generic
+        ):  # NumPy's compare values
             message = (
                 f"`field {symbol} {other}` asks whether the two are one object, and not about the "
                 f"field's values. For those, write {function}."

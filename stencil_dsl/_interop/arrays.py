@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import address, overlaps_itself
+from stencil_backends.contract.arrays import address, overlaps_itself, refuse_masked
 from stencil_backends.contract.autograd import is_tensor, note_write, refuse_lost_gradient
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.kernel import Array
@@ -30,7 +30,7 @@ _AXIS_OF_DIMENSION = {
 class View:
     """A NumPy or CuPy array that keeps its owner's memory alive, and what is owed to that owner."""
 
-    __slots__ = ("_pin", "array", "immutable", "shown", "tensor")
+    __slots__ = ("_pin", "array", "holders", "immutable", "shown", "tensor")
 
     def __init__(self, array: Array, tensor: Any = None, immutable: bool = False) -> None:
         self.shown = array
@@ -41,18 +41,22 @@ class View:
         """The PyTorch tensor that the array views, if it views one."""
         self.immutable = immutable
         """Whether the owner forbids writes. CuPy has no flag of its own for that."""
+        self.holders: list[tuple[Any, int]] = []
+        """The tensors that could take the memory away, each with the address that it had."""
+        if tensor is not None:
+            self.holders.append((tensor, address(array)))
+        # `tensor.numpy()` has another tensor on the same storage as its base, which keeps it alive.
+        root = root_of(array)
+        if is_tensor(holder := getattr(root, "base", None)):
+            self.holders.append((holder, address(root)))
         # NumPy does not reallocate an array that is weakly referenced, even if told not to check.
         base = getattr(self.array, "base", None)
         self._pin = weakref.ref(base) if isinstance(base, np.ndarray) else None
 
     def check_place(self, what: str) -> None:
         """A tensor can be given other memory, and its old memory may then be freed."""
-        if self.tensor is None:
-            return
-        # The array's base is another tensor on the first one's storage, which keeps that alive.
-        base: Any = getattr(self.shown, "base", None)
-        for tensor in (self.tensor, base) if is_tensor(base) else (self.tensor,):
-            if self.array.size and tensor.data_ptr() != address(self.array):
+        for tensor, place in self.holders:
+            if self.array.size and tensor.data_ptr() != place:
                 raise ValueError(
                     f"{what} is a tensor whose memory has moved since it was first seen, as by "
                     "share_memory_(), set_() or new .data. Make a new Field of it, and record "
@@ -60,7 +64,7 @@ class View:
                 )
 
     def check_read(self, what: str) -> None:
-        if self.tensor is not None:
+        if self.holders:
             self.check_place(what)
             refuse_lost_gradient(self.tensor, what)
 
@@ -134,6 +138,12 @@ def is_plain_array(value: object) -> bool:
     return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
 
 
+def root_of(array: Any) -> Any:
+    """The last array of the same library among those that `array` is a view of."""
+    base = getattr(array, "base", None)
+    return root_of(base) if is_plain_array(base) else array
+
+
 def has_same_form(one: Array, other: Array) -> bool:
     return bool((one.shape, one.strides, one.dtype) == (other.shape, other.strides, other.dtype))
 
@@ -143,8 +153,7 @@ def _import(buffer: Any, what: str) -> View:
         return View(buffer)
     if is_tensor(buffer):
         return View(_from_tensor(buffer, what), buffer)
-    if is_instance(buffer, "numpy.ma", "MaskedArray") and buffer.mask.any():
-        raise ValueError(f"{what} has masked points, which have no value. Use array.filled(value).")
+    refuse_masked(buffer, what)
     if hasattr(buffer, "__array_interface__") or _has_buffer_protocol(buffer):
         return View(np.asarray(buffer))
     if hasattr(buffer, "__cuda_array_interface__"):

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current, device_of
+from stencil_backends.contract.arrays import current, device_of, refuse_masked
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import view
 from stencil_indices import ProductSet
+
+EXACT_IN_FLOATS = 2**53
+"""float64 holds all integers below this."""
 
 
 def as_array(values: Any, what: str) -> Array:
     """A NumPy or CuPy array of real numbers."""
     if type(values) is np.ndarray or isinstance(values, Number | np.generic | list | tuple):
+        refuse_masked(values, what)
         array = np.asarray(values)
     else:
         seen = view(values, what)

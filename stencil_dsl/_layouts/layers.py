@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stencil_backends.contract.geometry import Span, Triple
 from stencil_backends.contract.layers import Layers, Move, spatial_view
-from stencil_dsl._interop.values import check_representable, on_device
+from stencil_dsl._interop.values import EXACT_IN_FLOATS, check_representable, on_device
 from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
 from stencil_dsl._layouts.walls import Dirichlet, Wall
 from stencil_indices import Periodic, ProductSet
@@ -126,6 +126,8 @@ def _addend(layout: Layout, wall: Wall, values: NDArray[Any]) -> Any:
             )
         return None  # a plain copy
     check_representable(values, layout.dtype, what)
+    if layout.dtype.kind != "f" and (abs(values) >= EXACT_IN_FLOATS).any():
+        raise ValueError(f"{what} is computed in floats, which round integers beyond 2**53.")
     return on_device(spatial_view(values.astype(layout.dtype), layout.axes).copy(), layout.device)
 
 

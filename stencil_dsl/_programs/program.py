@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from stencil_backends.config import configuration
+from stencil_backends.contract.arrays import may_overlap
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.steps.binding import Arrays, Binder, BoundStep
@@ -18,6 +19,7 @@ from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.watch import is_watched
 from stencil_dsl._fields.field import Field
 from stencil_dsl._fields.refreshes import lower_refreshes
+from stencil_dsl._interop.copies import Copied, check_still_shared
 from stencil_dsl._mpi.collectives import agree, failing_together
 from stencil_dsl._programs.listing import labels_of, listing
 from stencil_dsl._programs.narrowing import Narrowed, narrow
@@ -67,15 +69,15 @@ class Program:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
         """The same calls on copies of the fields, arrays and parameters. It is not collective."""
         self._checked(0)
-        for one, other in self._slots.shared_writes():
-            raise ValueError(
-                f"The program cannot be copied: '{self._labels[one]}' and '{self._labels[other]}' "
-                "share memory, which their copies would not. Copy the fields, and record it again."
-            )
         twins: dict[Hashable, Operand] = {}
         recording = [recorded.copy(twins, memo) for recorded in self._recording]
-        twin = Program()
-        twin._bind(recording, Slots(recording), self._narrowed)
+        old, new, twin = self._slots, Slots(recording), Program()
+        copied = (
+            Copied(self._labels[slot], array, new.arrays[slot], slot in old.written)
+            for slot, array in enumerate(old.arrays)
+        )
+        check_still_shared(copied, memo)
+        twin._bind(recording, new, self._narrowed)
         return twin
 
     def __reduce__(self) -> NoReturn:
@@ -89,7 +91,7 @@ class Program:
         arrays = (slots.views[slot].shown for slot in slots.written)
         self._written = [array for array in arrays if isinstance(array, np.ndarray)]
         self._messages = _describe_messages(recording)
-        self._needs_care = bool(self._messages) or any(v.tensor is not None for v in slots.views)
+        self._needs_care = bool(self._messages) or any(view.holders for view in slots.views)
         binder = Binder(slots.arrays)
         self._repeated, self._single, self._final = (
             binder.step(lower_refreshes(ops))
@@ -181,7 +183,7 @@ def record() -> Iterator[Program]:
     for indices, messages in _describe_messages(recording).items():
         agree(indices, f"the end of {messages}")
     slots = Slots(recording)
-    program._bind(recording, slots, narrow(slots.ops, slots.aliased()))
+    program._bind(recording, slots, narrow(slots.ops, may_overlap(slots.arrays)))
 
 
 def _describe_messages(recording: Sequence[Recorded]) -> dict[Indices, str]:

@@ -1,10 +1,8 @@
 """The user's arrays and scalars, which a program's ops know only by their slots."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from stencil_backends.contract.arrays import byte_bounds, share_memory
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.ops import Op
@@ -45,22 +43,3 @@ class Slots:
         for slot, parameter, convert in self._parameters:
             values[slot] = convert(parameter.value)
         return tuple(values)
-
-    def aliased(self) -> set[int]:
-        """Those whose memory may overlap another's."""
-        bounds = list(map(byte_bounds, self.arrays))
-        aliased: set[int] = set()
-        furthest, end = 0, 0
-        for slot in sorted(range(len(bounds)), key=bounds.__getitem__):
-            start, stop = bounds[slot]
-            if start < end:
-                aliased |= {furthest, slot}
-            if stop > end:
-                furthest, end = slot, stop
-        return aliased
-
-    def shared_writes(self) -> Iterator[tuple[int, int]]:
-        """The pairs that do share memory, of which one is written."""
-        for one, other in itertools.combinations(sorted(self.aliased()), 2):
-            if {one, other} & self.written and share_memory(self.arrays[one], self.arrays[other]):
-                yield one, other

@@ -48,6 +48,16 @@ def test_nor_does_it_wrap_at_64_bits(name, operand):
     assert field.max() == 2**63 - 1
 
 
+@pytest.mark.parametrize("zero", [0.0, np.uint64(0)])
+def test_nor_does_it_round_through_floats(zero):
+    field = filled(2**53 + 1, dtype=np.int64)
+    with pytest.raises(ValueError, match=r"beyond 2\*\*53"):
+        field += zero
+    assert field.min() == 2**53 + 1
+    with pytest.raises(ValueError, match=r"beyond 2\*\*53"):
+        filled(0, dtype=np.int64, boundary={"top": Dirichlet(2**53 + 1)})
+
+
 def test_masks_combine_in_place():
     mask = filled(VALUES > 1.3, dtype=bool)
     mask &= VALUES < 1.7
@@ -72,3 +82,4 @@ def test_equality_stays_identity_and_warns_of_a_number():
         assert (field == 0) is False
     with pytest.warns(UserWarning, match=r"np\.equal"):
         assert operator.ne(0.0, field) is True
+    assert (field == np.float64(0)).shape == GRID.shape

@@ -97,6 +97,35 @@ def test_a_tensor_that_has_moved_is_refused_everywhere(torch, change):
     assert (tensor == 6).all()
 
 
+@pytest.mark.parametrize(
+    "through",
+    [lambda t: t.numpy(), lambda t: t.numpy()[::-1], lambda t: Field(GRID, IJK, t).data],
+    ids=["numpy", "slice", "data"],
+)
+def test_so_is_an_array_that_views_one(torch, through):
+    tensor, scale, other = torch.zeros(GRID.shape).double(), stencil(scaled), Field(GRID, IJK)
+    array = through(tensor)
+    field = Field(GRID, IJK, array)
+    with record() as program:
+        scale(GRID, IJK, other, array, 1.0)
+    uses = [program.run, field.sum, lambda: scale(GRID, IJK, other, field, 1.0)]
+    for use in uses:
+        use()
+    tensor.share_memory_()
+    for use in uses:
+        with pytest.raises(ValueError, match="memory has moved"):
+            use()
+
+
+def test_a_masked_value_is_refused_as_a_scalar_and_in_a_list(scale):
+    out = Field(GRID, IJK)
+    with pytest.raises(ValueError, match="masked"):
+        scale(GRID, IJK, ones(), out, np.ma.masked)
+    with pytest.raises(ValueError, match="masked"):
+        out.set([np.ma.masked_equal(plane, 1) for plane in ones()])
+    assert not out.data.any()
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The layout")
 def test_a_forward_mode_tangent_is_never_lost(torch):
     forward_ad, scale, plugged = torch.autograd.forward_ad, stencil(scaled), native(scaled)

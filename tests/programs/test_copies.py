@@ -96,6 +96,27 @@ def test_a_program_whose_arrays_overlap_is_not_copied():
         copy.deepcopy(program)
 
 
+def test_nor_are_two_programs_that_overlap_each_other():
+    buffer, other = Field(GRID, IJK).data.copy(), Field(GRID, IJK)
+    with record() as writer:
+        stencil(advect)(GRID, IJK, other, np.ones(2), Field(GRID, IJK, buffer), 1.0)
+    with record() as reader:
+        stencil(advect)(GRID, IJK, buffer, np.ones(2), other, 1.0)
+    with pytest.raises(ValueError, match="share memory"):
+        copy.deepcopy((writer, reader))
+
+
+def test_nor_is_one_whose_view_was_cut_off_from_its_base():
+    state = np.ones((2, *Field(GRID, IJK).data.shape))
+    first = state[0]
+    with record() as program:
+        stencil(advect)(GRID, IJK, first, np.ones(2), Field(GRID, IJK), 1.0)
+    with pytest.raises(ValueError, match="after a view"):
+        copy.deepcopy((state, first, program))
+    _, twin_state, twin_first = copy.deepcopy((program, state, first))
+    assert np.shares_memory(twin_state, twin_first)
+
+
 def test_a_static_stencil_is_copied_while_it_builds():
     twin = copy.deepcopy(stencil(advect, rebuild=True).static(GRID, IJK))
     out = Field(GRID, IJK)

@@ -53,7 +53,11 @@ def fix_intervals(stencil: ir.Stencil) -> ir.Stencil:
 
 
 def split_components(stencil: ir.Stencil) -> ir.Stencil:
-    """Make each component of a temporary a temporary of its own, unless its index is computed."""
+    """Make each component of a temporary a temporary of its own, unless its index is computed.
+
+    t[0, 0, 0][0] = a                  t#0 = a
+    out = t[1, 0, 0][0]       ->       out = t#0[1, 0, 0]
+    """
     vectors = {t.name: t for t in stencil.temporaries if t.data_dims}
     if not vectors:
         return stencil

@@ -11,7 +11,10 @@ from stencil_backends.contract.zones import outer_extent, outer_extents, shift
 
 
 def merge_aliases(stencil: ir.Stencil, aliases: tuple[Alias, ...]) -> ir.Stencil:
-    """Make parameters that are given one array one variable, so that every pass sees it."""
+    """Make parameters that are given one array one variable, so that every pass sees it.
+
+    With one array for both:  out = a[0, 0, -1]   ->   a = a[0, 0, -1]
+    """
     by_name = {alias.name: alias for alias in aliases}
 
     def merged(ref: ir.Ref) -> ir.Ref:

@@ -1,5 +1,7 @@
 """Where a NumPy or CuPy array lies: on which device, and at which addresses."""
 
+import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -45,6 +47,20 @@ class _Addresses:
         }
 
 
+def may_overlap(arrays: Sequence[Any]) -> set[int]:
+    """The positions of those whose memory may overlap another's."""
+    bounds = list(map(byte_bounds, arrays))
+    found: set[int] = set()
+    furthest, end = 0, 0
+    for position in sorted(range(len(bounds)), key=bounds.__getitem__):
+        start, stop = bounds[position]
+        if start < end:
+            found |= {furthest, position}
+        if stop > end:
+            furthest, end = position, stop
+    return found
+
+
 def _on_host(array: Any) -> Any:
     return np.asarray(_Addresses(array))
 
@@ -58,6 +74,18 @@ def overlaps_itself(array: Any) -> bool:
                 return True
             span += stride * (size - 1)
     return False
+
+
+def refuse_masked(value: Any, what: str) -> None:
+    """NumPy drops a mask when it converts an array, or a list of them."""
+    if (masks := sys.modules.get("numpy.ma")) is None:
+        return
+    if isinstance(value, list | tuple):
+        for item in value:
+            if type(item) is not float:
+                refuse_masked(item, what)
+    elif masks.isMaskedArray(value) and value.mask.any():
+        raise ValueError(f"{what} has masked points, which have no value. Use array.filled(value).")
 
 
 def device_of(array: Any) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from stencil_backends.contract.arrays import refuse_masked
 from stencil_backends.contract.autograd import refuse_lost_gradient
 
 Converter: TypeAlias = Callable[[Any], bool | int | float]
@@ -60,6 +61,7 @@ def _integer_converter(dtype: str, what: str) -> Converter:
 def _number(value: Any, dtype: str, what: str) -> Any:
     """The real number in `value`, which may be a NumPy scalar or an array without axes."""
     refuse_lost_gradient(value, what)
+    refuse_masked(value, what)
     shape = getattr(value, "shape", None)
     number = value.item() if shape is not None and not len(shape) else value
     if isinstance(number, numbers.Real):

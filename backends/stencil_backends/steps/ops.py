@@ -1,4 +1,4 @@
-"""A step is a sequence of frozen ops over slots. No op holds an array, an address or a value.
+"""A step is a sequence of frozen ops over slots. No op holds a user's array or scalar.
 
 A slot is a position among the arrays, or among the scalars, that the step is run on. Each op has
 the number of the user's `call` that it stands for, and says which points it reads and writes.
