@@ -5,6 +5,7 @@ from unittest import mock
 
 from stencil_backends.config import configuration
 from stencil_backends.cpu import backend, tiling
+from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.runtime import launch
 
 TEAMS = (1, 2, 3, 5, 7)
@@ -31,7 +32,19 @@ def team_of(threads):
 
 @contextlib.contextmanager
 def crowded(random, threads=None):
-    """Calls that are first made in this block get many tiles, a team, and streaming stores."""
+    """Calls that are first made in this block get many tiles, a team, and streaming stores.
+
+    Programs that first run in it get groups of any length, with tiny tiles.
+    """
+
+    def any_shape(tally, extents, steps, threads, caches):
+        runs = random.choice(list(shapes.sharings(extents, threads)))
+        bands = [
+            random.choice([1, 2, 3, 5, 99, *[None, None] * (count == 1)]) if own.can_cut else None
+            for own, count in zip(extents, runs, strict=True)
+        ]
+        waste = random.choice([1, 1, 1, 9]) / tally.parts if tally.parts else 1
+        return shapes.Shape(runs, bands, waste, pays=any(bands))
 
     def cut_anywhere(cutter, threads):
         for axis, most in enumerate(cutter.most):
@@ -46,6 +59,7 @@ def crowded(random, threads=None):
     with (
         mock.patch.multiple(tiling, **constants),
         mock.patch.object(tiling._Cutter, "feed", cut_anywhere),
+        mock.patch.multiple(shapes, best_shape=any_shape, fits=lambda *_: False),
         team_of(threads or random.choice(TEAMS)),
     ):
         yield

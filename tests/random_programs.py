@@ -5,7 +5,18 @@ import copy
 import numpy as np
 
 from random_grids import lines_of, random_boundary, random_space, random_subdomain
-from stencil_dsl import FORWARD, PARALLEL, Field, computation, interval, update_periodic_layers
+from stencil_dsl import (
+    FORWARD,
+    PARALLEL,
+    Field,
+    I,
+    J,
+    computation,
+    horizontal,
+    interval,
+    region,
+    update_periodic_layers,
+)
 
 F = Field[float]
 
@@ -32,7 +43,17 @@ def sweep(a: F, out: F, c: float):
         out = c * out[0, 0, -1] + a[0, -1, 1]
 
 
-PROGRAM_STENCILS = (blend, east, corner, sweep)
+def column(a: F, out: F, c: float):
+    with computation(PARALLEL), interval(...):
+        out = 0.5 * out + c * (a[0, 0, -1] - a[0, 1, 1])
+
+
+def rim(a: F, out: F, c: float):
+    with computation(PARALLEL), interval(1, None), horizontal(region[I[0], :], region[:, J[-1]]):
+        out = c * a[1, -1, -1]
+
+
+PROGRAM_STENCILS = (blend, east, corner, sweep, column, rim)
 
 
 def random_fields(rng, indices):
@@ -47,11 +68,12 @@ def random_fields(rng, indices):
     return fields
 
 
-def random_calls(rng, stencils, fields):
+def random_calls(rng, stencils, fields, most=14):
     """Only calls that these fields allow. Each names its fields by position."""
     scratch, calls = copy.deepcopy(fields), []
-    for _ in range(rng.randint(1, 14)):
+    for _ in range(rng.randint(1, most)):
         source, target = rng.sample(range(len(fields)), 2)
+        source = target if rng.random() < 0.1 else source
         lines = lines_of(fields[0].indices.topology, fields[target].index_space)
         subdomain = rng.choice(["definition"] * 3 + ["covering", random_subdomain(rng, lines)[0]])
         options = {"subdomain": subdomain, "update_pbcs": rng.choice([None] * 4 + [True, False])}

@@ -1,7 +1,7 @@
 """A program as people read it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
@@ -24,8 +24,10 @@ def labels_of(recording: Sequence[Recorded]) -> dict[Hashable, str]:
     return labels
 
 
-def listing(recording: Sequence[Recorded], narrowed: Narrowed) -> str:
-    """Each call, and under it the refreshes that remain."""
+def listing(
+    recording: Sequence[Recorded], narrowed: Narrowed, sections: Iterable[tuple[int, int, str]]
+) -> str:
+    """Each call, and under it the refreshes that remain. Then how the calls are tiled."""
     labels = labels_of(recording)
     by_slot, refreshes = list(labels.values()), defaultdict(list)
     for op in narrowed.repeated:
@@ -36,6 +38,9 @@ def listing(recording: Sequence[Recorded], narrowed: Narrowed) -> str:
         lines += [f"{number + 1:4}. {recorded.describe(labels)}", *refreshes[number]]
     if final := [by_slot[op.slot] for op in narrowed.final]:
         lines.append(f"After the last step, all layers of {', '.join(final)}")
+    for first, last, manner in sections:
+        calls = f"Call {first + 1}" if first == last else f"Calls {first + 1} to {last + 1}"
+        lines.append(f"{calls}: {manner}")
     return "\n".join(lines)
 
 

@@ -61,7 +61,7 @@ class Program:
     def __repr__(self) -> str:
         if not self._complete:
             return "<Program that is not completely recorded>"
-        return listing(self._recording, self._narrowed)
+        return listing(self._recording, self._narrowed, self._repeated.sections(_MOST_STEPS))
 
     def __copy__(self) -> "Program":
         return self

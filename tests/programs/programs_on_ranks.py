@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 
+from crowding import crowded
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_dsl import IJK, Field, Indices, Parameter, Periodic, record, stencil
@@ -22,13 +23,16 @@ def check_random_programs():
     rng = random.Random(0)
     for _ in range(25):
         ranks = rng.choice([(WORLD.size, 1), (2, WORLD.size // 2)])
-        topology = random_topology(rng, fewest=(4 * ranks[0], 4 * ranks[1], 1))
+        own = rng.choice([4, 16])
+        topology = random_topology(rng, fewest=(own * ranks[0], own * ranks[1], own - 3))
         plain = random_fields(rng, Indices.regular(*topology, comm=WORLD, ranks=ranks))
         calls, recorded = random_calls(rng, STENCILS, plain), copy.deepcopy(plain)
-        with record() as program:
+        tiles = random.Random(rng.random() + WORLD.rank)
+        with crowded(tiles, threads=2), record() as program:
             make_calls(calls, recorded)
         for steps in (1, 3):
-            program.run(steps)
+            with crowded(tiles, threads=2):
+                program.run(steps)
             for _ in range(steps):
                 make_calls(calls, plain)
             for ours, theirs in zip(recorded, plain, strict=True):

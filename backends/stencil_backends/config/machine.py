@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from stencil_backends.contract.digests import digest
 
@@ -23,6 +24,9 @@ _LOCAL_RANKS = (
 _PINNING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _OPENMP_LIBRARIES = (None, "libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
 """`None` finds one of any name that was loaded for all to use, as PyTorch's is."""
+
+_CACHE_FILES = ("level", "size", "shared_cpu_map")
+_FAR_OVER_NEAR = 8
 
 _MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 
@@ -115,6 +119,30 @@ def _processor() -> dict[str, str]:
     except OSError:
         return {}
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+class Caches(NamedTuple):
+    """One thread's share of them, in bytes."""
+
+    near: int = 1 << 20
+    """The second level."""
+    far: int = 2 << 20
+    """That and the last."""
+
+
+@functools.cache
+def caches() -> Caches:
+    """Usual sizes stand in where Linux does not tell."""
+    shares = {}
+    for folder in Path(f"/sys/devices/system/cpu/cpu{min(allowed_cores())}/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
+            level, size, users = ((folder / name).read_text().strip() for name in _CACHE_FILES)
+            count = int(users.replace(",", ""), 16).bit_count()
+            shares[int(level)] = (int(size.removesuffix("K")) << 10) // count
+    if not (near := shares.get(2)):
+        return Caches()
+    # A virtual machine is shown all of a cache that it shares with others.
+    return Caches(near, near + min(shares.get(3, 0), _FAR_OVER_NEAR * near))
 
 
 def features() -> frozenset[str]:

@@ -63,6 +63,13 @@ class Launch(Protocol):
         """
 
 
+class Section(NamedTuple):
+    """Some launches of a chain, and how they run, for people to read."""
+
+    launches: range
+    manner: str
+
+
 class Chain(Protocol):
     """Launches that run in order, with no Python between them."""
 
@@ -72,6 +79,9 @@ class Chain(Protocol):
         Ctrl-C acts between steps.
         """
 
+    def sections(self, steps: int, /) -> Sequence[Section]:
+        """How it would run so many steps. Empty if there is nothing to choose."""
+
 
 class Engine(Protocol):
     """Runs the launches of one native backend."""
@@ -79,8 +89,8 @@ class Engine(Protocol):
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
         """A launch that only refreshes the layers of one array. It takes no scalars."""
 
-    def chain(self, launches: Sequence[Launch]) -> Chain:
-        """Join launches whose `engine` is this one."""
+    def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> Chain:
+        """Join launches whose `engine` is this one. It may keep the arrays of each."""
 
 
 class Kernel(Protocol):

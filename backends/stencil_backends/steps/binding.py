@@ -15,8 +15,8 @@ from stencil_backends.steps.ops import Agree, Compute, MoveLayers, Op, Peers, Se
 
 Arrays: TypeAlias = tuple[Array, ...]
 Run: TypeAlias = Callable[[Arrays, Scalars], None]
-"""Runs ops once, on a value for each slot. It keeps no array alive, and stays valid for any that
-have the addresses, shapes and strides of those that it was bound to."""
+"""Runs ops once, on a value for each slot. It stays valid for any arrays that have the addresses,
+shapes and strides of those that it was bound to. Only a chain keeps those alive."""
 
 
 class BoundStep(NamedTuple):
@@ -24,6 +24,15 @@ class BoundStep(NamedTuple):
     """In turn, they make one step."""
     chain: Chain | None = None
     """The whole step, if it needs no Python."""
+
+    def sections(self, steps: int) -> Iterator[tuple[int, int, str]]:
+        """How the calls would run, from the first to the last of each section."""
+        for run, following in itertools.zip_longest(self.runs, self.runs[1:]):
+            if isinstance(run, _Chained):
+                for launches, manner in run.chain.sections(steps if self.chain else 1):
+                    if following is not None and launches.stop == len(run.calls):
+                        manner += f"; then {_barrier(following)}"
+                    yield run.calls[launches[0]], run.calls[launches[-1]], manner
 
 
 def bind_call(ops: Sequence[Op], arrays: Arrays) -> Run:
@@ -56,7 +65,9 @@ class Binder:
                 continue
             launched = [each for each in group if isinstance(each, _Launched)]
             scalars = tuple(slot for each in launched for slot in each.scalars)
-            runs.append(_Chained(engine.chain([each.launch for each in launched]), scalars))
+            arrays = [[self._arrays[slot] for slot in each.slots] for each in launched]
+            chain = engine.chain([each.launch for each in launched], arrays)
+            runs.append(_Chained(chain, scalars, tuple(each.call for each in launched)))
         match runs:
             case [_Chained(chain, scalars)] if scalars == _first(len(scalars)):
                 return BoundStep(tuple(runs), chain)
@@ -91,7 +102,7 @@ class Binder:
             self._launches[key] = launch
             if launch.engine and compute.slots:
                 self._engines[device_of(self._arrays[compute.slots[0]])] = launch.engine
-        return [_Launched(launch, compute.slots, compute.scalars)], rest
+        return [_Launched(launch, compute.slots, compute.scalars, compute.call)], rest
 
     def _run(self, op: Op, messages: "dict[Send, _Messages]") -> Run:
         match op:
@@ -102,8 +113,14 @@ class Binder:
         assert isinstance(op, MoveLayers), f"{op!r} has not been lowered"
         if self._engines and (engine := self._engines.get(device_of(self._arrays[op.slot]))):
             launch = engine.refresh(self._arrays[op.slot], op.axes, op.layers)
-            return _Launched(launch, (op.slot,), ())
+            return _Launched(launch, (op.slot,), (), op.call)
         return _Sliced(op)
+
+
+def _barrier(run: Run) -> str:
+    if isinstance(getattr(run, "__self__", None), _Messages):
+        return "halos are exchanged"
+    return "ranks must agree on a call" if isinstance(run, _Together) else "another backend runs"
 
 
 def _first(count: int) -> tuple[int, ...]:
@@ -123,6 +140,7 @@ class _Launched:
     launch: Launch
     slots: tuple[int, ...]
     scalars: tuple[int, ...]
+    call: int
 
     def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
         own = tuple([arrays[slot] for slot in self.slots])
@@ -133,6 +151,7 @@ class _Launched:
 class _Chained:
     chain: Chain
     scalars: tuple[int, ...]
+    calls: tuple[int, ...]
 
     def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
         self.chain(tuple([scalars[slot] for slot in self.scalars]), 1)

@@ -1,12 +1,10 @@
-"""Fill the structures of `runtime.c` for a call, and make it."""
+"""Bind calls to arrays, and make them, one at a time or as a chain."""
 
 import ctypes
 import itertools
 import math
 import struct
-from array import array as Words
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,42 +12,15 @@ from stencil_backends.build.team import Team
 from stencil_backends.config.machine import local_ranks
 from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
-from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Workload
+from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Section, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
-from stencil_backends.cpu.runtime.structs import arguments_for, sd_call, sd_chain, sd_task
+from stencil_backends.cpu.runtime.calls import GAVE_UP, Tables, TeamCall, TeamWork, TiledBox
+from stencil_backends.cpu.runtime.plans import Plans
+from stencil_backends.cpu.runtime.structs import arguments_for, sd_chain
 from stencil_backends.native.job import Manifest
-
-_NO_MEMORY, _GAVE_UP = -1, -2
-_SCALARS = {"f": "d", "i": "q", "b": "?7x"}
-"""How floats, integers and bools are packed."""
-
-
-class _TiledBox(NamedTuple):
-    box: Box
-    arguments: list[int]
-    tiling: tiling.Tiling
-
-
-class _TeamWork(NamedTuple):
-    """What a team does: the tiles, each followed by its `early` moves, and then the phases."""
-
-    threads: int
-    phases: moves.Phases
-    early: Sequence[moves.BoundMove] = ()
-    manifest: Manifest[Footprint] | None = None
-    library: ctypes.CDLL | None = None
-    boxes: Sequence[_TiledBox] = ()
-
-    @property
-    def scratch_bytes(self) -> int:
-        if self.manifest is None:
-            return 0
-        sizes = (self.manifest.details.scratch_bytes(*box.tiling.largest) for box in self.boxes)
-        return max(sizes, default=0)
 
 
 class CpuRuntime:
@@ -72,12 +43,12 @@ class CpuRuntime:
 
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
         phases = moves.of_array("", array, axes, layers)
-        call = _TeamCall(_TeamWork(tiling.threads_for(moves.work(phases), self.team), phases))
-        return _TeamLaunch(self, [call])
+        threads = tiling.threads_for(moves.work(phases), self.team)
+        return _TeamLaunch(self, TeamCall(TeamWork(threads, phases, axes=axes)))
 
-    def chain(self, launches: Sequence[Launch]) -> Chain:
-        own = (launch for launch in launches if isinstance(launch, _TeamLaunch))
-        return _TeamLaunch(self, [call for launch in own for call in launch.calls]).repeat
+    def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> Chain:
+        calls = [launch.calls[0] for launch in launches if isinstance(launch, _TeamLaunch)]
+        return _TeamChain(self, calls, Plans(calls, arrays, self.team))
 
     def bind(self, manifest: Manifest[Footprint], library: ctypes.CDLL, work: Workload) -> Launch:
         footprint, interface = manifest.details, manifest.interface
@@ -92,100 +63,54 @@ class CpuRuntime:
         if phases and len(boxes) == 1 and tiles_are_final:
             early, phases = moves.split_early(phases, boxes[0], list(solid))
         tiled = [
-            _TiledBox(
+            TiledBox(
                 box,
                 arguments_for(interface, arrays, box, is_large),
                 tiling.cut(footprint, box.domain, threads, point_bytes if early else 0),
             )
             for box in boxes
         ]
-        call = _TeamCall(_TeamWork(threads, phases, early, manifest, library, tiled))
-        return _TeamLaunch(self, [call])
+        call = TeamCall(TeamWork(threads, phases, early, manifest, library, tiled))
+        return _TeamLaunch(self, call)
 
 
-class _Tables(list["Words[int]"]):
-    """Keeps alive what structures point to."""
+class _Runner:
+    """Calls that one team makes in turn."""
 
-    def address(self, words: Iterable[int]) -> int:
-        self.append(Words("q", words))
-        return self[-1].buffer_info()[0]
-
-
-def _call_words(work: _TeamWork, tables: _Tables) -> list[int]:
-    kernel = refresh = 0
-    tasks: list[int] = []
-    if work.manifest and work.library:
-        kernel = _address_of(work.library.kernel)
-        if work.manifest.details.refresh == moves.copies(work.phases):
-            refresh = _address_of(work.library.refresh)
-        for box in work.boxes:
-            tasks += _task_words(box, work.manifest.details.order, tables)
-    phases = [phase for phase in work.phases if phase]
-    _, *stops = itertools.accumulate(map(len, phases), initial=len(work.early))
-    return sd_call(
-        kernel=kernel,
-        refresh=refresh,
-        threads=work.threads,
-        scratch_bytes=work.scratch_bytes,
-        tasks=len(work.boxes),
-        task=tables.address(tasks),
-        early_moves=len(work.early),
-        phases=len(phases),
-        phase_stop=tables.address(stops),
-        move=tables.address(w for one in itertools.chain(work.early, *phases) for w in one.words()),
-    )
-
-
-def _task_words(tiled: _TiledBox, order: str, tables: _Tables) -> list[int]:
-    return sd_task(
-        arguments=tables.address(tiled.arguments),
-        size=tiled.box.domain,
-        count=[tiled.tiling.counts[order.index(axis)] for axis in "IJK"],
-        axis=["IJK".index(axis) for axis in order],
-        grain=[tiled.tiling.grains[order.index(axis)] for axis in "IJK"],
-    )
-
-
-def _address_of(function: "ctypes._NamedFuncPointer") -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-class _TeamCall:
-    """An `sd_call`, and all that it points to but the arrays."""
-
-    def __init__(self, work: _TeamWork) -> None:
-        self.work, self._tables = work, _Tables()
-        self.address = self._tables.address(_call_words(work, self._tables))
-        scalars = work.manifest.interface.used_scalars if work.manifest else ()
-        self.formats = "".join(_SCALARS[scalar.dtype[0]] for scalar in scalars)
-
-    def failure(self, fault: int) -> Exception:
-        manifest = self.work.manifest
-        assert manifest is not None
-        if fault == _NO_MEMORY:
-            return MemoryError(
-                f"Stencil '{manifest.interface.name}' needs {self.work.scratch_bytes:,} bytes per "
-                "thread for its temporaries, which the system refused. Its results are incomplete."
-            )
-        return manifest.dropped_write(fault)
-
-
-class _TeamLaunch:
-    """An `sd_chain`: calls that one team makes in turn."""
-
-    def __init__(self, runtime: CpuRuntime, calls: Sequence[_TeamCall]) -> None:
+    def __init__(self, runtime: CpuRuntime, calls: Sequence[TeamCall]) -> None:
         self.engine, self.calls = runtime, calls
-        self._run, self._tables = runtime.library.sd_run, _Tables()
+        self._run, self._tables = runtime.library.sd_run, Tables()
         self._pack = struct.Struct("=" + "".join(call.formats for call in calls)).pack
-        sizes = (struct.calcsize(f"={call.formats}") for call in calls)
+
+    def _sd_chain(self, team: int, steps: int = 1, groups: int = 0) -> ctypes.c_void_p:
+        sizes = (struct.calcsize(f"={call.formats}") for call in self.calls)
         words = sd_chain(
-            calls=len(calls),
-            team=runtime.team if any(call.work.threads > 1 for call in calls) else 1,
-            call=self._tables.address(call.address for call in calls),
+            calls=len(self.calls),
+            team=team if groups or any(call.work.threads > 1 for call in self.calls) else 1,
+            call=self._tables.address(call.address for call in self.calls),
             scalars_at=self._tables.address(itertools.accumulate(sizes, initial=0)),
+            group=groups,
+            steps_at_once=steps,
         )
-        self._chain = ctypes.c_void_p(self._tables.address(words))
-        self._packed: tuple[Scalars | None, bytes] = None, b""
+        return ctypes.c_void_p(self._tables.address(words))
+
+    def _explain_interrupt(self) -> None:
+        """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
+        if self.engine.library.sd_take_gave_up():
+            raise KeyboardInterrupt(ABANDONED) from None
+
+    def _fail(self, result: int) -> None:
+        culprit, code = divmod(~result, 1 << 32)
+        if (fault := code + GAVE_UP) == GAVE_UP:
+            self.engine.library.sd_take_gave_up()
+            raise KeyboardInterrupt(ABANDONED)
+        raise self.calls[culprit].failure(fault)
+
+
+class _TeamLaunch(_Runner):
+    def __init__(self, runtime: CpuRuntime, call: TeamCall) -> None:
+        super().__init__(runtime, [call])
+        self._chain = self._sd_chain(runtime.team if call.work.threads > 1 else 1)
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
         try:
@@ -196,29 +121,35 @@ class _TeamLaunch:
         if result:
             self._fail(result)
 
-    def repeat(self, scalars: Scalars, steps: int, /) -> None:
+
+class _TeamChain(_Runner):
+    """Its groups are planned when it first runs about so many steps."""
+
+    def __init__(self, runtime: CpuRuntime, calls: Sequence[TeamCall], plans: Plans) -> None:
+        super().__init__(runtime, calls)
+        self._plans = plans
+        self._chains: dict[int, ctypes.c_void_p] = {}
+        self._packed: tuple[Scalars | None, bytes] = None, b""
+
+    def __call__(self, scalars: Scalars, steps: int, /) -> None:
         known, packed = self._packed
         if scalars is not known:
             self._packed = known, packed = scalars, self._pack(*scalars)
+        chain = self._chains.get(steps.bit_length()) or self._planned(steps.bit_length())
         try:
             if steps == 1:
-                steps = self._run(self._chain, packed)
+                steps = self._run(chain, packed)
             while steps > 0:
-                steps = self.engine.library.sd_run_chain(self._chain, packed, ctypes.c_int64(steps))
+                steps = self.engine.library.sd_run_chain(chain, packed, ctypes.c_int64(steps))
         except KeyboardInterrupt:
             self._explain_interrupt()
             raise
         if steps:
             self._fail(steps)
 
-    def _explain_interrupt(self) -> None:
-        """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
-        if self.engine.library.sd_take_gave_up():
-            raise KeyboardInterrupt(ABANDONED) from None
+    def sections(self, steps: int, /) -> Sequence[Section]:
+        return self._plans.sections(steps)
 
-    def _fail(self, result: int) -> None:
-        culprit, code = divmod(~result, 1 << 32)
-        if (fault := code + _GAVE_UP) == _GAVE_UP:
-            self.engine.library.sd_take_gave_up()
-            raise KeyboardInterrupt(ABANDONED)
-        raise self.calls[culprit].failure(fault)
+    def _planned(self, bits: int) -> ctypes.c_void_p:
+        steps, groups = self._plans.groups((1 << bits) - 1, self._tables)
+        return self._chains.setdefault(bits, self._sd_chain(self._plans.threads, steps, groups))

@@ -15,7 +15,7 @@ from stencil_backends.contract.layers import Layers, Move, spatial_view
 from stencil_backends.cpu.runtime.structs import sd_move
 from stencil_backends.native.variant import Copy
 
-_COST = 4
+COST = 4
 """Of one element of a layer, in additions."""
 
 
@@ -94,7 +94,7 @@ def copies(phases: Phases) -> tuple[Copy | None, ...]:
 
 
 def work(phases: Phases) -> int:
-    return _COST * sum(math.prod(one.size) for one in itertools.chain(*phases))
+    return COST * sum(math.prod(one.size) for one in itertools.chain(*phases))
 
 
 def split_early(phases: Phases, box: Box, solid: Sequence[str]) -> tuple[list[BoundMove], Phases]:

@@ -1,5 +1,5 @@
 /* Runs kernels: cuts boxes into tiles, shares them among a team of threads, refreshes layers.
-   structs.py reads the structures below, and launch.py fills them. */
+   structs.py reads the structures below, and calls.py and launch.py fill them. */
 
 #include "team.h"
 
@@ -182,12 +182,16 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
   return fault;
 }
 
+#include "groups.h"
+
 /* ---- Chains of calls. A plain call is a chain of one. ---- */
 
 typedef struct {
   int64_t calls, team;
   const sd_call *const *call;
   const int64_t *scalars_at; /* bytes into the scalars of all calls */
+  const sd_group *const *group; /* if there are any: for each call, the one that starts with it */
+  int64_t steps_at_once; /* more than 1 only if one group is the whole step */
 } sd_chain;
 
 typedef struct {
@@ -203,6 +207,11 @@ static int64_t milliseconds(void) {
   return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/* The next share of `steps`, in as few shares of at most `most` as there can be. */
+static int64_t evenly(int64_t steps, int64_t most) {
+  return (steps - 1) / ((steps - 1) / most + 1) + 1;
+}
+
 /* Thread 0 decides when to pause. Everything that threads tell each other names the call or step
    that it applies to, so that one which runs ahead cannot mislead one that is behind. */
 static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *progress,
@@ -210,16 +219,21 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
   const int64_t deadline = steps > 1 ? milliseconds() + 50 : 0;
   int64_t done = 0;
   while (steps > 0) {
-    steps--;
+    const int64_t now = chain->steps_at_once > 1 ? evenly(steps, chain->steps_at_once) : 1;
+    steps -= now;
     for (int64_t c = 0; c < chain->calls; c++) {
+      const sd_group *const group = chain->group ? chain->group[c] : NULL;
       const void *own = scalars + chain->scalars_at[c];
-      const int64_t fault = do_call(chain->call[c], own, &progress->listener, thread, team);
+      const int64_t fault = group ? do_group(group, own, now, &progress->listener, thread, team)
+                                  : do_call(chain->call[c], own, &progress->listener, thread, team);
+      const int64_t culprit = group ? group->greediest : c;
+      if (group) c += group->calls - 1;
       done++;
       if (fault) {
 #pragma omp critical
         {
           progress->fault = worse(progress->fault, fault);
-          progress->culprit = c;
+          progress->culprit = culprit;
           __atomic_store_n(&progress->stop_after, done, __ATOMIC_RELAXED);
         }
       }

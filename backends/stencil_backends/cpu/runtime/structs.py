@@ -12,7 +12,12 @@ from stencil_backends.native.addresses import box_addresses
 from stencil_backends.native.structs import Struct, declared
 
 _HERE = Path(__file__).parent
-_FILES = (_HERE / "runtime.c", _HERE.with_name("kernel.h"), _HERE / "interrupts.h")
+_FILES = (
+    _HERE / "runtime.c",
+    _HERE.with_name("kernel.h"),
+    _HERE / "interrupts.h",
+    _HERE / "groups.h",
+)
 
 SOURCES = {path.name: path.read_text(encoding="utf-8") for path in _FILES}
 
@@ -20,6 +25,9 @@ sd_move = declared(SOURCES["kernel.h"], "sd_move")
 sd_task = declared(SOURCES["runtime.c"], "sd_task")
 sd_call = declared(SOURCES["runtime.c"], "sd_call")
 sd_chain = declared(SOURCES["runtime.c"], "sd_chain")
+sd_part = declared(SOURCES["groups.h"], "sd_part")
+sd_stretch = declared(SOURCES["groups.h"], "sd_stretch")
+sd_group = declared(SOURCES["groups.h"], "sd_group")
 _struct = functools.cache(Struct)
 
 

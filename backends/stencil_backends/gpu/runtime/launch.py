@@ -10,7 +10,7 @@ import numpy as np
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Launch, Scalars, Workload
+from stencil_backends.contract.kernel import Array, Launch, Scalars, Section, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.gpu.limits import Limits
 from stencil_backends.gpu.lineup import Lineup, Param
@@ -84,7 +84,7 @@ class GpuRuntime:
             self._add_refresh(launch, [(array, axes, layers)])
         return launch
 
-    def chain(self, launches: Sequence[Launch]) -> "_Graph":
+    def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> "_Graph":
         return _Graph(
             self.device, [launch for launch in launches if isinstance(launch, _QueuedLaunch)]
         )
@@ -209,6 +209,9 @@ class _Graph:
         self._launches = launches
         self._workspace_bytes = max((launch.workspace_bytes for launch in launches), default=0)
         self._captured: tuple[object, Any] = None, None
+
+    def sections(self, steps: int, /) -> Sequence[Section]:
+        return ()
 
     def __call__(self, scalars: Scalars, steps: int, /) -> None:
         if not any(launch.commands for launch in self._launches):

@@ -1,0 +1,138 @@
+"""Which calls of a step run together. A group that is the whole step goes on into later steps.
+
+    flux, update, [a call that may drop a write], flux   ->   (flux, update), alone, alone
+    flux, update                                         ->   (flux, update, flux, update, ...)
+
+Each group is grown call by call, for as long as its tiles gain from that.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stencil_backends.config.machine import Caches
+from stencil_backends.contract.geometry import Triple
+from stencil_backends.cpu.groups import shapes
+from stencil_backends.cpu.groups.lags import Extent, Lags
+from stencil_backends.cpu.groups.parts import Call
+
+MOST_STEPS = 32
+"""Ctrl-C waits for so many, and more would hardly save further traffic."""
+_MOST_PARTS = 4096
+"""Over several steps."""
+_TRIED = frozenset(n << shift for n in (2, 3) for shift in range(40))
+"""The counts of calls, or of steps, at which a growing group is weighed."""
+_PATIENCE = 4
+"""A group stops growing at this many times the length that was best."""
+
+NO_AXIS = "no axis could be cut"
+NO_GAIN = "tiles would gain too little"
+
+
+class Group(NamedTuple):
+    calls: range
+    steps: int
+    """How many it can run at a time. Fewer use the first of its parts."""
+    shape: shapes.Shape
+    order: Sequence[int]
+    """The axes, from the one along which tiles advance slowest."""
+    extents: Sequence[Extent]
+    skews: Sequence[tuple[Triple, Triple]] = ()
+    """The lags and the leads of every part of every step."""
+    barrier: str = ""
+    """Why the next call is not in it, unless that call says so itself."""
+
+
+class Alone(NamedTuple):
+    """Calls that run one after the other."""
+
+    calls: range
+    reason: str
+
+
+def grouped(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> list[Group | Alone]:
+    """For runs of at most `steps`."""
+    found: list[Group | Alone] = []
+    while (first := found[-1].calls.stop if found else 0) < len(calls):
+        own = _from(calls, first, 1 if first else min(steps, MOST_STEPS), threads, caches)
+        match found[-1:], own:
+            case [Alone(before, reason)], Alone() if reason == own.reason:
+                found[-1] = Alone(range(before.start, own.calls.stop), reason)
+            case _:
+                found.append(own)
+    return found
+
+
+def _from(
+    calls: Sequence[Call], first: int, steps: int, threads: int, caches: Caches
+) -> Group | Alone:
+    if calls[first].barrier:
+        return Alone(range(first, first + 1), calls[first].barrier)
+    growing, best = _Growing(threads, caches), None
+    for at in range(first, len(calls)):
+        growing.add(calls[at])
+        if growing.is_stuck:
+            break
+        following = calls[at + 1] if at + 1 < len(calls) else None
+        is_last = following is None or bool(following.barrier)
+        if at > first and (is_last or at + 1 - first in _TRIED or growing.loses_axis(following)):
+            # A longer group saves a later one from fetching the same again.
+            best = _better(growing.weighed(range(first, at + 1), 1), best, by=1.1)
+        if is_last or (best and at - first > _PATIENCE * max(len(best.calls), 4)):
+            break
+    if first == 0 and at == len(calls) - 1:
+        best = _over_steps(growing, calls, steps, best)
+    if best is None:  # to start again at each call would take quadratic time
+        reason = NO_AXIS if growing.is_stuck and at - first < 2 else NO_GAIN
+        return Alone(range(first, first + max(1, (at + 1 - first) // 2)), reason)
+    parts = best.steps * sum(len(calls[n].parts) for n in best.calls)
+    stop, barrier = best.calls.stop, ""
+    if stop < len(calls) and not calls[stop].barrier:
+        barrier = f"with the next call {NO_AXIS if growing.is_stuck and stop == at else NO_GAIN}"
+    return best._replace(skews=growing.skews[:parts], barrier=barrier)
+
+
+def _over_steps(
+    growing: "_Growing", calls: Sequence[Call], steps: int, best: Group | None
+) -> Group | None:
+    for count in range(2, min(steps, _MOST_PARTS // max(1, len(growing.skews))) + 1):
+        if growing.is_stuck or (best and count > _PATIENCE * best.steps):
+            break
+        for call in calls:
+            growing.add(call)
+        if count in _TRIED or count == steps:
+            best = _better(growing.weighed(range(len(calls)), count), best, by=0.97)
+    return best
+
+
+def _better(new: Group | None, old: Group | None, by: float) -> Group | None:
+    return new if new and (old is None or new.shape.waste <= by * old.shape.waste) else old
+
+
+class _Growing:
+    def __init__(self, threads: int, caches: Caches) -> None:
+        self._threads, self._caches = threads, caches
+        self._axes, self._tally = [Lags(axis) for axis in range(3)], shapes.Tally()
+        self.skews: list[tuple[Triple, Triple]] = []
+
+    def add(self, call: Call) -> None:
+        self._tally.add(call)
+        for part in call.parts:
+            lags, leads = zip(*(axis.add(part) for axis in self._axes), strict=True)
+            self.skews.append((lags, leads))
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.skews) and not any(axis.extent().can_cut for axis in self._axes)
+
+    def loses_axis(self, call: Call | None) -> bool:
+        coupled = set(itertools.chain(*(part.coupled for part in call.parts))) if call else ()
+        return any(self._axes["IJK".index(axis)].extent().can_cut for axis in coupled)
+
+    def weighed(self, calls: range, steps: int) -> Group | None:
+        """`None` unless it pays."""
+        extents = [axis.extent() for axis in self._axes]
+        shape = shapes.best_shape(self._tally, extents, steps, self._threads, self._caches)
+        if shape is None or not shape.pays:
+            return None
+        return Group(calls, steps, shape, self._tally.order, extents)

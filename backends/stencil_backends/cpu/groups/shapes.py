@@ -1,0 +1,183 @@
+"""Choose a group's tiles and its threads' shares, by a model of what they would cost.
+
+Costs are in additions, like a kernel's. The model only has to rank shapes, and to see when tiles
+would gain too little to be worth their risk. No result depends on it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stencil_backends.config.machine import Caches
+from stencil_backends.contract.geometry import NATIVE_ORDER, Triple
+from stencil_backends.cpu.groups.lags import Extent
+from stencil_backends.cpu.groups.parts import Call, Memory
+
+_BYTE_COSTS = (1.0, 2.0)
+"""Of a byte that enters the near cache, and in addition of one that enters the far one."""
+_FULLEST = 0.7
+"""The share of a cache that tiles can fill before they push each other out."""
+_PIECE_COST = 3000
+"""Of starting a part on a tile."""
+_ROW_OVERLAP = 96
+"""Cutting a row costs as much as this many points of overlap."""
+_LEAST_GAIN = 0.1
+_LENGTHS = sorted({n << shift for n in (2, 3) for shift in range(24)} | {1})
+
+
+class Shape(NamedTuple):
+    """Along I, J and K."""
+
+    runs: Triple
+    """How many threads share the axis."""
+    bands: tuple[int | None, ...]
+    """The length of a tile, or `None` along an axis that is not cut at all."""
+    waste: float
+    """The time that is not arithmetic, over that of the plain calls."""
+    pays: bool
+
+
+class Tally:
+    """What the calls of a group add up to."""
+
+    def __init__(self) -> None:
+        self.parts = self.plain_bytes = 0
+        self.size = (1, 1, 1)
+        self.work = Counter[Triple]()
+        """By the size of the box."""
+        self.twice = [0, 0, 0]
+        """Along each axis, the work times its overlap."""
+        self.orders = Counter[str]()
+        self.touched_bytes = self.written_bytes = 0
+        self._most: dict[tuple[Memory, bool], int] = {}
+
+    def add(self, call: Call) -> None:
+        moved = Counter[tuple[Memory, bool]]()
+        for part in call.parts:
+            work = part.cost * math.prod(part.size)
+            self.work[part.size] += work
+            self.twice = [sum_ + work * n for sum_, n in zip(self.twice, part.overlap, strict=True)]
+            i, j, k = map(max, self.size, part.size)
+            self.size = i, j, k
+            for memory, writes in {access[:2] for access in part.accesses}:
+                points = math.prod(map(min, part.size, memory.shape))
+                moved[memory, writes] += memory.point_bytes * points
+        self.parts += len(call.parts)
+        self.orders[call.order] += bool(call.order)
+        self.plain_bytes += moved.total()
+        for (memory, writes), count in moved.items():
+            self.touched_bytes += self._raise((memory, False), count)
+            self.written_bytes += self._raise((memory, True), count * writes)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, from the largest stride to the smallest in most calls."""
+        order = max(self.orders, key=self.orders.__getitem__) or NATIVE_ORDER
+        return ["IJK".index(axis) for axis in order]
+
+    def _raise(self, key: tuple[Memory, bool], count: int) -> int:
+        before = self._most.get(key, 0)
+        self._most[key] = max(before, count)
+        return self._most[key] - before
+
+
+def fits(count: int, threads: int, caches: Caches) -> bool:
+    """Whether so many bytes stay in the near caches anyway."""
+    return count <= threads * caches.near
+
+
+def best_shape(
+    tally: Tally, extents: Sequence[Extent], steps: int, threads: int, caches: Caches
+) -> Shape | None:
+    """`None` if no axis can be cut. The tally and the extents are those of `steps` steps."""
+    if not any(extent.can_cut for extent in extents):
+        return None
+    work, order = tally.work.total(), tally.order
+    twice = [n + work * _ROW_OVERLAP * (axis == order[2]) for axis, n in enumerate(tally.twice)]
+    busiest, runs = min(
+        (_busiest(tally, extents, twice, runs), [runs[axis] for axis in reversed(order)], runs)
+        for runs in sharings(extents, threads)
+    )[::2]
+    axes = [_Axis(extents[n], tally.size[n], runs[n], place) for place, n in enumerate(order)]
+    cost: Any = busiest * threads + _PIECE_COST * tally.parts * math.prod(a.pieces for a in axes)
+    cost = cost + sum(twice[n] / 2 * a.further_cuts for n, a in zip(order, axes, strict=True))
+    plain = float(work)
+    for byte_cost, size in zip(_BYTE_COSTS, caches, strict=True):
+        if tally.touched_bytes > threads * size:
+            plain += byte_cost * tally.plain_bytes
+            cost = cost + byte_cost * _inflow(tally, axes, steps, _FULLEST * size)
+    best = np.unravel_index(np.argmin(cost), cost.shape)
+    bands = {n: axis.band(int(at)) for n, axis, at in zip(order, axes, best, strict=True)}
+    waste = (cost[best] - work) / (plain - work) if plain > work else math.inf
+    pays = bool(cost[best] < (1 - _LEAST_GAIN) * plain)
+    return Shape(runs, (bands[0], bands[1], bands[2]), waste, pays)
+
+
+def sharings(extents: Sequence[Extent], threads: int) -> Iterator[Triple]:
+    """The ways to lay at most `threads` out on a grid that leave room for the seams."""
+    most = [(e.stop - e.start) // max(e.seam, 1) if e.can_cut else 1 for e in extents]
+
+    def counts(axis: int, left: int) -> set[int]:
+        return {max(1, min(most[axis], left // n)) for n in range(1, left + 1)}
+
+    for i in counts(0, threads):
+        for j in counts(1, threads // i):
+            yield i, j, max(counts(2, threads // (i * j)))
+
+
+def _busiest(tally: Tally, extents: Sequence[Extent], twice: Sequence[int], runs: Triple) -> float:
+    """The work of the busiest thread. A small box may fall to few, and a seam is fetched again."""
+    shares = [math.ceil(size / count) for size, count in zip(tally.size, runs, strict=True)]
+    own = sum(
+        work * math.prod(min(1, share / n) for share, n in zip(shares, size, strict=True))
+        for size, work in tally.work.items()
+    )
+    again = tally.touched_bytes * sum(_BYTE_COSTS)
+    cuts = sum(
+        (count - 1) / size * (work + again * extent.seam)
+        for count, size, work, extent in zip(runs, tally.size, twice, extents, strict=True)
+    )
+    return own + cuts / math.prod(runs)
+
+
+class _Axis:
+    """Every length of tile that is tried along an axis, in arrays that broadcast with others'."""
+
+    def __init__(self, extent: Extent, size: int, runs: int, place: int) -> None:
+        self.run = math.ceil(size / runs)
+        shorter = [n for n in _LENGTHS if n < self.run and extent.can_cut]
+        self.length = np.array([*shorter, self.run]).reshape(-1, *[1] * (2 - place))
+        banded = self.length < self.run
+        self._is_cut = banded | (runs > 1)
+        self.lag = extent.lag * banded
+        bands = np.ceil(self.run / self.length)
+        ends = extent.has_ends * self._is_cut
+        self.pieces = runs * bands + runs - 1 + 2 * ends
+        self.further_cuts = (runs * (bands - 1) + 2 * ends) / size
+        """For each point, beyond those between threads."""
+        self.end_share = extent.seam * ends / size
+
+    def band(self, choice: int) -> int | None:
+        return int(self.length.flat[choice]) if self._is_cut.flat[choice] else None
+
+
+def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: float) -> Any:
+    """The bytes that enter or leave a cache.
+
+    A tile slides back by the lags as the parts go by, onto points of earlier tiles. Those are still
+    there only if all that was touched since then fits.
+    """
+    point_bytes = tally.touched_bytes / math.prod(tally.size)
+    times: Any = 1 + sum(axis.end_share for axis in axes)
+    for n, axis in enumerate(axes):
+        since = math.prod(
+            [*(a.length + a.lag for a in axes[: n + 1]), *(a.run for a in axes[n + 1 :])]
+        )
+        times = times + axis.lag / axis.length * (since * point_bytes > room)
+    at_once = point_bytes * math.prod(axis.length + axis.lag / steps for axis in axes)
+    kept = np.minimum(1, room / at_once) ** 2
+    least = np.minimum(times * (tally.touched_bytes + tally.written_bytes), 1.5 * tally.plain_bytes)
+    return kept * least + (1 - kept) * np.maximum(least, tally.plain_bytes)

@@ -1,0 +1,111 @@
+"""The groups of a chain, in the form that `groups.h` takes, and in words."""
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+
+from stencil_backends.config.machine import caches
+from stencil_backends.contract.kernel import Array, Section
+from stencil_backends.cpu.groups import shapes
+from stencil_backends.cpu.groups.grouping import Alone, Group, grouped
+from stencil_backends.cpu.groups.jobs import jobs_of
+from stencil_backends.cpu.groups.parts import Call
+from stencil_backends.cpu.runtime.calls import Tables, TeamCall
+from stencil_backends.cpu.runtime.structs import arguments_for, sd_group, sd_part, sd_stretch
+from stencil_backends.cpu.runtime.touches import Touches
+
+
+class Plans:
+    """Nothing is worked out until it is asked for."""
+
+    def __init__(
+        self, calls: Sequence[TeamCall], arrays: Sequence[Sequence[Array]], threads: int
+    ) -> None:
+        self._calls, self._arrays, self.threads = calls, arrays, threads
+
+    def groups(self, steps: int, tables: Tables) -> tuple[int, int]:
+        """How many of `steps` are made at once, and the address of an `sd_chain`'s groups, or 0."""
+        groups = {own.calls.start: own for own in self._plan(steps) if isinstance(own, Group)}
+        if not groups:
+            return 1, 0
+        addresses = (
+            tables.address(self._words(groups[n], tables)) if n in groups else 0
+            for n in range(len(self._calls))
+        )
+        return max(group.steps for group in groups.values()), tables.address(addresses)
+
+    def sections(self, steps: int) -> list[Section]:
+        return [Section(own.calls, _in_words(own)) for own in self._plan(steps)]
+
+    @functools.cached_property
+    def _touches(self) -> Touches:
+        return Touches(self._calls, self._arrays)
+
+    @functools.cached_property
+    def _described(self) -> list[Call]:
+        return self._touches.calls()
+
+    def _plan(self, steps: int) -> list[Group | Alone]:
+        if shapes.fits(self._touches.total_bytes, self.threads, caches()):
+            return []
+        return grouped(self._described, steps, self.threads, caches())
+
+    def _words(self, group: Group, tables: Tables) -> list[int]:
+        parts, jobs = list(self._parts(group, tables)), jobs_of(group)
+        is_cut = [band is not None for band in group.shape.bands]
+
+        def along_cuts(skew: Sequence[int]) -> list[int]:
+            return [n * cut for n, cut in zip(skew, is_cut, strict=True)]
+
+        greediest = max(group.calls, key=lambda n: self._calls[n].work.scratch_bytes)
+        return sd_group(
+            calls=len(group.calls),
+            threads=math.prod(group.shape.runs),
+            scratch_bytes=self._calls[greediest].work.scratch_bytes,
+            greediest=greediest,
+            parts=len(parts),
+            part=tables.address(
+                word
+                for (lag, lead), part in zip(group.skews, parts * group.steps, strict=True)
+                for word in part(lag=along_cuts(lag), lead=along_cuts(lead))
+            ),
+            stretch=tables.address(
+                w for one in jobs.stretches for w in sd_stretch(**one._asdict())
+            ),
+            axis=group.order,
+            phases=len(jobs.phases),
+            phase_stop=tables.address(itertools.accumulate(map(len, jobs.phases))),
+            job=tables.address(w for job in itertools.chain(*jobs.phases) for w in sum(job, ())),
+        )
+
+    def _parts(self, group: Group, tables: Tables) -> Iterator[functools.partial[list[int]]]:
+        """Those of one step, less their lags and leads."""
+        scalars_at = 0
+        for call in (self._calls[n] for n in group.calls):
+            work = call.work
+            part = functools.partial(sd_part, call=call.address, scalars_at=scalars_at)
+            scalars_at += struct.calcsize(f"={call.formats}")
+            for box, _, tiling in work.boxes:
+                assert work.manifest is not None
+                interface, order = work.manifest.interface, work.manifest.details.order
+                words = arguments_for(interface, self._touches.arrays(call), box, is_large=False)
+                largest = [tiling.largest[order.index(axis)] for axis in "IJK"]
+                yield functools.partial(
+                    part, arguments=tables.address(words), move=0, size=box.domain, largest=largest
+                )
+            for one in work.moves:
+                move, size = tables.address(one._replace(start=(0, 0, 0)).words()), one.move.size
+                yield functools.partial(part, arguments=0, move=move, size=size, largest=size)
+
+
+def _in_words(own: Group | Alone) -> str:
+    if isinstance(own, Alone):
+        return f"not tiled, since {own.reason}"
+    bands = [f"{n} along {axis}" for axis, n in zip("IJK", own.shape.bands, strict=True) if n]
+    runs = [f"{n} along {axis}" for axis, n in zip("IJK", own.shape.runs, strict=True) if n > 1]
+    words = f"tiles of {' and '.join(bands)}" if bands else "one tile"
+    words += f", {own.steps} steps at a time" * (own.steps > 1)
+    words += f", on threads {' by '.join(runs)}" * bool(runs)
+    return words + f"; {own.barrier}" * bool(own.barrier)

@@ -1,0 +1,139 @@
+"""From bound calls to the plain data that groups are made of."""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from stencil_backends.contract.arrays import address, may_overlap, share_memory
+from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.interface import FieldUse, Interface
+from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.layers import Move, spatial_view
+from stencil_backends.contract.zones import Extent, outer_extent, outer_extents
+from stencil_backends.cpu.footprint import Footprint
+from stencil_backends.cpu.groups.parts import Access, Call, Memory, Offsets, Part
+from stencil_backends.cpu.runtime import moves
+from stencil_backends.cpu.runtime.calls import TeamCall, TeamWork
+from stencil_backends.native.job import Manifest
+
+_MOST_SUSPECTS = 64
+"""More arrays whose bounds overlap are taken to share memory, since each pair takes a test."""
+
+
+class Touches:
+    """The calls of a chain, with the arrays that each was bound to."""
+
+    def __init__(self, calls: Sequence[TeamCall], arrays: Sequence[Sequence[Array]]) -> None:
+        self._chain = calls
+        self._memories: dict[Hashable, Memory] = {}
+        self._arrays: list[Array] = []
+        self._named = {
+            call: {
+                name: self._memory(array, axes)
+                for (name, axes), array in zip(_axes(call.work).items(), own, strict=True)
+            }
+            for call, own in dict(zip(calls, arrays, strict=True)).items()
+        }
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays)
+
+    def arrays(self, call: TeamCall) -> dict[str, Array]:
+        return {name: self._arrays[memory.number] for name, memory in self._named[call].items()}
+
+    def calls(self) -> list[Call]:
+        calls = {call: _described(call.work, named) for call, named in self._named.items()}
+        accesses = (a for call in calls.values() for part in call.parts for a in part.accesses)
+        tangled = self._tangled({access.memory.number for access in accesses if access.writes})
+        for call, named in self._named.items():
+            for name in (name for name, memory in named.items() if memory.number in tangled):
+                reason = f"'{name or 'field'}' overlaps a different view of its memory"
+                calls[call] = calls[call]._replace(barrier=reason)
+        return [calls[call] for call in self._chain]
+
+    def _memory(self, array: Array, axes: str) -> Memory:
+        key = address(array), array.shape, array.strides, array.itemsize, axes
+        if key not in self._memories:
+            i, j, k, *components = spatial_view(array, axes).shape
+            point_bytes = array.itemsize * math.prod(components)
+            self._memories[key] = Memory(len(self._arrays), (i, j, k), point_bytes)
+            self._arrays.append(array)
+        return self._memories[key]
+
+    def _tangled(self, written: set[int]) -> set[int]:
+        """Of two views of written memory, the one that fewer calls use."""
+        suspects = may_overlap(self._arrays)
+        if len(suspects) > _MOST_SUSPECTS:
+            return suspects if suspects & written else set()
+        uses = Counter(each.number for named in self._named.values() for each in named.values())
+        return {
+            min(pair, key=uses.__getitem__)
+            for pair in itertools.combinations(sorted(suspects), 2)
+            if written.intersection(pair) and share_memory(*(self._arrays[n] for n in pair))
+        }
+
+
+def _axes(work: TeamWork) -> dict[str, str]:
+    if work.manifest is None:
+        return {"": work.axes}
+    return {use.name: use.axes for use in work.manifest.interface.used_fields}
+
+
+def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
+    axes = _axes(work)
+    moved = tuple(_move(one.move, named[one.name], axes[one.name]) for one in work.moves)
+    if (manifest := work.manifest) is None:
+        return Call(moved)
+    if manifest.faults:
+        return Call((), barrier="a write to a computed index may fail")
+    if manifest.details.whole:
+        return Call((), barrier="it was compiled for one small box")
+    boxes = tuple(_box(manifest, tiled.box, named) for tiled in work.boxes)
+    return Call(boxes + moved, manifest.details.order)
+
+
+def _move(move: Move, memory: Memory, axes: str) -> Part:
+    def access(writes: bool, first: Triple) -> Access:
+        along = zip("IJK", first, strict=True)
+        return Access(memory, writes, tuple((n, n) if axis in axes else None for axis, n in along))
+
+    accesses = access(True, move.target), access(False, move.source)
+    along = zip("IJK", move.target, move.source, strict=True)
+    shifted = "".join(axis for axis, target, source in along if target != source)
+    return Part(move.size, move.target, accesses, moves.COST, shifted=shifted)
+
+
+def _box(manifest: Manifest[Footprint], box: Box, named: Mapping[str, Memory]) -> Part:
+    interface, footprint, origins = manifest.interface, manifest.details, dict(box.origins)
+    accesses = tuple(
+        Access(named[use.name], writes, _offsets(use.axes, origins[use.name], reach))
+        for use in interface.used_fields
+        for writes, reach in _reaches(interface, use)
+    )
+    first = next((use.name for use in interface.used_fields if use.written), None)
+    i, j, k = (footprint.overlap[footprint.order.index(axis)] for axis in "IJK")
+    origin = origins[first] if first else (0, 0, 0)
+    return Part(box.domain, origin, accesses, footprint.cost, (i, j, k), footprint.coupled)
+
+
+def _reaches(interface: Interface, use: FieldUse) -> Iterator[tuple[bool, Sequence[Offsets]]]:
+    """How far beyond any tile the field is read, and how far it is written."""
+    outer = outer_extents(interface.clips)
+    for writes in (False, True):
+        own = [reach for reach in use.reaches if reach.writes == writes and reach.zone]
+        if not own:
+            continue
+        extent = functools.reduce(Extent.union, (outer_extent(r.zone, outer) for r in own))
+        levels = [reach.k_offset for reach in own if reach.k_offset is not None]
+        along_k = (min(levels), max(levels)) if len(levels) == len(own) else None
+        yield writes, (extent[:2], extent[2:], along_k)
+
+
+def _offsets(axes: str, origin: Triple, reach: Sequence[Offsets]) -> tuple[Offsets, ...]:
+    return tuple(
+        (at + own[0], at + own[1]) if own and axis in axes else None
+        for axis, at, own in zip("IJK", origin, reach, strict=True)
+    )
