@@ -109,8 +109,8 @@ def stable_step(indices):
     return 0.5 * indices.spacing[0] / (math.sqrt(GRAVITY * DEPTH) + 1)
 
 
-def record_step(indices, now, dt):
-    """A program that advances `now` by `dt`."""
+def make_step(indices, now, dt):
+    """A function that advances `now` by `dt`."""
     first, second = State.zeros(indices, "1"), State.zeros(indices, "2")
     stages = (now, first, dt / 3), (first, second, dt / 2), (second, now, dt)
     per_dx = 1 / indices.spacing[0]
@@ -118,11 +118,21 @@ def record_step(indices, now, dt):
     step_h = advance_h.static(indices, CENTRES)
     step_u = advance_u.static(indices, X_FACES)
     step_v = advance_v.static(indices, Y_FACES)
-    with record() as program:
+
+    def step():
         for source, target, span in stages:
             step_h(*source, now.h, target.h, span, per_dx)
             step_u(*source, now.u, target.u, span, per_dx)
             step_v(*source, now.v, target.v, span, per_dx)
+
+    return step
+
+
+def record_step(indices, now, dt):
+    """The same as a program, which runs many steps at a time from the cache."""
+    step = make_step(indices, now, dt)
+    with record() as program:
+        step()
     return program
 
 
