@@ -259,6 +259,22 @@ def test_one_array_as_shifted_input_and_as_output():
         stencil(data[::-1], data, origin=(1, 1, 0), domain=SHAPE)
 
 
+def test_a_temporary_may_be_set_in_part_before_a_later_computation_replaces_it():
+    @native
+    def stencil(src: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            if src > 0:
+                t = 2 * src
+        with computation(PARALLEL), interval(...):
+            t = out + src
+        with computation(PARALLEL), interval(...):
+            out = t
+
+    src, out = noise(), zeros()
+    stencil(src, out)
+    same(out, src)
+
+
 def test_a_written_field_may_not_be_read_beyond_the_box():
     def stencil(field: Real):
         with computation(PARALLEL), interval(...):

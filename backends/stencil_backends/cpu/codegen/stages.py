@@ -214,6 +214,8 @@ class StagePrinter(Printer):
     def ref(self, ref: ir.Ref) -> str:
         if ref in self.held:
             return self.held[ref]
+        if not self.in_memory(ref):  # a select keeps an old value that nothing has set, or will use
+            return f"({C_TYPES[ref.dtype]})0"
         element, place = self.row.element(ref), self.memory.place(ref.name)
         if not ir.is_computed(ref) and self.row.axis not in place.axes:
             element = self.row.constant(f"const {place.c_type}", element, ref.name)
