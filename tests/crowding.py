@@ -40,7 +40,9 @@ def crowded(random, threads=None):
     def any_shape(tally, extents, steps, threads, caches):
         runs = random.choice(list(shapes.sharings(extents, threads)))
         bands = [
-            random.choice([1, 2, 3, 5, 99, *[None, None] * (count == 1)]) if own.can_cut else None
+            random.choice([1, 2, 3, 5, 99, *[None, None] * (count == 1 and not own.has_frame)])
+            if own.can_cut
+            else None
             for own, count in zip(extents, runs, strict=True)
         ]
         waste = random.choice([1, 1, 1, 9]) / tally.parts if tally.parts else 1

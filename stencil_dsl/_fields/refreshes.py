@@ -5,8 +5,9 @@ refresh a, refresh b   ->   move a's layers, move b's layers, send a and b, wait
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from stencil_backends.contract.layers import Layers
 from stencil_backends.steps.ops import MoveLayers, Op, Points, Send, Wait
@@ -23,13 +24,16 @@ class Refresh:
     slot: int
     layout: Layout
     widths: Widths = ALL_LAYERS
+    scope: Literal["all", "local", "halos"] = "all"
+    """The layers that a rank fills from its own points come first. Its halos may follow later."""
 
     def points(self) -> Iterator[Points]:
         return (points for op in lower_refreshes([self]) for points in op.points())
 
     @property
     def crosses_ranks(self) -> bool:
-        return self.layout.indices.comm is not None and any(self.widths[0] + self.widths[1])
+        is_split = self.layout.indices.comm is not None
+        return is_split and self.scope != "local" and any(self.widths[0] + self.widths[1])
 
 
 def lower_refreshes(ops: Sequence[Op]) -> tuple[Op, ...]:
@@ -37,11 +41,15 @@ def lower_refreshes(ops: Sequence[Op]) -> tuple[Op, ...]:
     # However many calls refresh a field, there is one copy of its walls' values.
     layers, exchange = functools.cache(layers_of), functools.cache(Exchange)
     lowered: list[Op] = []
-    for _, group in itertools.groupby(ops, lambda op: (op.call, type(op))):
+    for _, group in itertools.groupby(ops, _sharing):
         own = list(group)
         refreshes = [op for op in own if isinstance(op, Refresh)]
         lowered += _lowered(refreshes, layers, exchange) if refreshes else own
     return tuple(lowered)
+
+
+def _sharing(op: Op) -> Hashable:
+    return op.call, type(op), isinstance(op, Refresh) and op.scope == "halos"
 
 
 def _lowered(
@@ -54,13 +62,14 @@ def _lowered(
         return [MoveLayers(op.call, op.slot, op.layout.axes, own)] if own else []
 
     for op in refreshes:
-        yield from moves(op, op.widths)
+        yield from moves(op, op.widths) if op.scope != "halos" else ()
     if not (crossing := [op for op in refreshes if op.crosses_ranks]):
         return
     layouts, call = tuple(op.layout for op in crossing), crossing[0].call
     rounds = rounds_for(layouts)
     widths = tuple(op.widths if rounds == 1 else ALL_LAYERS for op in crossing)
-    send = Send(call, tuple(op.slot for op in crossing), exchange(layouts, widths))
+    slots, axes = tuple(op.slot for op in crossing), tuple(layout.axes for layout in layouts)
+    send = Send(call, slots, axes, exchange(layouts, widths))
     for number in range(rounds):
         for op in crossing if number else ():  # some ghosts mirror the halos that have just come
             yield from moves(op, ALL_LAYERS)

@@ -94,6 +94,9 @@ class _Requests:
     receives: Sequence[_Message]
     requests: list[Any]
 
+    def poll(self) -> bool:
+        return not self.requests or bool(self.requests[0].Testall(self.requests))
+
     def finish(self) -> None:
         """Wait for the neighbours, and fill the halos."""
         buffer, self.buffer = self.buffer, None

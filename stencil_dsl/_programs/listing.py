@@ -29,14 +29,18 @@ def listing(
 ) -> str:
     """Each call, and under it the refreshes that remain. Then how the calls are tiled."""
     labels = labels_of(recording)
-    by_slot, refreshes = list(labels.values()), defaultdict(list)
+    by_slot, refreshes, exchanged = list(labels.values()), defaultdict(list), defaultdict(list)
     for op in narrowed.repeated:
-        if isinstance(op, Refresh) and (extent := _extent(op.layout, op.widths)):
+        if isinstance(op, Refresh) and op.scope == "halos":
+            exchanged[op.call].append(by_slot[op.slot])
+        elif isinstance(op, Refresh) and (extent := _extent(op.layout, op.widths)):
             refreshes[op.call].append(f"        refresh {by_slot[op.slot]}: {extent}")
     lines = [f"Program of {len(recording)} call(s) a step"]
     for number, recorded in enumerate(recording):
         lines += [f"{number + 1:4}. {recorded.describe(labels)}", *refreshes[number]]
-    if final := [by_slot[op.slot] for op in narrowed.final]:
+        if number in exchanged:
+            lines.append(f"        exchange the halos of {', '.join(exchanged[number])}")
+    if final := dict.fromkeys(by_slot[op.slot] for op in narrowed.final if isinstance(op, Refresh)):
         lines.append(f"After the last step, all layers of {', '.join(final)}")
     for first, last, manner in sections:
         calls = f"Call {first + 1}" if first == last else f"Calls {first + 1} to {last + 1}"

@@ -22,7 +22,7 @@ from stencil_dsl._mpi.collectives import private_comm
 class Narrowed(NamedTuple):
     repeated: tuple[Op, ...]
     """A step that is followed by another, or by `final`."""
-    final: tuple[Refresh, ...]
+    final: tuple[Op, ...]
     """Makes up for what the last repeated step has left out."""
     single: tuple[Op, ...]
     """A step after which all layers are fresh."""
@@ -47,7 +47,7 @@ def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
                 widths = ALL_LAYERS if op.slot in whole else needed[op.slot]
                 op, needed[op.slot] = replace(op, widths=_agreed(op.layout, widths)), NO_LAYERS
             for read in (each for each in every if not each.writes and each.slot in layouts):
-                needed[read.slot] = _widest(needed[read.slot], _beyond(layouts[read.slot], read))
+                needed[read.slot] = _widest(needed[read.slot], beyond(layouts[read.slot], read))
             ops.append(op)
         return tuple(reversed(ops)), needed
 
@@ -71,7 +71,7 @@ def _written_last(step: Sequence[Op], touched: Sequence[Sequence[Points]]) -> se
     return slots
 
 
-def _beyond(layout: Layout, points: Points) -> Widths:
+def beyond(layout: Layout, points: Points) -> Widths:
     """How far `points` go beyond this rank's own."""
     stored = [(0, length) for length in layout.index_space.shape]
     spans = (*points.spans, *stored[len(points.spans) :])
@@ -88,7 +88,7 @@ def _widest(one: Widths, other: Widths) -> Widths:
 
 def _agreed(layout: Layout, widths: Widths) -> Widths:
     """The widths that satisfy every rank, or `ALL_LAYERS` if they leave none out."""
-    if _widest(widths, _beyond(layout, Points(0, False, ()))) == widths:
+    if _widest(widths, beyond(layout, Points(0, False, ()))) == widths:
         widths = ALL_LAYERS
     if layout.indices.comm is not None:
         widths = private_comm(layout.indices).allreduce(widths, _widest)

@@ -18,10 +18,11 @@ from stencil_dsl._calls.call import CheckedCall
 from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.watch import is_watched
 from stencil_dsl._fields.field import Field
-from stencil_dsl._fields.refreshes import lower_refreshes
+from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
 from stencil_dsl._interop.copies import Copied, check_still_shared
 from stencil_dsl._mpi.collectives import agree, failing_together
 from stencil_dsl._programs.listing import labels_of, listing
+from stencil_dsl._programs.merging import merge_exchanges
 from stencil_dsl._programs.narrowing import Narrowed, narrow
 from stencil_dsl._programs.recorded import Recorded, RecordedCall, RecordedRefresh
 from stencil_dsl._programs.replay import replay
@@ -141,7 +142,7 @@ class Program:
     def _run(self, step: BoundStep, scalars: Scalars, steps: int) -> None:
         try:
             if step.chain is None or self._messages:
-                replay(step.runs, self._slots.arrays, scalars, steps, self._messages)
+                replay(step, self._slots.arrays, scalars, steps, self._messages)
             else:
                 step.chain(scalars, steps)
         except BaseException as error:
@@ -183,7 +184,14 @@ def record() -> Iterator[Program]:
     for indices, messages in _describe_messages(recording).items():
         agree(indices, f"the end of {messages}")
     slots = Slots(recording)
-    program._bind(recording, slots, narrow(slots.ops, may_overlap(slots.arrays)))
+    aliased, grids = may_overlap(slots.arrays), [recorded.indices for recorded in recording]
+    repeated, final, single = narrow(slots.ops, aliased)
+    narrowed = Narrowed(
+        merge_exchanges(repeated, grids, aliased),
+        merge_exchanges(final, [op.layout.indices for op in final if isinstance(op, Refresh)], ()),
+        merge_exchanges(single, grids, aliased),
+    )
+    program._bind(recording, slots, narrowed)
 
 
 def _describe_messages(recording: Sequence[Recorded]) -> dict[Indices, str]:

@@ -3,25 +3,33 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from stencil_backends.contract.kernel import Scalars
-from stencil_backends.steps.binding import Arrays, Run
+from stencil_backends.steps.binding import Arrays, BoundStep
 from stencil_dsl._mpi.collectives import private_comm
 from stencil_indices import Indices
 
+_BETWEEN_AGREEMENTS = 16
+"""Steps. Each rank may run as many of them at a time as suits its own tiles."""
+
 
 def replay(
-    runs: Sequence[Run], arrays: Arrays, scalars: Scalars, steps: int, split: Collection[Indices]
+    step: BoundStep, arrays: Arrays, scalars: Scalars, steps: int, split: Collection[Indices]
 ) -> None:
     """`split` has the program's grids that are split over ranks."""
-    if not runs and not split:
+    if not step.runs and not split:
         return
     with _held_interrupts() as held:
-        for _ in range(steps):
-            for run in runs:
-                run(arrays, scalars)
+        while steps:
+            batches = -(-steps // _BETWEEN_AGREEMENTS) if split else steps
+            steps -= (batch := -(-steps // batches))
+            if step.chain:
+                step.chain(scalars, batch)
+            else:
+                for run in step.runs * batch:
+                    run(arrays, scalars)
             if split:
                 _stop_together(held, split)
             elif held:

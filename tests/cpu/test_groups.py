@@ -47,7 +47,7 @@ def test_a_part_lags_by_what_it_reads_ahead_and_by_what_others_still_read_behind
     assert [lags.add(part) for part in parts] == [(-1, -1), (-4, -1), (-4, -1)]
     lags = Lags(0)
     assert [lags.add(part) for part in (star(A, B, (-2, 1)), star(C, A))] == [(-1, -1), (-3, 0)]
-    assert lags.extent() == (1, N + 1, False, 2, 3, True)
+    assert lags.extent() == (1, N + 1, False, False, 2, 3, True)
 
 
 def test_moves_into_layers_fall_into_the_ends_with_all_that_they_read():

@@ -4,39 +4,83 @@ import copy
 import os
 import random
 import signal
+import sys
 import threading
+from unittest import mock
 
-import numpy as np
 import pytest
 from mpi4py import MPI
 
 from crowding import crowded
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
-from stencil_dsl import IJK, Field, Indices, Parameter, Periodic, record, stencil
+from stencil_backends.cpu.groups import shapes
+from stencil_dsl import IJK, Bounded, Field, Indices, Parameter, Periodic, record, stencil
+from stencil_dsl._mpi import exchange
 
 WORLD = MPI.COMM_WORLD
+SEED, COUNT = map(int, sys.argv[1:] or (0, 25))
 STENCILS = [stencil(each) for each in PROGRAM_STENCILS]
 
 
 def check_random_programs():
-    rng = random.Random(0)
-    for _ in range(25):
-        ranks = rng.choice([(WORLD.size, 1), (2, WORLD.size // 2)])
-        own = rng.choice([4, 16])
-        topology = random_topology(rng, fewest=(own * ranks[0], own * ranks[1], own - 3))
+    rng, listings = random.Random(SEED), ""
+    for _ in range(COUNT):
+        ranks = rng.choice([(WORLD.size, 1), (1, WORLD.size), (2, WORLD.size // 2)])
+        own = rng.choice([4, 16, 30])
+        topology = random_topology(rng, fewest=(own * ranks[0], own * ranks[1], rng.choice([1, 9])))
         plain = random_fields(rng, Indices.regular(*topology, comm=WORLD, ranks=ranks))
-        calls, recorded = random_calls(rng, STENCILS, plain), copy.deepcopy(plain)
+        calls = random_calls(rng, STENCILS, plain, most=rng.choice([3, 6, 14]))
+        recorded = copy.deepcopy(plain)
         tiles = random.Random(rng.random() + WORLD.rank)
-        with crowded(tiles, threads=2), record() as program:
+        threads = tiles.randint(1, 3)
+        with crowded(tiles, threads), record() as program:
             make_calls(calls, recorded)
-        for steps in (1, 3):
-            with crowded(tiles, threads=2):
+        for steps in (1, 5):
+            with crowded(tiles, threads):
                 program.run(steps)
+                listings += str(program)
             for _ in range(steps):
                 make_calls(calls, plain)
             for ours, theirs in zip(recorded, plain, strict=True):
-                np.testing.assert_array_equal(ours.data, theirs.data, str(program))
+                assert ours.data.tobytes() == theirs.data.tobytes()
+    assert "halos travel" in listings and "exchange the halos" in listings
+
+
+def check_messages_and_what_runs_while_they_travel():
+    indices = Indices.regular(
+        Periodic(40), Periodic(40 * WORLD.size), Bounded(4), comm=WORLD, ranks=(1, WORLD.size)
+    )
+    one, a, b, out = (Field(indices, IJK, name=name) for name in ("one", "a", "b", "out"))
+    one.set(1.0)
+    blend, _, corner = STENCILS[:3]
+    with record() as program:
+        for each in (a, b):
+            blend(indices, IJK, one, each, 1.0)
+        for each in (a, b):
+            corner(indices, IJK, each, out, 1.0, update_pbcs=False)
+    assert "exchange the halos of a, b" in str(program)
+
+    done, finish, inside = [], exchange._Requests.finish, a["definition"]
+
+    def note(transfer):
+        done.append((inside == 1).mean())
+        finish(transfer)
+
+    with crowded(random.Random(0), 1), mock.patch.object(shapes, "best_shape", in_bands):
+        with mock.patch.object(exchange._Requests, "finish", note):
+            program.run()
+        assert len(done) == 1 and done[0] > 0.8 and out.min() == 1
+        with (
+            mock.patch.object(exchange, "_take_buffer", side_effect=MemoryError("no room")),
+            pytest.raises(MemoryError, match="no room"),
+        ):
+            program.run()
+        program.run()
+
+
+def in_bands(tally, *_):
+    return shapes.Shape((1, 1, 1), (None, 4, None), 1 / tally.parts, pays=True)
 
 
 def check_that_all_ranks_stop_together():
@@ -60,6 +104,7 @@ def check_that_all_ranks_stop_together():
 
 if __name__ == "__main__":
     check_random_programs()
+    check_messages_and_what_runs_while_they_travel()
     check_that_all_ranks_stop_together()
     if WORLD.rank == 0:
         print("passed")

@@ -60,7 +60,7 @@ def test_a_step_of_native_ops_is_one_chain():
 
 def test_work_can_stand_between_a_send_and_its_wait():
     arrays, witness = arrays_of(0), Witness()
-    send = Send(0, (1, 0), witness)
+    send = Send(0, (1, 0), ("IJK", "IJK"), witness)
     bind_call([send, compute(1, "a", 0, 1), Wait(2, send)], arrays)(arrays, ())
     assert witness.notes == [("start", [0.0, arrays[0][2, 2, 0]]), "finish"]
     assert arrays[1][2, 2, 0] == arrays[0][2, 2, 0]
@@ -68,7 +68,7 @@ def test_work_can_stand_between_a_send_and_its_wait():
 
 def test_a_rank_that_fails_still_sends_and_then_tells_the_others():
     arrays, witness = arrays_of(0), Witness()
-    send = Send(0, (), witness)
+    send = Send(0, (), (), witness)
     ops = [compute(0, "s * a", 0, 1, (0,)), send, Wait(0, send), Agree(0, witness)]
     with pytest.raises(Exception, match="float") as caught:
         bind_call(ops, arrays)(arrays, ("no number",))

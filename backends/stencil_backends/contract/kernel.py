@@ -1,11 +1,11 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
-from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.geometry import Box, Span
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.layers import Layers
 
@@ -63,6 +63,33 @@ class Launch(Protocol):
         """
 
 
+class Transfer(Protocol):
+    """Messages that are under way."""
+
+    def poll(self) -> bool:
+        """Let them advance. Whether they have all arrived."""
+
+    def finish(self) -> None:
+        """Wait for them, and fill the halos."""
+
+
+class HaloBox(NamedTuple):
+    array: int
+    """Its position among those of the exchange."""
+    received: bool
+    spans: tuple[Span | None, ...]
+    """Indices along the array's own axes."""
+
+
+class Halos(NamedTuple):
+    """An exchange between ranks, bound to its arrays."""
+
+    start: Callable[[], Transfer]
+    axes: tuple[str, ...]
+    """Those of each array."""
+    boxes: tuple[HaloBox, ...]
+
+
 class Section(NamedTuple):
     """Some launches of a chain, and how they run, for people to read."""
 
@@ -88,6 +115,9 @@ class Engine(Protocol):
 
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
         """A launch that only refreshes the layers of one array. It takes no scalars."""
+
+    def exchange(self, halos: Halos) -> Launch | None:
+        """A launch that makes the whole exchange, if a chain can hold one and compute meanwhile."""
 
     def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> Chain:
         """Join launches whose `engine` is this one. It may keep the arrays of each."""

@@ -1,17 +1,28 @@
 """Addresses are bound last: ops become launches, which each device's engine chains.
 
-Compute, MoveLayers, Compute, MoveLayers, Send, Wait   ->   chain(launch, launch), send, wait
+Compute, MoveLayers, Compute, MoveLayers, Send, Wait   ->   chain(launch, launch, exchange)
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from stencil_backends.contract.arrays import address, current, device_of
-from stencil_backends.contract.kernel import Array, Chain, Engine, Launch, Scalars, Workload
+from stencil_backends.contract.kernel import (
+    Array,
+    Chain,
+    Engine,
+    HaloBox,
+    Halos,
+    Launch,
+    Scalars,
+    Transfer,
+    Workload,
+)
 from stencil_backends.contract.layers import Layers, refresh
-from stencil_backends.steps.ops import Agree, Compute, MoveLayers, Op, Peers, Send, Transfer, Wait
+from stencil_backends.steps.ops import Agree, Compute, MoveLayers, Op, Peers, Send, Wait
 
 Arrays: TypeAlias = tuple[Array, ...]
 Run: TypeAlias = Callable[[Arrays, Scalars], None]
@@ -59,7 +70,7 @@ class Binder:
     def step(self, ops: Sequence[Op]) -> BoundStep:
         """`ops` use each of the scalars once."""
         runs: list[Run] = []
-        for engine, group in itertools.groupby(self.runs(ops), _engine_of):
+        for engine, group in itertools.groupby(self.runs(ops, chained=True), _engine_of):
             if engine is None:
                 runs += group
                 continue
@@ -73,16 +84,36 @@ class Binder:
                 return BoundStep(tuple(runs), chain)
         return BoundStep(tuple(runs))
 
-    def runs(self, ops: Sequence[Op]) -> Iterator[Run]:
+    def runs(self, ops: Sequence[Op], chained: bool = False) -> Iterator[Run]:
         # Kernels are bound first, so that a refresh before any of them has an engine.
         calls = [self._with_kernel(list(own)) for _, own in itertools.groupby(ops, _call_of)]
         messages: dict[Send, _Messages] = {}
         for launched, rest in calls:
-            runs = [*launched, *(self._run(op, messages) for op in rest if type(op) is not Agree)]
             if rest and isinstance(rest[-1], Agree):
+                runs = [*launched, *(self._run(op, messages) for op in rest[:-1])]
                 yield _Together(runs, rest[-1].peers)
-            else:
-                yield from runs
+                continue
+            yield from launched
+            while rest:
+                exchange = self._exchange(*rest[:2]) if chained else None
+                yield exchange or self._run(rest[0], messages)
+                del rest[: 2 if exchange else 1]
+
+    def _exchange(self, send: Op, wait: Op | None = None) -> "_Launched | None":
+        """A send and its wait as one launch, if their arrays' engine can chain that."""
+        if not (isinstance(send, Send) and wait == Wait(send.call, send)):
+            return None
+        arrays, transport = [self._arrays[slot] for slot in send.slots], send.transport
+        if (engine := self._engines.get(device_of(arrays[0]))) is None:
+            return None
+        points = (
+            each for received in (False, True) for each in transport.points(received=received)
+        )
+        boxes = tuple(HaloBox(*each) for each in points)
+        launch = engine.exchange(
+            Halos(functools.partial(transport.start, arrays), send.axes, boxes)
+        )
+        return None if launch is None else _Launched(launch, send.slots, (), send.call)
 
     def _with_kernel(self, ops: list[Op]) -> tuple[list[Run], list[Op]]:
         """A call's launch, which also moves the layers of what it writes, and its other ops."""

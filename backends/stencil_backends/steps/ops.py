@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from stencil_backends.contract.geometry import Box, Span
-from stencil_backends.contract.kernel import Array, Kernel
+from stencil_backends.contract.kernel import Array, Kernel, Transfer
 from stencil_backends.contract.layers import Layers
 
 
@@ -72,11 +72,6 @@ class MoveLayers:
             yield Points(self.slot, True, _spans(self.axes, move.target, move.size))
 
 
-class Transfer(Protocol):
-    def finish(self) -> None:
-        """Wait for the messages, and fill the halos."""
-
-
 class Transport(Protocol):
     """Carries the halos of some arrays to those who compute the neighbouring points."""
 
@@ -90,6 +85,8 @@ class Transport(Protocol):
 class Send:
     call: int
     slots: tuple[int, ...]
+    axes: tuple[str, ...]
+    """Those of each slot."""
     transport: Transport
 
     def points(self, *, received: bool = False) -> Iterator[Points]:

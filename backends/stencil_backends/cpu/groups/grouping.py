@@ -68,14 +68,19 @@ def _from(
 ) -> Group | Alone:
     if calls[first].barrier:
         return Alone(range(first, first + 1), calls[first].barrier)
-    growing, best = _Growing(threads, caches), None
+    growing, best, length = _Growing(threads, caches), None, 0
     for at in range(first, len(calls)):
         growing.add(calls[at])
         if growing.is_stuck:
             break
         following = calls[at + 1] if at + 1 < len(calls) else None
         is_last = following is None or bool(following.barrier)
-        if at > first and (is_last or at + 1 - first in _TRIED or growing.loses_axis(following)):
+        if following and following.exchanges and not is_last and growing.can_frame(following):
+            continue  # which only the calls before it can hide for certain
+        length += 1
+        if at > first and (
+            is_last or length in _TRIED or length == 1 or growing.loses_axis(following)
+        ):
             # A longer group saves a later one from fetching the same again.
             best = _better(growing.weighed(range(first, at + 1), 1), best, by=1.1)
         if is_last or (best and at - first > _PATIENCE * max(len(best.calls), 4)):
@@ -123,7 +128,19 @@ class _Growing:
 
     @property
     def is_stuck(self) -> bool:
-        return bool(self.skews) and not any(axis.extent().can_cut for axis in self._axes)
+        extents = [axis.extent() for axis in self._axes]
+        return bool(self.skews) and (
+            not any(e.can_cut for e in extents)
+            or any(e.has_frame and not e.can_cut for e in extents)
+        )
+
+    def can_frame(self, exchange: Call) -> bool:
+        return all(
+            axis.extent().can_cut
+            for access in exchange.parts[0].accesses
+            for axis, offsets in zip(self._axes, access.offsets, strict=True)
+            if offsets
+        )
 
     def loses_axis(self, call: Call | None) -> bool:
         coupled = set(itertools.chain(*(part.coupled for part in call.parts))) if call else ()
@@ -131,8 +148,10 @@ class _Growing:
 
     def weighed(self, calls: range, steps: int) -> Group | None:
         """`None` unless it pays."""
+        if self.is_stuck:
+            return None
         extents = [axis.extent() for axis in self._axes]
         shape = shapes.best_shape(self._tally, extents, steps, self._threads, self._caches)
-        if shape is None or not shape.pays:
+        if not shape.pays:
             return None
         return Group(calls, steps, shape, self._tally.order, extents)

@@ -6,7 +6,8 @@ the parts go by, and so needs nothing of its neighbours. The seams between runs 
     later parts   \\  ends \\ \\ \\ \\ \\  /  seam  \\ \\ \\ \\ \\  /  ends
     first parts    \\_______\\_\\_\\_\\_\\/__________\\_\\_\\_\\_\\/______
 
-A tile is one such stretch along each axis. Its phase is the count of those that are seams.
+A tile is one such stretch along each axis. Its phase is the count of those that are seams. A frame
+runs part by part, and the tiles of phase 0 fill the time for which its messages travel.
 """
 
 import itertools
@@ -34,6 +35,8 @@ class Jobs(NamedTuple):
     stretches: list[Stretch]
     phases: list[list[tuple[Span, ...]]]
     """A job is a span of the stretches for each of I, J and K. Threads take a phase's in turn."""
+    hole: list[Span]
+    """Along each axis, the cuts at which the frame ends."""
 
 
 def jobs_of(group: Group) -> Jobs:
@@ -55,7 +58,8 @@ def jobs_of(group: Group) -> Jobs:
         ]
         if any(all(start < stop for start, stop in job) for job in jobs):
             phases[sum(kinds)] += jobs
-    return Jobs(stretches, [phase for phase in phases if phase])
+    hole = [(e.start, e.stop) if e.has_frame else (-_FAR, _FAR) for e in group.extents]
+    return Jobs(stretches, [phase for phase in phases if phase], hole)
 
 
 def _lanes(extent: Extent, runs: int, band: int | None) -> tuple[list[list[Stretch]], ...]:
@@ -66,6 +70,8 @@ def _lanes(extent: Extent, runs: int, band: int | None) -> tuple[list[list[Stret
     cuts = [start + (stop - start) * n // runs for n in range(runs + 1)]
     seams = [[Stretch(from_lag=cut, to_lead=cut)] for cut in cuts[1:-1]]
     ends = [Stretch(from_lag=stop, to_lead=start, wraps=True)] if extent.has_ends else []
+    if extent.has_frame:
+        ends = [Stretch(from_lag=cut, to_lead=cut) for cut in (start, stop)]
     bands = []
     for low, high in itertools.pairwise(cuts):
         first = low if ends or low > start else -_FAR

@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One box of a kernel, or one move. Its points count from 0."""
+    """One box of a kernel, one move, or one exchange between ranks. Its points count from 0."""
 
     size: Triple
     origin: Triple
@@ -39,6 +39,9 @@ class Part(NamedTuple):
     """The axes along which it cannot be cut."""
     shifted: str = ""
     """The axes along which it moves values into layers."""
+    exchanges: bool = False
+    """If so, it is one point. Each access is a box of a message, and has offsets along just the
+    axis at whose end it lies."""
 
 
 class Call(NamedTuple):
@@ -48,3 +51,7 @@ class Call(NamedTuple):
     """The axes of its kernel's arrays, from the largest stride to the smallest."""
     barrier: str = ""
     """Why it cannot be in a group, if it cannot."""
+
+    @property
+    def exchanges(self) -> bool:
+        return any(part.exchanges for part in self.parts)

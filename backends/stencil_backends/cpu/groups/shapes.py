@@ -25,6 +25,10 @@ _PIECE_COST = 3000
 _ROW_OVERLAP = 96
 """Cutting a row costs as much as this many points of overlap."""
 _LEAST_GAIN = 0.1
+_WAITING = 0.2
+"""The time that ranks are taken to wait for messages, over that of their work."""
+_LEAST_CORE = 0.6
+"""Over several steps, the share of the points that must be free to run while messages travel."""
 _LENGTHS = sorted({n << shift for n in (2, 3) for shift in range(24)} | {1})
 
 
@@ -44,7 +48,7 @@ class Tally:
     """What the calls of a group add up to."""
 
     def __init__(self) -> None:
-        self.parts = self.plain_bytes = 0
+        self.parts = self.exchanges = self.plain_bytes = 0
         self.size = (1, 1, 1)
         self.work = Counter[Triple]()
         """By the size of the box."""
@@ -55,6 +59,9 @@ class Tally:
         self._most: dict[tuple[Memory, bool], int] = {}
 
     def add(self, call: Call) -> None:
+        if call.exchanges:
+            self.exchanges += 1
+            return
         moved = Counter[tuple[Memory, bool]]()
         for part in call.parts:
             work = part.cost * math.prod(part.size)
@@ -75,7 +82,7 @@ class Tally:
     @property
     def order(self) -> list[int]:
         """The axes, from the largest stride to the smallest in most calls."""
-        order = max(self.orders, key=self.orders.__getitem__) or NATIVE_ORDER
+        order = max(self.orders, key=self.orders.__getitem__, default="") or NATIVE_ORDER
         return ["IJK".index(axis) for axis in order]
 
     def _raise(self, key: tuple[Memory, bool], count: int) -> int:
@@ -91,10 +98,8 @@ def fits(count: int, threads: int, caches: Caches) -> bool:
 
 def best_shape(
     tally: Tally, extents: Sequence[Extent], steps: int, threads: int, caches: Caches
-) -> Shape | None:
-    """`None` if no axis can be cut. The tally and the extents are those of `steps` steps."""
-    if not any(extent.can_cut for extent in extents):
-        return None
+) -> Shape:
+    """The tally and the extents are those of `steps` steps, and some axis can be cut."""
     work, order = tally.work.total(), tally.order
     twice = [n + work * _ROW_OVERLAP * (axis == order[2]) for axis, n in enumerate(tally.twice)]
     busiest, runs = min(
@@ -104,7 +109,11 @@ def best_shape(
     axes = [_Axis(extents[n], tally.size[n], runs[n], place) for place, n in enumerate(order)]
     cost: Any = busiest * threads + _PIECE_COST * tally.parts * math.prod(a.pieces for a in axes)
     cost = cost + sum(twice[n] / 2 * a.further_cuts for n, a in zip(order, axes, strict=True))
-    plain = float(work)
+    plain, core = float(work), math.prod(1 - axis.frame_share - axis.seam_share for axis in axes)
+    if tally.exchanges:  # each needs a few tiles to hide behind
+        plain += _WAITING * work
+        tiles = math.prod(axis.bands for axis in axes)
+        cost = cost + _WAITING * work * np.maximum(0, 1 - tiles / (4 * tally.exchanges))
     for byte_cost, size in zip(_BYTE_COSTS, caches, strict=True):
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
@@ -112,7 +121,7 @@ def best_shape(
     best = np.unravel_index(np.argmin(cost), cost.shape)
     bands = {n: axis.band(int(at)) for n, axis, at in zip(order, axes, best, strict=True)}
     waste = (cost[best] - work) / (plain - work) if plain > work else math.inf
-    pays = bool(cost[best] < (1 - _LEAST_GAIN) * plain)
+    pays = bool(cost[best] < (1 - _LEAST_GAIN) * plain) and (steps == 1 or core >= _LEAST_CORE)
     return Shape(runs, (bands[0], bands[1], bands[2]), waste, pays)
 
 
@@ -151,14 +160,18 @@ class _Axis:
         shorter = [n for n in _LENGTHS if n < self.run and extent.can_cut]
         self.length = np.array([*shorter, self.run]).reshape(-1, *[1] * (2 - place))
         banded = self.length < self.run
-        self._is_cut = banded | (runs > 1)
+        self._is_cut = banded | (runs > 1 or extent.has_frame)
         self.lag = extent.lag * banded
-        bands = np.ceil(self.run / self.length)
-        ends = extent.has_ends * self._is_cut
+        self.bands = bands = np.ceil(self.run / self.length)
+        ends = (extent.has_ends + extent.has_frame) * self._is_cut
         self.pieces = runs * bands + runs - 1 + 2 * ends
         self.further_cuts = (runs * (bands - 1) + 2 * ends) / size
         """For each point, beyond those between threads."""
         self.end_share = extent.seam * ends / size
+        self.seam_share = extent.has_frame * extent.seam / size
+        self.frame_share = extent.has_frame * max(
+            0, 1 - (extent.stop - extent.start + extent.seam / 2) / size
+        )
 
     def band(self, choice: int) -> int | None:
         return int(self.length.flat[choice]) if self._is_cut.flat[choice] else None
@@ -180,4 +193,6 @@ def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: float) -> Any
     at_once = point_bytes * math.prod(axis.length + axis.lag / steps for axis in axes)
     kept = np.minimum(1, room / at_once) ** 2
     least = np.minimum(times * (tally.touched_bytes + tally.written_bytes), 1.5 * tally.plain_bytes)
+    frame = sum(axis.frame_share for axis in axes)
+    kept = kept * (1 - frame * (frame * tally.touched_bytes > room))
     return kept * least + (1 - kept) * np.maximum(least, tally.plain_bytes)

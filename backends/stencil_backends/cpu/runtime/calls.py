@@ -9,6 +9,7 @@ from typing import NamedTuple
 from stencil_backends.contract.geometry import Box
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
+from stencil_backends.cpu.runtime.messages import Messages
 from stencil_backends.cpu.runtime.moves import BoundMove, Phases, copies
 from stencil_backends.cpu.runtime.structs import sd_call, sd_task
 from stencil_backends.native.job import Manifest
@@ -33,8 +34,10 @@ class TeamWork(NamedTuple):
     manifest: Manifest[Footprint] | None = None
     library: ctypes.CDLL | None = None
     boxes: Sequence[TiledBox] = ()
-    axes: str = ""
-    """Without a kernel, those of the array whose layers are moved."""
+    axes: tuple[str, ...] = ()
+    """Without a kernel, those of each array."""
+    messages: Messages | None = None
+    """If there are any, they are all of the work."""
 
     @property
     def moves(self) -> list[BoundMove]:
@@ -70,6 +73,7 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
     return sd_call(
         kernel=kernel,
         refresh=refresh,
+        exchange=work.messages.address if work.messages else 0,
         threads=work.threads,
         scratch_bytes=work.scratch_bytes,
         tasks=len(work.boxes),

@@ -12,12 +12,13 @@ from stencil_backends.build.team import Team
 from stencil_backends.config.machine import local_ranks
 from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
-from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Section, Workload
+from stencil_backends.contract.kernel import Array, Chain, Halos, Launch, Scalars, Section, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
 from stencil_backends.cpu.runtime.calls import GAVE_UP, Tables, TeamCall, TeamWork, TiledBox
+from stencil_backends.cpu.runtime.messages import Messages
 from stencil_backends.cpu.runtime.plans import Plans
 from stencil_backends.cpu.runtime.structs import arguments_for, sd_chain
 from stencil_backends.native.job import Manifest
@@ -42,9 +43,13 @@ class CpuRuntime:
         return library
 
     def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
-        phases = moves.of_array("", array, axes, layers)
+        phases = moves.of_array("0", array, axes, layers)
         threads = tiling.threads_for(moves.work(phases), self.team)
-        return _TeamLaunch(self, TeamCall(TeamWork(threads, phases, axes=axes)))
+        return _TeamLaunch(self, TeamCall(TeamWork(threads, phases, axes=(axes,))))
+
+    def exchange(self, halos: Halos) -> Launch:
+        work = TeamWork(1, [], axes=halos.axes, messages=Messages(halos))
+        return _TeamLaunch(self, TeamCall(work))
 
     def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> Chain:
         calls = [launch.calls[0] for launch in launches if isinstance(launch, _TeamLaunch)]
@@ -100,6 +105,9 @@ class _Runner:
             raise KeyboardInterrupt(ABANDONED) from None
 
     def _fail(self, result: int) -> None:
+        errors = [call.work.messages.take_error() for call in self.calls if call.work.messages]
+        for error in filter(None, errors):
+            raise error
         culprit, code = divmod(~result, 1 << 32)
         if (fault := code + GAVE_UP) == GAVE_UP:
             self.engine.library.sd_take_gave_up()

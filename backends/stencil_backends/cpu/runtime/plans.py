@@ -16,6 +16,8 @@ from stencil_backends.cpu.runtime.calls import Tables, TeamCall
 from stencil_backends.cpu.runtime.structs import arguments_for, sd_group, sd_part, sd_stretch
 from stencil_backends.cpu.runtime.touches import Touches
 
+_ONE = (1, 1, 1)
+
 
 class Plans:
     """Nothing is worked out until it is asked for."""
@@ -48,7 +50,8 @@ class Plans:
         return self._touches.calls()
 
     def _plan(self, steps: int) -> list[Group | Alone]:
-        if shapes.fits(self._touches.total_bytes, self.threads, caches()):
+        waits = any(call.work.messages for call in self._calls)
+        if not waits and shapes.fits(self._touches.total_bytes, self.threads, caches()):
             return []
         return grouped(self._described, steps, self.threads, caches())
 
@@ -66,6 +69,8 @@ class Plans:
             scratch_bytes=self._calls[greediest].work.scratch_bytes,
             greediest=greediest,
             parts=len(parts),
+            exchanges=sum(bool(self._calls[n].work.messages) for n in group.calls),
+            hole=sum(jobs.hole, ()),
             part=tables.address(
                 word
                 for (lag, lead), part in zip(group.skews, parts * group.steps, strict=True)
@@ -87,17 +92,23 @@ class Plans:
             work = call.work
             part = functools.partial(sd_part, call=call.address, scalars_at=scalars_at)
             scalars_at += struct.calcsize(f"={call.formats}")
+            if work.messages:
+                yield functools.partial(
+                    part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE
+                )
             for box, _, tiling in work.boxes:
                 assert work.manifest is not None
                 interface, order = work.manifest.interface, work.manifest.details.order
                 words = arguments_for(interface, self._touches.arrays(call), box, is_large=False)
                 largest = [tiling.largest[order.index(axis)] for axis in "IJK"]
-                yield functools.partial(
-                    part, arguments=tables.address(words), move=0, size=box.domain, largest=largest
-                )
+                free = [axis not in work.manifest.details.coupled for axis in "IJK"]
+                own = {"size": box.domain, "largest": largest, "free": free}
+                yield functools.partial(part, arguments=tables.address(words), move=0, **own)
             for one in work.moves:
                 move, size = tables.address(one._replace(start=(0, 0, 0)).words()), one.move.size
-                yield functools.partial(part, arguments=0, move=move, size=size, largest=size)
+                yield functools.partial(
+                    part, arguments=0, move=move, size=size, largest=size, free=_ONE
+                )
 
 
 def _in_words(own: Group | Alone) -> str:
@@ -108,4 +119,5 @@ def _in_words(own: Group | Alone) -> str:
     words = f"tiles of {' and '.join(bands)}" if bands else "one tile"
     words += f", {own.steps} steps at a time" * (own.steps > 1)
     words += f", on threads {' by '.join(runs)}" * bool(runs)
+    words += ", the inside while halos travel" * any(extent.has_frame for extent in own.extents)
     return words + f"; {own.barrier}" * bool(own.barrier)

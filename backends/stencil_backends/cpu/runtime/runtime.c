@@ -10,7 +10,7 @@
 #include "kernel.h"
 #include "interrupts.h"
 
-enum { NO_MEMORY = -1, GAVE_UP = -2 }; /* positive faults are the kernel's */
+enum { NO_MEMORY = -1, GAVE_UP = -2 }; /* positive faults are the kernel's, or the exchange's */
 
 typedef struct {
   const void *arguments;
@@ -20,8 +20,13 @@ typedef struct {
   int64_t grain[3]; /* tiles start at multiples of this */
 } sd_task;
 
+/* Python's. It returns whether it has failed or, for POLL, whether all messages have arrived. */
+enum { SEND, POLL, WAIT };
+typedef int64_t sd_exchange(int64_t stage);
+
 typedef struct {
   sd_kernel *kernel;
+  sd_exchange *exchange; /* if not null, it is all of the call */
   sd_refresh *refresh; /* if not null, it does all moves */
   int64_t threads, scratch_bytes; /* `threads` of the team have work */
   int64_t tasks;
@@ -153,6 +158,7 @@ static int64_t worse(int64_t a, int64_t b) {
    cache and on its memory node. */
 static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *listener,
                        int64_t thread, int64_t team) {
+  if (call->exchange) return thread == 0 && (call->exchange(SEND) || call->exchange(WAIT));
   const int64_t threads = call->threads < team ? call->threads : team;
   const bool works = thread < threads;
   int64_t fault = works && !reserve(call->scratch_bytes) ? NO_MEMORY : 0;

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from stencil_backends.contract.arrays import address, may_overlap, share_memory
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
-from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.kernel import Array, HaloBox
 from stencil_backends.contract.layers import Move, spatial_view
 from stencil_backends.contract.zones import Extent, outer_extent, outer_extents
 from stencil_backends.cpu.footprint import Footprint
@@ -50,7 +50,8 @@ class Touches:
         tangled = self._tangled({access.memory.number for access in accesses if access.writes})
         for call, named in self._named.items():
             for name in (name for name, memory in named.items() if memory.number in tangled):
-                reason = f"'{name or 'field'}' overlaps a different view of its memory"
+                what = f"'{name}'" if call.work.manifest else "a field"
+                reason = f"{what} overlaps a different view of its memory"
                 calls[call] = calls[call]._replace(barrier=reason)
         return [calls[call] for call in self._chain]
 
@@ -78,11 +79,15 @@ class Touches:
 
 def _axes(work: TeamWork) -> dict[str, str]:
     if work.manifest is None:
-        return {"": work.axes}
+        return {str(position): axes for position, axes in enumerate(work.axes)}
     return {use.name: use.axes for use in work.manifest.interface.used_fields}
 
 
 def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
+    if work.messages:
+        halos = work.messages.halos
+        accesses = (_halo(box, named[str(box.array)], halos.axes[box.array]) for box in halos.boxes)
+        return Call((Part((1, 1, 1), (0, 0, 0), tuple(accesses), 0, exchanges=True),))
     axes = _axes(work)
     moved = tuple(_move(one.move, named[one.name], axes[one.name]) for one in work.moves)
     if (manifest := work.manifest) is None:
@@ -93,6 +98,19 @@ def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
         return Call((), barrier="it was compiled for one small box")
     boxes = tuple(_box(manifest, tiled.box, named) for tiled in work.boxes)
     return Call(boxes + moved, manifest.details.order)
+
+
+def _halo(box: HaloBox, memory: Memory, axes: str) -> Access:
+    """It counts as lying at the end of I or of J, whichever it reaches less far from."""
+    along = {n: span for n, span in zip(map("IJK".index, axes), box.spans, strict=False) if span}
+
+    def depth(axis: int) -> float:
+        (start, stop), length = along[axis], memory.shape[axis]
+        return min(stop, length - start) / length
+
+    end = min((axis for axis in (1, 0) if axis in along), key=depth)
+    offsets = ((along[n][0], along[n][1] - 1) if n == end else None for n in range(3))
+    return Access(memory, box.received, tuple(offsets))
 
 
 def _move(move: Move, memory: Memory, axes: str) -> Part:

@@ -10,7 +10,7 @@ import numpy as np
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Launch, Scalars, Section, Workload
+from stencil_backends.contract.kernel import Array, Halos, Launch, Scalars, Section, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.gpu.limits import Limits
 from stencil_backends.gpu.lineup import Lineup, Param
@@ -83,6 +83,9 @@ class GpuRuntime:
         with driver.selected(self.device):
             self._add_refresh(launch, [(array, axes, layers)])
         return launch
+
+    def exchange(self, halos: Halos) -> None:
+        """A graph cannot wait for MPI."""
 
     def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> "_Graph":
         return _Graph(
