@@ -74,6 +74,15 @@ def test_sums_are_exact(method, values):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_tails_count_where_all_else_cancels(method, dtype):
+    x = np.linspace(-9, 9, 61)[:, None, None]
+    values = (np.exp(-(x**2)) * np.random.default_rng(0).normal(size=(61, 40, 3))).astype(dtype)
+    field = Field(Indices.regular(Periodic(61), Periodic(80), Bounded(3)), CENTRES, dtype=dtype)
+    field.set(np.concatenate([values, -values * (abs(x) < 8.5)], 1))
+    assert 0 != field.sum() == math.fsum(values[abs(x[:, 0, 0]) >= 8.5].ravel())
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("nan", [math.nan, -math.nan])
 def test_nan_propagates_from_anywhere(method, dtype, nan):
     for at in (0, 1030, 2099):

@@ -14,11 +14,14 @@ from stencil_backends.reductions.partials import Extremes, FloatTotal, IntegerTo
 __all__ = ["extremes", "start_builds", "total"]
 
 
-def total(a: Array, b: Array | None = None) -> FloatTotal | IntegerTotal:
-    """The sum of `a`, or of `a * b`. Products of floats are rounded to double precision."""
+def total(a: Array, b: Array | None = None, *, roughly: bool = False) -> FloatTotal | IntegerTotal:
+    """The sum of `a`, or of `a * b`. Products of floats are rounded to double precision.
+
+    `roughly` is faster where terms span many orders of magnitude, but may leave it `in_doubt`.
+    """
     arrays = (a,) if b is None else (a, b)
     if library := _library_for(*arrays):
-        return library.total(a, b)
+        return library.total(a, b, roughly)
     if any(array.dtype.kind == "f" for array in arrays):
         return portable.float_total(a, b)
     return portable.integer_total(a, b)

@@ -19,6 +19,7 @@ from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 _FLAGS = ("-O3",)
 _MAX_DIMS = 64
 _POINTS_PER_THREAD = 1 << 14
+_Found = ctypes.c_char * (4 * LIMBS + 2)
 
 
 class Library:
@@ -31,18 +32,20 @@ class Library:
         self.team = Team(code).size
         """As many threads as stencils have: a team of another size would restart OpenMP's."""
 
-    def total(self, a: NDArray[Any], b: NDArray[Any] | None) -> FloatTotal:
-        limbs = (ctypes.c_uint8 * (4 * LIMBS))()
+    def total(self, a: NDArray[Any], b: NDArray[Any] | None, roughly: bool) -> FloatTotal:
+        found, layout = _Found(), self._layout(a, b, roughly)
         second = None if b is None else b.ctypes.data
-        special = self._code.exact_sum(self._layout(a, b), a.ctypes.data, second, limbs)
-        return FloatTotal(int.from_bytes(limbs, "little", signed=True), special)
+        special = self._code.exact_sum(layout, a.ctypes.data, second, found)
+        limbs, dropped = found.raw[:-2], int.from_bytes(found.raw[-2:], "little")
+        doubt = a.size << dropped - 1 if dropped else 0
+        return FloatTotal(int.from_bytes(limbs, "little", signed=True), special, doubt)
 
     def extremes(self, array: NDArray[Any]) -> Extremes:
         result = (ctypes.c_double * 2)()
         self._code.extremes(self._layout(array, None), array.ctypes.data, result)
         return Extremes(*result)
 
-    def _layout(self, a: NDArray[Any], b: NDArray[Any] | None) -> Any:
+    def _layout(self, a: NDArray[Any], b: NDArray[Any] | None, roughly: bool = False) -> Any:
         parts = max(min(self.team, a.size // _POINTS_PER_THREAD), 1)
         size_b, strides_b = (0, (0,) * a.ndim) if b is None else (b.itemsize, b.strides)
         return _packed_layout(
@@ -53,6 +56,7 @@ class Library:
             size_b=size_b,
             parts=parts,
             team=self.team,
+            may_drop=roughly,
         )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,30 +23,41 @@ class FloatTotal:
     """The sum of the finite terms, in multiples of 2 ** -UNIT_BITS."""
     special: float = 0.0
     """The sum of the others: 0, an infinity, or NaN."""
+    doubt: int = 0
+    """By how many units at most the true sum differs."""
 
     def __add__(self, other: "FloatTotal") -> "FloatTotal":
-        return FloatTotal(self.units + other.units, self.special + other.special)
+        special, doubt = self.special + other.special, self.doubt + other.doubt
+        return FloatTotal(self.units + other.units, special, doubt)
 
     def across(self, allreduce: Allreduce) -> "FloatTotal":
         # As doubles, the limbs of two million ranks still add exactly.
-        limbs = np.frombuffer(self.units.to_bytes(4 * LIMBS, "little", signed=True), "<u4")
-        *sums, special = allreduce(np.append(limbs, self.special), "SUM").tolist()
-        units = sum(int(limb) << 32 * n for n, limb in enumerate(sums) if limb)
-        return FloatTotal(_wrapped(units, 32 * LIMBS), special)
+        both = b"".join(
+            n.to_bytes(4 * LIMBS, "little", signed=True) for n in (self.units, self.doubt)
+        )
+        sums = allreduce(np.append(np.frombuffer(both, "<u4"), self.special), "SUM").tolist()
+        units, doubt = (
+            sum(int(limb) << 32 * n for n, limb in enumerate(limbs) if limb)
+            for limbs in (sums[:LIMBS], sums[LIMBS:-1])
+        )
+        return FloatTotal(_wrapped(units, 32 * LIMBS), sums[-1], doubt)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the true sum might round to another double than `sum`."""
+        if self.special or not self.doubt:
+            return False
+        return _rounded(self.units - self.doubt) != _rounded(self.units + self.doubt)
 
     @property
     def sum(self) -> float:
-        if self.special:
-            return _canonical(self.special)
-        try:
-            return self.units / (1 << UNIT_BITS)  # Python rounds this correctly
-        except OverflowError:
-            return math.inf if self.units > 0 else -math.inf
+        return _canonical(self.special) if self.special else _rounded(self.units)
 
 
 @dataclass(frozen=True)
 class IntegerTotal:
     total: int = 0
+    in_doubt: ClassVar[bool] = False
 
     def __add__(self, other: "IntegerTotal") -> "IntegerTotal":
         return IntegerTotal(self.total + other.total)
@@ -64,6 +75,7 @@ class IntegerTotal:
 class Extremes:
     least: Any
     greatest: Any
+    in_doubt: ClassVar[bool] = False
 
     def __add__(self, other: "Extremes") -> "Extremes":
         if self.has_nan or other.has_nan:
@@ -91,6 +103,13 @@ class Extremes:
     @property
     def max(self) -> float:
         return math.nan if self.has_nan else _canonical(self.greatest)
+
+
+def _rounded(units: int) -> float:
+    try:
+        return units / (1 << UNIT_BITS)  # Python rounds this correctly
+    except OverflowError:
+        return math.inf if units > 0 else -math.inf
 
 
 def _wrapped(value: int, bits: int) -> int:

@@ -4,7 +4,10 @@
    reach it a block at a time. Adding 1.5 * 2^e to a term rounds it to a multiple of 2^(e-52), and
    leaves that multiple, its digit, in the low bits of the result, where integer addition can sum
    it. What the rounding lost is exact, and is treated likewise. Two digits hold all of most blocks
-   of doubles, and one most blocks of floats. */
+   of doubles, and one most blocks of floats.
+
+   Further digits hardly ever change the rounded sum. So a first pass may leave them out, and say
+   how much that can amount to. */
 
 #include "team.h"
 
@@ -40,14 +43,17 @@ enum {
 typedef struct {
   int64_t size_a, size_b; /* of an element; size_b is 0 for one array */
   int64_t parts, team;    /* `parts` threads of the team have work */
+  int64_t may_drop;       /* whether a sum may leave out all but two digits of each term */
   int64_t ndim, shape[64], strides_a[64], strides_b[64]; /* NumPy has no more dimensions */
 } Layout;
 
-/* Part of a row of one array. A size of 0 stands for no array. */
+/* Part of a row of one array, with the next `pitch` bytes on. A size of 0 stands for no array. */
 typedef struct {
   const char *start;
-  int64_t size, step;
+  int64_t size, step, pitch;
 } Row;
+
+INLINE Row next(Row row) { return row.start += row.pitch, row; }
 
 INLINE double element(Row row, int64_t i) {
   const char *at = row.start + i * row.step;
@@ -64,6 +70,7 @@ typedef struct {
   __int128 limb[LIMBS]; /* wide enough to put off all carries until the end */
   double special;       /* the sum of the terms that are not finite */
   int scale;            /* the biased exponent that fitted the last block, or 0 */
+  int may_drop, dropped; /* the greatest biased exponent below whose last place a rest was dropped */
 } Sum;
 
 typedef struct {
@@ -120,33 +127,40 @@ INLINE Doubles take_digits(Digits *digits, int count, Doubles high, Doubles low,
 }
 
 /* Add `count` digits of each term, from `scale` down. With `rest`, keep there what is left of the
-   terms. Without, add nothing unless that completes the block. */
-INLINE Outcome extract(Sum *sum, int scale, int count, int64_t n, Row a, Row b, Doubles *rest) {
+   terms. Without, add nothing unless that completes the block, or the rest may be dropped. */
+INLINE Outcome extract(Sum *sum, int scale, int count, int64_t rows, int64_t n, Row a, Row b,
+                       Doubles *rest) {
   const int low_scale = scale > DIGIT_BITS ? scale - DIGIT_BITS : 1;
   const Doubles high = (Doubles)((Bits){0} + constant_for(scale));
   const Doubles low = (Doubles)((Bits){0} + constant_for(low_scale));
   Digits digits = {{0}, {0}, {0}, {0}};
-  int64_t i = 0;
-  for (; i + LANES <= n; i += LANES) {
-    if (!rest) prefetch(a, i), prefetch(b, i);
-    const Doubles x = b.size ? vector_at(a, i) * vector_at(b, i) : vector_at(a, i);
-    const Doubles left = take_digits(&digits, count, high, low, x);
-    if (rest) rest[i / LANES] = left;
+  for (int64_t row = 0; row < rows; row++, a = next(a), b = next(b)) {
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES) {
+      if (!rest) prefetch(a, i), prefetch(b, i);
+      const Doubles x = b.size ? vector_at(a, i) * vector_at(b, i) : vector_at(a, i);
+      const Doubles left = take_digits(&digits, count, high, low, x);
+      if (rest) rest[i / LANES] = left;
+    }
+    if (i < n) {
+      Doubles x;
+      for (int lane = 0; lane < LANES; lane++) x[lane] = i + lane < n ? term(a, b, i + lane) : 0;
+      take_digits(&digits, count, high, low, x);
+    }
   }
-  if (i < n) {
-    Doubles x;
-    for (int lane = 0; lane < LANES; lane++) x[lane] = i + lane < n ? term(a, b, i + lane) : 0;
-    take_digits(&digits, count, high, low, x);
-    i += LANES;
-  }
-  uint64_t high_sum = -i * constant_for(scale), low_sum = -i * constant_for(low_scale);
+  const int64_t taken = rows * ((n + LANES - 1) / LANES * LANES);
+  uint64_t high_sum = -taken * constant_for(scale), low_sum = -taken * constant_for(low_scale);
   uint64_t strayed = 0, left = 0;
   for (int lane = 0; lane < LANES; lane++) {
     high_sum += digits.high[lane], low_sum += digits.low[lane];
     strayed |= digits.strayed[lane], left |= digits.left[lane];
   }
   if (strayed >> 52) return TOO_LARGE;
-  const Outcome outcome = left << 1 ? REST_LEFT : COMPLETE; /* the sign of a zero is no rest */
+  Outcome outcome = left << 1 ? REST_LEFT : COMPLETE; /* the sign of a zero is no rest */
+  if (outcome == REST_LEFT && count == 2 && sum->may_drop) {
+    sum->dropped = low_scale > sum->dropped ? low_scale : sum->dropped;
+    outcome = COMPLETE;
+  }
   if (rest || outcome == COMPLETE) {
     deposit(sum, (int64_t)high_sum, scale);
     if (count == 2) deposit(sum, (int64_t)low_sum, low_scale);
@@ -166,40 +180,42 @@ static int scale_for(const Doubles *terms, int64_t n) {
 
 /* Any block of whole vectors. It overwrites `terms`. */
 static void add_buffered(Sum *sum, Doubles *terms, int64_t n) {
-  const Row row = {(const char *)terms, 8, 8};
+  const Row row = {(const char *)terms, 8, 8, 0};
   const int scale = scale_for(terms, n);
   if (scale > TOP_SCALE) {
     for (int64_t i = 0; i < n; i++) add_one(sum, element(row, i));
     return;
   }
   sum->scale = scale;
-  for (int next = scale; extract(sum, next, 2, n, row, (Row){0}, terms) != COMPLETE;) {
-    next = scale_for(terms, n);
+  for (int own = scale; extract(sum, own, 2, 1, n, row, (Row){0}, terms) != COMPLETE;) {
+    own = scale_for(terms, n);
     sum->scale = 0; /* the next block is probably as wide, so do not try it in one pass */
   }
 }
 
-INLINE void add_any(Sum *sum, int64_t n, Row a, Row b) {
+INLINE void add_any(Sum *sum, int64_t rows, int64_t n, Row a, Row b) {
   Doubles terms[BLOCK / LANES];
   int64_t i = 0;
-  for (; i < n; i++) ((double *)terms)[i] = term(a, b, i);
+  for (; rows > 0; rows--, a = next(a), b = next(b))
+    for (int64_t own = 0; own < n; own++) ((double *)terms)[i++] = term(a, b, own);
   for (; i % LANES; i++) ((double *)terms)[i] = 0;
   add_buffered(sum, terms, i);
 }
 
-INLINE void add_contiguous(Sum *sum, int64_t n, Row a, Row b) {
-  const int count = a.size == 4 && !b.size ? 1 : 2;
-  if (!sum->scale || extract(sum, sum->scale, count, n, a, b, NULL) != COMPLETE)
-    add_any(sum, n, a, b);
+INLINE void add_contiguous(Sum *sum, int64_t rows, int64_t n, Row a, Row b) {
+  const int scale = sum->scale, is_narrow = a.size == 4 && !b.size && !sum->dropped;
+  if (scale && is_narrow && extract(sum, scale, 1, rows, n, a, b, NULL) == COMPLETE) return;
+  if (!scale || extract(sum, scale, 2, rows, n, a, b, NULL) != COMPLETE) add_any(sum, rows, n, a, b);
 }
 
 /* The common cases are compiled for their own constants. */
-static void visit_sum(void *sum, int64_t n, Row a, Row b) {
+static void visit_sum(void *sum, int64_t rows, int64_t n, Row a, Row b) {
 #define CASE(A, B)                                                                 \
   if (a.size == A && a.step == A && b.size == B && b.step == B)                    \
-    add_contiguous(sum, n, (Row){a.start, A, A}, (Row){b.start, B, B});            \
+    add_contiguous(sum, rows, n, (Row){a.start, A, A, a.pitch},                    \
+                   (Row){b.start, B, B, b.pitch});                                 \
   else
-  CASE(8, 0) CASE(8, 8) CASE(4, 0) CASE(4, 4) add_any(sum, n, a, b);
+  CASE(8, 0) CASE(8, 8) CASE(4, 0) CASE(4, 4) add_any(sum, rows, n, a, b);
 }
 
 /* ---- Extremes ---- */
@@ -217,7 +233,7 @@ INLINE void widen(Range *range, double least, double greatest, int has_nan) {
 
 #define SELECT(mask, a, b) (Vector)(((Bits)(mask) & (Bits)(a)) | (~(Bits)(mask) & (Bits)(b)))
 
-/* A contiguous row of at least two vectors, two at a time. The last pair may overlap the rest. */
+/* Contiguous rows of at least two vectors, two at a time. The last pair may overlap the rest. */
 #define WIDEN(T)                                                                   \
   {                                                                                \
     typedef T Vector __attribute__((vector_size(VECTOR_BYTES)));                   \
@@ -225,6 +241,7 @@ INLINE void widen(Range *range, double least, double greatest, int has_nan) {
     Vector x, y, least, greatest;                                                  \
     Bits nan = {0};                                                                \
     memcpy(&least, a.start, VECTOR_BYTES), greatest = least;                       \
+    for (; rows > 0; rows--, a = next(a))                                          \
     for (int64_t i = 0; i < n; i += 2 * lanes) {                                   \
       const char *at = a.start + (i < last ? i : last) * sizeof(T);                \
       prefetch(a, i);                                                              \
@@ -238,12 +255,13 @@ INLINE void widen(Range *range, double least, double greatest, int has_nan) {
       widen(&range, least[lane], greatest[lane], nan[lane % LANES] != 0);          \
   }
 
-static void visit_range(void *state, int64_t n, Row a, Row b) {
+static void visit_range(void *state, int64_t rows, int64_t n, Row a, Row b) {
   Range range = *(Range *)state;
   (void)b;
   if (a.step != a.size || n * a.size < 2 * VECTOR_BYTES)
-    for (int64_t i = 0; i < n; i++)
-      widen(&range, element(a, i), element(a, i), isnan(element(a, i)));
+    for (; rows > 0; rows--, a = next(a))
+      for (int64_t i = 0; i < n; i++)
+        widen(&range, element(a, i), element(a, i), isnan(element(a, i)));
   else if (a.size == 8) WIDEN(double)
   else WIDEN(float)
   *(Range *)state = range;
@@ -251,9 +269,11 @@ static void visit_range(void *state, int64_t n, Row a, Row b) {
 
 /* ---- Whole arrays ---- */
 
-typedef void Visit(void *state, int64_t n, Row a, Row b);
+INLINE int64_t fewer(int64_t a, int64_t b) { return a < b ? a : b; }
 
-/* Visit one of `l->parts` equal parts of the points, in blocks that stay within a row. */
+typedef void Visit(void *state, int64_t rows, int64_t n, Row a, Row b);
+
+/* Visit one of `l->parts` equal parts of the points, in blocks: part of a row, or short rows. */
 INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
                  void *state) {
   int64_t count = 1, at[sizeof l->shape / sizeof *l->shape] = {0};
@@ -263,12 +283,13 @@ INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Vi
     at[d] = rest % l->shape[d];
     a += at[d] * l->strides_a[d], b += at[d] * l->strides_b[d];
   }
-  for (int64_t left = last - first, n; left > 0; left -= n) {
-    n = l->shape[0] - at[0];
-    n = n > left ? left : n;
-    n = n > BLOCK ? BLOCK : n;
-    visit(state, n, (Row){a, l->size_a, l->strides_a[0]}, (Row){b, l->size_b, l->strides_b[0]});
-    for (int64_t d = 0, by = n; d < l->ndim; d++, by = 1) {
+  const int64_t most_rows = l->ndim > 1 ? BLOCK / (l->shape[0] + LANES) : 1;
+  for (int64_t left = last - first, rows, n; left > 0; left -= rows * n) {
+    n = fewer(fewer(l->shape[0] - at[0], left), BLOCK);
+    rows = most_rows > 1 && !at[0] && left >= most_rows * n ? fewer(most_rows, l->shape[1] - at[1]) : 1;
+    visit(state, rows, n, (Row){a, l->size_a, l->strides_a[0], l->strides_a[1]},
+          (Row){b, l->size_b, l->strides_b[0], l->strides_b[1]});
+    for (int64_t d = rows > 1, by = rows > 1 ? rows : n; d < l->ndim; d++, by = 1) {
       const int wraps = at[d] + by == l->shape[d];
       const int64_t moved = wraps ? -at[d] : by;
       at[d] += moved, a += moved * l->strides_a[d], b += moved * l->strides_b[d];
@@ -279,17 +300,19 @@ INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Vi
 
 INLINE int threads_for(const Layout *l) { return l->parts > 1 ? team_for(l->team) : 1; }
 
-/* Writes the finite terms' sum, in two's complement, lowest byte first. Returns the others'. */
-double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 * LIMBS]) {
+/* Writes the finite terms' sum, in two's complement, lowest byte first. Returns the others'.
+   Two more bytes hold a `Sum`'s `dropped`. */
+double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 * LIMBS + 2]) {
   Sum total = {0};
 #pragma omp parallel for schedule(static, 1) num_threads(threads_for(l))
   for (int64_t part = 0; part < l->parts; part++) {
-    Sum sum = {0};
+    Sum sum = {.may_drop = l->may_drop};
     walk(l, part, a, b ? b : a, visit_sum, &sum);
 #pragma omp critical(exact_sum)
     {
       for (int n = 0; n < LIMBS; n++) total.limb[n] += sum.limb[n];
       total.special += sum.special;
+      total.dropped = sum.dropped > total.dropped ? sum.dropped : total.dropped;
     }
   }
   __int128 carry = 0;
@@ -297,6 +320,7 @@ double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 
     carry += total.limb[n];
     for (int byte = 0; byte < 4; byte++, carry >>= 8) bytes[4 * n + byte] = (uint8_t)carry;
   }
+  bytes[4 * LIMBS] = total.dropped % 256, bytes[4 * LIMBS + 1] = total.dropped / 256;
   return total.special;
 }
 
