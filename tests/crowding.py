@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 from stencil_backends.config import configuration
+from stencil_backends.config.machine import Caches
 from stencil_backends.cpu import backend, tiling
 from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.runtime import launch
@@ -62,6 +63,7 @@ def crowded(random, threads=None):
         mock.patch.multiple(tiling, **constants),
         mock.patch.object(tiling._Cutter, "feed", cut_anywhere),
         mock.patch.multiple(shapes, best_shape=any_shape, fits=lambda *_: False),
+        mock.patch.object(launch, "caches", lambda: Caches(*[random.choice([0, 0, 1 << 20])] * 2)),
         team_of(threads or random.choice(TEAMS)),
     ):
         yield

@@ -1,10 +1,11 @@
 """A refresh of an array's layers, as data that any device can carry out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from stencil_backends.contract.geometry import Triple
+from stencil_backends.contract.geometry import Span, Triple
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,16 @@ class Move:
     addend: Any = None
     """`None` for a plain copy. Otherwise an array of the field's dtype and device that has three
     axes and broadcasts to `size`."""
+
+    def within(self, spans: Sequence[Span]) -> "Move":
+        """The part at these positions, counted from its first point."""
+        (i, j, k), addend = (start for start, _ in spans), self.addend
+        if addend is not None:
+            along = zip(spans, addend.shape, strict=True)
+            addend = addend[tuple(slice(*span) if n > 1 else slice(1) for span, n in along)]
+        target, source = ((a + i, b + j, c + k) for a, b, c in (self.target, self.source))
+        a, b, c = (stop - start for start, stop in spans)
+        return Move(target, source, (a, b, c), self.sign, addend)
 
     @cached_property
     def slices(self) -> tuple[tuple[slice, ...], ...]:

@@ -26,11 +26,12 @@ class TiledBox(NamedTuple):
 
 
 class TeamWork(NamedTuple):
-    """What a team does: the tiles, each followed by its `early` moves, and then the phases."""
+    """What a team does: the tiles, and then the phases of moves."""
 
     threads: int
     phases: Phases
-    early: Sequence[BoundMove] = ()
+    early: tuple[list[BoundMove], Phases] | None = None
+    """The same moves, if some follow each tile: those, and the phases that are left."""
     manifest: Manifest[Footprint] | None = None
     library: ctypes.CDLL | None = None
     boxes: Sequence[TiledBox] = ()
@@ -41,7 +42,7 @@ class TeamWork(NamedTuple):
 
     @property
     def moves(self) -> list[BoundMove]:
-        return list(itertools.chain(self.early, *self.phases))
+        return list(itertools.chain(*self.phases))
 
     @property
     def scratch_bytes(self) -> int:
@@ -68,8 +69,9 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
             refresh = _address_of(work.library.refresh)
         for box in work.boxes:
             tasks += _task_words(box, work.manifest.details.order, tables)
-    phases = [phase for phase in work.phases if phase]
-    _, *stops = itertools.accumulate(map(len, phases), initial=len(work.early))
+    early, late = work.early or ([], work.phases)
+    phases = [phase for phase in late if phase]
+    _, *stops = itertools.accumulate(map(len, phases), initial=len(early))
     return sd_call(
         kernel=kernel,
         refresh=refresh,
@@ -78,10 +80,10 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
         scratch_bytes=work.scratch_bytes,
         tasks=len(work.boxes),
         task=tables.address(tasks),
-        early_moves=len(work.early),
+        early_moves=len(early),
         phases=len(phases),
         phase_stop=tables.address(stops),
-        move=tables.address(w for one in work.moves for w in one.words()),
+        move=tables.address(w for one in itertools.chain(early, *phases) for w in one.words()),
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stencil_backends.build.team import Team
-from stencil_backends.config.machine import local_ranks
+from stencil_backends.config.machine import caches, local_ranks
 from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.kernel import Array, Chain, Halos, Launch, Scalars, Section, Workload
@@ -63,15 +63,18 @@ class CpuRuntime:
         solid = {use.name: use.dtype for use in interface.used_fields if use.axes == "IJK"}
         point_bytes = sum(np.dtype(dtype).itemsize for dtype in solid.values())
         is_large = points * point_bytes * local_ranks() > tiling.STREAM_BYTES
-        early, phases = list[moves.BoundMove](), moves.of_call(interface, work)
+        early, phases = None, moves.of_call(interface, work)
         tiles_are_final = not footprint.whole and not set(footprint.coupled) & set("IJ")
-        if phases and len(boxes) == 1 and tiles_are_final:
-            early, phases = moves.split_early(phases, boxes[0], list(solid))
+        stays_near = points * point_bytes <= threads * caches().near
+        if phases and len(boxes) == 1 and tiles_are_final and not stays_near:
+            early = moves.split_early(phases, boxes[0], list(solid))
         tiled = [
             TiledBox(
                 box,
                 arguments_for(interface, arrays, box, is_large),
-                tiling.cut(footprint, box.domain, threads, point_bytes if early else 0),
+                tiling.cut(
+                    footprint, box.domain, threads, point_bytes if early and early[0] else 0
+                ),
             )
             for box in boxes
         ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stencil_backends.contract.arrays import address
-from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.geometry import Box, Span, Triple
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Workload
 from stencil_backends.contract.layers import Layers, Move, spatial_view
@@ -33,6 +33,14 @@ class BoundMove(NamedTuple):
     dtype: np.dtype[Any]
     start: Triple = (0, 0, 0)
     """For a move that follows each tile, where in the box its source starts."""
+
+    def within(self, spans: Sequence[Span]) -> "BoundMove":
+        """The part at these positions along I, J and K, counted from its first point."""
+        move, along = self.move.within(spans), zip(self.axes, self.strides, strict=True)
+        skipped = self.dtype.itemsize * sum(spans[axis][0] * stride for axis, stride in along)
+        a, b, c = (move.size[axis] for axis in self.axes)
+        target, source = self.target + skipped, self.source + skipped
+        return self._replace(move=move, target=target, source=source, size=(a, b, c))
 
     def words(self) -> list[int]:
         addend, addend_strides = 0, [0, 0, 0]
@@ -98,27 +106,35 @@ def work(phases: Phases) -> int:
 
 
 def split_early(phases: Phases, box: Box, solid: Sequence[str]) -> tuple[list[BoundMove], Phases]:
-    """The copies that each tile can do for its own points, and the phases without them.
+    """What each tile can move out of its own points, and the phases without that.
 
-    Those are first-phase copies out of the box into layers beside it, which no tile reads, in the
+    Those are first-phase moves out of the box into layers beside it, which no tile reads, in the
     `solid` fields, which have all three axes.
     """
     origins = dict(box.origins)
-    early, late = [], []
+    early, late = list[BoundMove](), list[BoundMove]()
     for one in phases[0]:
         source, target = (
             [at - origin for at, origin in zip(start, origins[one.name], strict=True)]
             for start in (one.move.source, one.move.target)
         )
         spans = list(zip(source, target, one.move.size, box.domain, strict=True))
+        inside = [(max(0, -at), min(size, length - at)) for at, _, size, length in spans]
         if (
-            one.move.addend is None
-            and one.name in solid
-            and all(at >= 0 and at + size <= length for at, _, size, length in spans)
+            one.name in solid
+            and all(start < stop for start, stop in inside)
             and any(at + size <= 0 or at >= length for _, at, size, length in spans[:2])
         ):
-            a, b, c = (source[axis] for axis in one.axes)
-            early.append(one._replace(start=(a, b, c)))
+            a, b, c = (source[axis] + inside[axis][0] for axis in one.axes)
+            early.append(one.within(inside)._replace(start=(a, b, c)))
+            late += map(one.within, _around(inside, one.move.size))
         else:
             late.append(one)
     return early, [late, *phases[1:]]
+
+
+def _around(inside: list[Span], size: Triple) -> Iterator[list[Span]]:
+    for axis, (start, stop) in enumerate(inside):
+        for side in ((0, start), (stop, size[axis])):
+            if side[0] < side[1]:
+                yield [*inside[:axis], side, *((0, length) for length in size[axis + 1 :])]

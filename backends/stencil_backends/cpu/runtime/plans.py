@@ -105,7 +105,7 @@ class Plans:
                 own = {"size": box.domain, "largest": largest, "free": free}
                 yield functools.partial(part, arguments=tables.address(words), move=0, **own)
             for one in work.moves:
-                move, size = tables.address(one._replace(start=(0, 0, 0)).words()), one.move.size
+                move, size = tables.address(one.words()), one.move.size
                 yield functools.partial(
                     part, arguments=0, move=move, size=size, largest=size, free=_ONE
                 )

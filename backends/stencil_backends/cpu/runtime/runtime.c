@@ -67,14 +67,25 @@ static void poison(int64_t bytes) {
 
 /* ---- Layers ---- */
 
-/* One row at a wall. A sign of 0 sets the target without reading the source. */
-#define REFLECT(name, T)                                                                      \
-  static void name(char *target, const char *source, const char *addend, int64_t count,       \
-                   int64_t step, int64_t addend_step, int64_t sign) {                         \
-    for (; count > 0; count--, target += step, source += step, addend += addend_step) {       \
-      const T own = *(const T *)addend;                                                       \
-      *(T *)target = sign > 0 ? own + *(const T *)source : sign ? own - *(const T *)source : own; \
-    }                                                                                         \
+/* Rows at a wall. A sign of 0 sets the target without reading the source. */
+#define REFLECT(name, T)                                                                        \
+  static void name(const sd_move *m, int outer, int middle, int inner) {                        \
+    typedef T vector __attribute__((vector_size(32), aligned(sizeof(T)), may_alias));           \
+    const int64_t lanes = 32 / sizeof(T), sign = m->sign, count = m->size[inner];               \
+    const int64_t step = m->stride[inner], addend_step = m->addend_stride[inner];               \
+    for (int64_t plane = 0; plane < m->size[outer]; plane++)                                    \
+      for (int64_t row = 0; row < m->size[middle]; row++) {                                     \
+        const int64_t at = plane * m->stride[outer] + row * m->stride[middle];                  \
+        T *target = (T *)m->target + at;                                                        \
+        const T *source = (const T *)m->source + at, *addend = (const T *)m->addend +           \
+                          plane * m->addend_stride[outer] + row * m->addend_stride[middle];     \
+        int64_t left = count;                                                                   \
+        if (step == 1 && !addend_step && sign)                                                  \
+          for (const T own = *addend; left >= lanes; left -= lanes, target += lanes, source += lanes) \
+            *(vector *)target = sign > 0 ? own + *(const vector *)source : own - *(const vector *)source; \
+        for (; left > 0; left--, target += step, source += step, addend += addend_step)         \
+          *target = sign > 0 ? *addend + *source : sign ? *addend - *source : *addend;          \
+      }                                                                                         \
   }
 REFLECT(reflect_f64, double) REFLECT(reflect_f32, float) REFLECT(reflect_64, uint64_t)
 REFLECT(reflect_32, uint32_t) REFLECT(reflect_16, uint16_t) REFLECT(reflect_8, uint8_t)
@@ -90,14 +101,8 @@ __attribute__((noinline)) static void do_move(const sd_move *m) {
       m->is_float ? (size == 8 ? reflect_f64 : reflect_f32)
                   : size == 8 ? reflect_64 : size == 4 ? reflect_32 : size == 2 ? reflect_16 : reflect_8;
   /* A wall is one point thick. If that is the last axis, the one before it serves as the row. */
-  const int inner = m->size[2] == 1 ? 1 : 2, middle = 3 - inner;
-  for (int64_t plane = 0; plane < m->size[0]; plane++)
-    for (int64_t row = 0; row < m->size[middle]; row++) {
-      const int64_t at = (plane * m->stride[0] + row * m->stride[middle]) * size;
-      const int64_t own = (plane * m->addend_stride[0] + row * m->addend_stride[middle]) * size;
-      reflect(m->target + at, m->source + at, m->addend + own, m->size[inner],
-              m->stride[inner] * size, m->addend_stride[inner] * size, m->sign);
-    }
+  if (m->size[2] == 1) reflect(m, 2, 0, 1);
+  else reflect(m, 0, 1, 2);
 }
 
 static void narrow(sd_move *m, int axis, sd_span part) {
