@@ -16,6 +16,7 @@ from stencil_dsl import (
     PARALLEL,
     Field,
     I,
+    J,
     computation,
     exp,
     function_from_source,
@@ -120,6 +121,27 @@ def test_an_output_that_a_region_reads_sideways_is_not_cut_along_that_axis():
             a = 0.0
 
     assert plan_of(edge).coupled == "I"
+
+
+def test_a_corner_has_loops_of_its_own_unless_a_temporary_would_outlive_them():
+    def corners(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = 2 * a
+            with horizontal(region[I[0], J[0]]):
+                out = a[1, 1, 0]
+            with horizontal(region[:, J[-1] :]):
+                out = a[0, -1, 0]
+
+    def inside(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            t = exp(a)
+            with horizontal(region[I[0], J[0]]):
+                t = a[1, 1, 0]
+            out = t
+
+    plan = plan_of(corners)
+    assert len(plan.schedule.passes) == 3 and plan.traffic.streamed == ("out",)
+    assert len(plan_of(inside).schedule.passes) == 1
 
 
 def test_the_code_quotes_each_statement_and_mangles_names():

@@ -36,6 +36,11 @@ class Region(NamedTuple):
     j_start: Bound | None
     j_stop: Bound | None
 
+    def is_thin(self, axis: str) -> bool:
+        """Whether its length along that axis does not grow with the box's."""
+        start, stop = self[:2] if axis == "I" else self[2:]
+        return axis != "K" and (start or BOTTOM).from_end == (stop or TOP).from_end
+
 
 @dataclass(frozen=True)
 class Box:

@@ -6,7 +6,7 @@ from stencil_backends.compiler import flat
 from stencil_backends.contract import ir, zones
 from stencil_backends.contract.dtypes import is_float
 from stencil_backends.cpu.codegen.blueprint import Blueprint
-from stencil_backends.cpu.codegen.schedule import Pass
+from stencil_backends.cpu.codegen.schedule import Pass, is_thin
 from stencil_backends.cpu.codegen.stages import StagePrinter, math_header
 from stencil_backends.cpu.footprint import BOX_MEMBERS, PITCH_GRAIN, Footprint, field_members
 from stencil_backends.native.job import Manifest
@@ -51,9 +51,8 @@ class _Writer:
         outer, middle = self.order[0].lower(), self.order[1].lower()
         for number, stage in enumerate(self.blueprint.stages):
             fetched = self.blueprint.traffic.fetched.get(number, [])
-            printer = StagePrinter(
-                stage, self.memory, self.blueprint.traffic.streamed, fetched, self.faults
-            )
+            streamed = () if is_thin(stage.steps, self.order) else self.blueprint.traffic.streamed
+            printer = StagePrinter(stage, self.memory, streamed, fetched, self.faults)
             parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
             functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
             self.uses_math |= printer.uses_math

@@ -9,8 +9,8 @@ that one pass does the work of many and a temporary is needed only for a few row
         out[j] = lap[j + 1] - lap[j]  # a stage with lead 0
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -103,8 +103,14 @@ class _Touch(NamedTuple):
 
 
 def _partition(stencil: flat.Flat, order: str) -> Iterator[tuple[int, list[_Unit]]]:
-    """Passes and their units, last first. A pass ends where no lead can order two accesses."""
+    """Passes and their units, last first. A pass ends where no lead can order two accesses.
+
+    A unit in a few rows has a pass of its own, which visits just those, unless a temporary would
+    then have to be kept whole.
+    """
     direction, units = 0, list[_Unit]()
+    earlier = Counter(name for unit in _units_backwards(stencil) for name in _locals(stencil, unit))
+    kept: set[str] = set()
     later: dict[str, set[_Touch]] = defaultdict(set)
     for unit in _units_backwards(stencil):
         touches = set()
@@ -114,8 +120,16 @@ def _partition(stencil: flat.Flat, order: str) -> Iterator[tuple[int, list[_Unit
                 computed = ref.level is not None and order[2] != "K"
                 touches.add((ref.name, _Touch(writes, computed, levels)))
         joint = direction or unit.section.order
-        if direction * unit.section.order < 0 or any(
-            _unordered(touch, other, joint) for name, touch in touches for other in later[name]
+        is_apart = units and not kept and any(is_thin(u.steps, order) for u in (unit, units[-1]))
+        for name in _locals(stencil, unit):
+            earlier[name] -= 1
+            (kept.add if earlier[name] else kept.discard)(name)
+        if (
+            is_apart
+            or direction * unit.section.order < 0
+            or any(
+                _unordered(touch, other, joint) for name, touch in touches for other in later[name]
+            )
         ):
             yield direction or 1, units
             joint, units, later = unit.section.order, [], defaultdict(set)
@@ -125,6 +139,18 @@ def _partition(stencil: flat.Flat, order: str) -> Iterator[tuple[int, list[_Unit
             later[name].add(touch)
     if units:
         yield direction or 1, units
+
+
+def is_thin(steps: Sequence[flat.Step], order: str) -> bool:
+    """Whether regions keep them all to a few rows or planes."""
+    return all(
+        any(region.is_thin(axis) for region in step.regions for axis in order[:2]) for step in steps
+    )
+
+
+def _locals(stencil: flat.Flat, unit: _Unit) -> set[str]:
+    names = {ref.name for step in unit.steps for ref, _ in flat.accesses(step)}
+    return names - stencil.field_names
 
 
 def _unordered(first: _Touch, second: _Touch, direction: int) -> bool:

@@ -9,7 +9,7 @@ from stencil_backends.compiler import flat
 from stencil_backends.compiler.cost import cost
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import itemsize
-from stencil_backends.cpu.codegen.schedule import Schedule, Stage, along
+from stencil_backends.cpu.codegen.schedule import Schedule, Stage, along, is_thin
 from stencil_backends.cpu.footprint import Slab
 from stencil_backends.native.variant import Variant
 
@@ -29,7 +29,8 @@ class _Visit(NamedTuple):
 @dataclass(frozen=True)
 class Traffic:
     streamed: tuple[str, ...]
-    """The fields that are only written, in whole rows: a large call writes them past the caches."""
+    """The fields that are only written, in whole rows: a large call writes them past the caches.
+    Stages in a few rows have no say in that, and no part."""
     fetched: dict[int, list[ir.Ref]]
     """By stage number, the references that lead the way through a field. A large call asks for
     what follows them before it is needed."""
@@ -45,7 +46,8 @@ def plan_traffic(stencil: flat.Flat, schedule: Schedule, variant: Variant) -> Tr
         if (field := stencil.variables[name]).axes == "IJK"
         and variant.contiguous_axis(name, field.axes) == schedule.order[2]
     ]
-    loaded = {name for _, stage in schedule.stages() for name in _loads(stage)}
+    wide = (stage for _, stage in schedule.stages() if not is_thin(stage.steps, schedule.order))
+    loaded = {name for stage in wide for name in _loads(stage)}
     streamed = tuple(n for n in dense if n not in loaded and not stencil.variables[n].data_dims)
     fetched = _leading(schedule, [visits[name] for name in dense if name not in streamed])
     reused = (_reuse(stencil.variables[name], own, schedule.order) for name, own in visits.items())
@@ -55,6 +57,8 @@ def plan_traffic(stencil: flat.Flat, schedule: Schedule, variant: Variant) -> Tr
 def _visits(stencil: flat.Flat, schedule: Schedule) -> dict[str, list[_Visit]]:
     visits = defaultdict(list)
     for number, (pass_number, stage) in enumerate(schedule.stages()):
+        if is_thin(stage.steps, schedule.order):
+            continue
         direction = schedule.passes[pass_number].direction
         for ref, _ in stage.accesses():
             if ref.name in stencil.field_names:
