@@ -1,4 +1,4 @@
-"""Two ranks of one thread against one rank of two threads, and what a halo exchange costs.
+"""Two ranks of one thread against one of two threads, and what exchanges cost, also when late.
 
     python benchmarks/ranks.py
 
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -30,11 +31,14 @@ from stencil_dsl import (
     computation,
     dot,
     interval,
+    record,
     stencil,
     update_periodic_layers,
 )
+from stencil_dsl._mpi import exchange
 
 CENTRES = (I, J, K)
+STEPS = 20
 
 
 def diffuse(old: Field[float], new: Field[float], rate: float):
@@ -52,24 +56,67 @@ def median_time(call, repeats):
     return statistics.median(times)
 
 
+def diffusion(comm, halo):
+    """Two plain calls, the same as a program, and the field that they advance."""
+    step, around = stencil(diffuse), Periodic(256, halo=halo)
+    grid = Indices.regular(around, around, Bounded(80, ghosts=1), comm=comm)
+    walls = {"bottom": Neumann(0), "top": Neumann(0)}
+    a, b = (Field(grid, CENTRES, boundary=walls) for _ in "ab")
+    a.set(lambda x, y, z: x * y % 7 + z)
+
+    def two_calls():
+        step(grid, CENTRES, a, b, 0.1)
+        step(grid, CENTRES, b, a, 0.1)
+
+    with record() as program:
+        two_calls()
+    return two_calls, program, a
+
+
 def diffusion_job(comm):
-    """Per halo width: the seconds per step, and a checksum of the result."""
-    step = stencil(diffuse)
+    """Per halo width: the seconds for each call, plain and recorded, and a checksum."""
 
     def run(halo):
-        around = Periodic(256, halo=halo)
-        grid = Indices.regular(around, around, Bounded(80, ghosts=1), comm=comm)
-        walls = {"bottom": Neumann(0), "top": Neumann(0)}
-        a, b = (Field(grid, CENTRES, boundary=walls) for _ in "ab")
-        a.set(lambda x, y, z: x * y % 7 + z)
-
-        def two_steps():
-            step(grid, CENTRES, a, b, 0.1)
-            step(grid, CENTRES, b, a, 0.1)
-
-        return median_time(two_steps, 25) / 2, dot(a, a)
+        two_calls, program, a = diffusion(comm, halo)
+        recorded = median_time(lambda: program.run(STEPS), 7) / STEPS
+        return median_time(two_calls, 25) / 2, recorded / 2, dot(a, a)
 
     return {halo: run(halo) for halo in (1, 3)}
+
+
+def delay_job(comm):
+    """Per count of steps: the seconds for each call, its delay, and the seconds with that."""
+    _, program, _ = diffusion(comm, 3)
+
+    def run(steps):
+        def timed(delay):
+            with delayed(delay):
+                return median_time(lambda: program.run(steps), 1 + STEPS // steps) / steps / 2
+
+        delay = comm.bcast(timed(0) / 2)
+        without, late = np.median([(timed(0), timed(delay)) for _ in range(15)], axis=0)
+        return without, delay, late
+
+    return {steps: run(steps) for steps in (1, STEPS)}
+
+
+def delayed(seconds):
+    """A block in which no exchange ends sooner than so long after its messages were sent."""
+
+    class Late(exchange._Requests):
+        def __init__(self, *members):
+            super().__init__(*members)
+            self.due = time.perf_counter() + seconds
+
+        def poll(self):
+            return super().poll() and time.perf_counter() >= self.due
+
+        def finish(self):
+            while not self.poll():
+                pass
+            super().finish()
+
+    return mock.patch.object(exchange, "_Requests", Late)
 
 
 def exchange_job(comm):
@@ -88,7 +135,7 @@ def exchange_job(comm):
     return [run(n) for n in (1, 16, 64, 256, 1024)]
 
 
-JOBS = {"diffusion": diffusion_job, "exchange": exchange_job}
+JOBS = {"diffusion": diffusion_job, "delay": delay_job, "exchange": exchange_job}
 
 
 def launch(job, ranks, threads):
@@ -110,11 +157,23 @@ def show_diffusion(rounds):
     runs = [(launch("diffusion", 1, 2), launch("diffusion", 2, 1)) for _ in range(rounds)]
     rows = []
     for halo in runs[0][0]:
-        assert len({each[halo][1] for pair in runs for each in pair}) == 1, "The results differ."
-        threads, ranks = (statistics.median(pair[n][halo][0] for pair in runs) for n in range(2))
-        rows.append([halo, f"{threads * 1e3:.2f}", f"{ranks * 1e3:.2f}", f"{threads / ranks:.0%}"])
-    print("A diffusion step on 256 × 256 × 80, in ms\n")
-    show_table(["halo", "1 rank × 2 threads", "2 ranks × 1 thread", "speed of the ranks"], rows)
+        assert len({each[halo][2] for pair in runs for each in pair}) == 1, "The results differ."
+        for kind, name in enumerate(("plain", f"run({STEPS})")):
+            threads, ranks = (statistics.median(p[n][halo][kind] for p in runs) for n in range(2))
+            cells = f"{threads * 1e3:.2f}", f"{ranks * 1e3:.2f}", f"{threads / ranks:.0%}"
+            rows.append([f"{name}, halo {halo}", *cells])
+    print("A call of diffusion on 256 × 256 × 80, in ms\n")
+    show_table(["", "1 rank × 2 threads", "2 ranks × 1 thread", "speed of the ranks"], rows)
+
+
+def show_delay():
+    rows = [
+        [f"run({steps})", *(f"{t * 1e3:.2f}" for t in times), f"{1 - (late - without) / delay:.0%}"]
+        for steps, times in launch("delay", 2, 1).items()
+        for without, delay, late in [times]
+    ]
+    print("The same on two ranks, with each exchange held back for half as long as a call takes\n")
+    show_table(["ms", "a call", "delay", "a call with it", "hidden"], rows)
 
 
 def show_exchange(counts):
@@ -142,6 +201,7 @@ def main():
     options = parser.parse_args()
     if options.job is None:
         show_diffusion(options.rounds)
+        show_delay()
         show_exchange(options.ranks)
         return
     from mpi4py import MPI
