@@ -57,7 +57,7 @@ def crowded(random, threads=None):
     constants = {
         "WORK_PER_THREAD": 1,
         "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
-        "STREAM_BYTES": random.choice([0, tiling.STREAM_BYTES]),
+        "stream_bytes": random.choice([lambda: 0, tiling.stream_bytes]),
     }
     with (
         mock.patch.multiple(tiling, **constants),

@@ -7,6 +7,7 @@ import pytest
 
 from kernel_runs import captured
 from stencil_backends import frontend
+from stencil_backends.config.machine import Caches
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.codegen.blueprint import Blueprint
 from stencil_backends.cpu.codegen.generate import generate
@@ -156,7 +157,8 @@ def test_the_code_quotes_each_statement_and_mangles_names():
 
 @pytest.mark.parametrize("order", ["KJI", "IJK"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_tiles_keep_64_threads_busy_in_scratch_that_follows_the_tile(name, order):
+def test_tiles_keep_64_threads_busy_in_scratch_that_follows_the_tile(name, order, monkeypatch):
+    monkeypatch.setattr(tiling, "caches", lambda: Caches(near=1 << 20))
     footprint = plan_of(name, order).footprint()
     for domain in [(256, 256, 80), (1024, 640, 80), (8192, 1, 80), (1024, 1024, 1)]:
         cut = tiling.cut(footprint, domain, 64, 0)
@@ -164,7 +166,7 @@ def test_tiles_keep_64_threads_busy_in_scratch_that_follows_the_tile(name, order
         assert tiles / (64 * math.ceil(tiles / 64)) > 0.9, (domain, cut)
     for domain in [(256, 256, 80), (4096, 4096, 80)]:
         cut = tiling.cut(footprint, domain, 1, 0)
-        assert footprint.scratch_bytes(*cut.largest) < 2 * tiling.CACHE_BYTES, (domain, cut)
+        assert footprint.scratch_bytes(*cut.largest) < 2 * (1 << 20), (domain, cut)
 
 
 def test_a_small_domain_starts_no_threads():

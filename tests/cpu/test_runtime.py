@@ -45,7 +45,7 @@ def check_smooth(built, shape, seed=0):
 
 @pytest.mark.parametrize("shape", [(301, 203, 45), (2500, 1100, 1), (9001, 1, 5), (2, 700, 90)])
 def test_large_grids_with_tiles_streamed_stores_and_layers(shape, monkeypatch):
-    monkeypatch.setattr(tiling, "STREAM_BYTES", 1 << 16)
+    monkeypatch.setattr(tiling, "stream_bytes", lambda: 1 << 16)
     with team_of(3):
         check_smooth(stencil(smooth), shape)
 

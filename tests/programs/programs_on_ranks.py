@@ -79,6 +79,17 @@ def check_messages_and_what_runs_while_they_travel():
         program.run()
 
 
+def check_that_an_exchange_leaves_before_its_field_is_written_again():
+    indices = Indices.regular(Periodic(12), Periodic(12), comm=WORLD)
+    one, a = Field(indices, IJK), Field(indices, IJK)
+    one.set(1.0)
+    with record() as program:
+        STENCILS[0](indices, IJK, one, a, 1.0)
+        STENCILS[0](indices, IJK, one, a, 10.0, update_pbcs=False)
+    program.run()
+    assert set(a.data.flat) == {1, 11} and (a.data == 11).sum() == a["definition"].size
+
+
 def in_bands(tally, *_):
     return shapes.Shape((1, 1, 1), (None, 4, None), 1 / tally.parts, pays=True)
 
@@ -105,6 +116,7 @@ def check_that_all_ranks_stop_together():
 if __name__ == "__main__":
     check_random_programs()
     check_messages_and_what_runs_while_they_travel()
+    check_that_an_exchange_leaves_before_its_field_is_written_again()
     check_that_all_ranks_stop_together()
     if WORLD.rank == 0:
         print("passed")

@@ -26,7 +26,7 @@ _OPENMP_LIBRARIES = (None, "libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5
 """`None` finds one of any name that was loaded for all to use, as PyTorch's is."""
 
 _CACHE_FILES = ("level", "size", "shared_cpu_map")
-_FAR_OVER_NEAR = 8
+_FAR_OVER_NEAR, _LARGEST_SHARE = 8, 16 << 20
 
 _MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 
@@ -127,7 +127,9 @@ class Caches(NamedTuple):
     near: int = 1 << 20
     """The second level."""
     far: int = 2 << 20
-    """That and the last."""
+    """That and as much of the last as tiles can count on."""
+    most: int = 4 << 20
+    """That and as much of the last as it may have."""
 
 
 @functools.cache
@@ -142,7 +144,8 @@ def caches() -> Caches:
     if not (near := shares.get(2)):
         return Caches()
     # A virtual machine is shown all of a cache that it shares with others.
-    return Caches(near, near + min(shares.get(3, 0), _FAR_OVER_NEAR * near))
+    last = min(shares.get(3, 0), _LARGEST_SHARE)
+    return Caches(near, near + min(last, _FAR_OVER_NEAR * near), near + last)
 
 
 def features() -> frozenset[str]:

@@ -1,19 +1,17 @@
 """Cut a box into tiles: small enough for the cache, and many enough for the threads."""
 
+import functools
 import math
 from typing import NamedTuple
 
+from stencil_backends.config.machine import caches, usable_cores
 from stencil_backends.contract.geometry import Triple
 from stencil_backends.cpu.footprint import Footprint
 
-CACHE_BYTES = 1 << 20
-"""How much of the caches a tile may count on."""
 WORK_PER_THREAD = 100_000
 """In additions. Less than this is done before another thread would have woken up."""
 ROW_GRAIN = 16
 """Rows are cut at multiples of this, so that vectors stay whole and aligned."""
-STREAM_BYTES = 38 << 20
-"""A call that touches more, on all ranks of a node, pushes its results out of the caches."""
 
 SHORTEST_ROW = 64
 OVERLAP_FACTOR = 8
@@ -32,6 +30,12 @@ class Tiling(NamedTuple):
 
 def threads_for(work: int, team: int) -> int:
     return max(1, min(team, work // WORK_PER_THREAD))
+
+
+@functools.cache
+def stream_bytes() -> int:
+    """A call that touches more pushes its own results out of this process's share of the caches."""
+    return caches().most * usable_cores() * 9 // 8
 
 
 def cut(footprint: Footprint, domain: Triple, threads: int, kept_bytes: int) -> Tiling:
@@ -86,6 +90,7 @@ class _Cutter:
             self.limit(1, self.shortest(1))
 
     def fit_cache(self, kept_bytes: int) -> None:
+        near = caches().near
         slabs = (*self.footprint.slabs, *self.footprint.reused)
 
         def touched() -> int:
@@ -94,10 +99,10 @@ class _Cutter:
 
         grows_outwards = any(slab.outer[0] for slab in slabs)
         for axis in (0, 1, 2) if grows_outwards else (1, 2):
-            while touched() > CACHE_BYTES and self.halve(axis, self.shortest(axis)):
+            while touched() > near and self.halve(axis, self.shortest(axis)):
                 pass
         for axis in (0, 1):
-            while math.prod(self.lengths()) * kept_bytes > 4 * CACHE_BYTES:
+            while math.prod(self.lengths()) * kept_bytes > 4 * near:
                 if not self.halve(axis, max(self.shortest(axis), 4)):
                     break
 

@@ -114,7 +114,7 @@ def best_shape(
         plain += _WAITING * work
         tiles = math.prod(axis.bands for axis in axes)
         cost = cost + _WAITING * work * np.maximum(0, 1 - tiles / (4 * tally.exchanges))
-    for byte_cost, size in zip(_BYTE_COSTS, caches, strict=True):
+    for byte_cost, size in zip(_BYTE_COSTS, (caches.near, caches.far), strict=True):
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
             cost = cost + byte_cost * _inflow(tally, axes, steps, _FULLEST * size)

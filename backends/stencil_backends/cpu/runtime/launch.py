@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stencil_backends.build.team import Team
-from stencil_backends.config.machine import caches, local_ranks
+from stencil_backends.config.machine import caches
 from stencil_backends.contract.arrays import byte_bounds
 from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.kernel import Array, Chain, Halos, Launch, Scalars, Section, Workload
@@ -62,7 +62,7 @@ class CpuRuntime:
         threads = 1 if footprint.whole else tiling.threads_for(points * footprint.cost, self.team)
         solid = {use.name: use.dtype for use in interface.used_fields if use.axes == "IJK"}
         point_bytes = sum(np.dtype(dtype).itemsize for dtype in solid.values())
-        is_large = points * point_bytes * local_ranks() > tiling.STREAM_BYTES
+        is_large = points * point_bytes > tiling.stream_bytes()
         early, phases = None, moves.of_call(interface, work)
         tiles_are_final = not footprint.whole and not set(footprint.coupled) & set("IJ")
         stays_near = points * point_bytes <= threads * caches().near
