@@ -16,13 +16,16 @@ from stencil_backends.contract.geometry import NATIVE_ORDER, Triple
 from stencil_backends.cpu.groups.lags import Extent
 from stencil_backends.cpu.groups.parts import Call, Memory
 
-_BYTE_COSTS = (1.0, 2.0)
-"""Of a byte that enters the near cache, and in addition of one that enters the far one."""
-_FULLEST = 0.7
-"""The share of a cache that tiles can fill before they push each other out."""
+_NEAR_COST, _FAR_COST = 1.0, 2.0
+"""Of a byte that enters the near cache, and in addition of one that comes from memory."""
+_THREADS_TO_FILL_THE_BUS, _MOST_CROWDING = 8, 4
+"""With more threads, each waits longer for memory."""
+_RUN_UP = 2048
+"""Each unbroken stretch of memory takes as long as so many bytes more, until it is prefetched."""
+_RECENT_CALLS = 2
 _PIECE_COST = 3000
 """Of starting a part on a tile."""
-_ROW_OVERLAP = 96
+_ROW_OVERLAP = 160
 """Cutting a row costs as much as this many points of overlap."""
 _LEAST_GAIN = 0.1
 _WAITING = 0.2
@@ -48,7 +51,7 @@ class Tally:
     """What the calls of a group add up to."""
 
     def __init__(self) -> None:
-        self.parts = self.exchanges = self.plain_bytes = 0
+        self.calls = self.parts = self.exchanges = self.plain_bytes = 0
         self.size = (1, 1, 1)
         self.work = Counter[Triple]()
         """By the size of the box."""
@@ -72,6 +75,7 @@ class Tally:
             for memory, writes in {access[:2] for access in part.accesses}:
                 points = math.prod(map(min, part.size, memory.shape))
                 moved[memory, writes] += memory.point_bytes * points
+        self.calls += 1
         self.parts += len(call.parts)
         self.orders[call.order] += bool(call.order)
         self.plain_bytes += moved.total()
@@ -114,10 +118,11 @@ def best_shape(
         plain += _WAITING * work
         tiles = math.prod(axis.bands for axis in axes)
         cost = cost + _WAITING * work * np.maximum(0, 1 - tiles / (4 * tally.exchanges))
-    for byte_cost, size in zip(_BYTE_COSTS, (caches.near, caches.far), strict=True):
+    crowding = min(_MOST_CROWDING, max(1, threads / _THREADS_TO_FILL_THE_BUS))
+    for byte_cost, size in ((_NEAR_COST, caches.near), (_FAR_COST * crowding, caches.far)):
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
-            cost = cost + byte_cost * _inflow(tally, axes, steps, _FULLEST * size)
+            cost = cost + byte_cost * _inflow(tally, axes, steps, size)
     best = np.unravel_index(np.argmin(cost), cost.shape)
     bands = {n: axis.band(int(at)) for n, axis, at in zip(order, axes, best, strict=True)}
     waste = (cost[best] - work) / (plain - work) if plain > work else math.inf
@@ -144,7 +149,7 @@ def _busiest(tally: Tally, extents: Sequence[Extent], twice: Sequence[int], runs
         work * math.prod(min(1, share / n) for share, n in zip(shares, size, strict=True))
         for size, work in tally.work.items()
     )
-    again = tally.touched_bytes * sum(_BYTE_COSTS)
+    again = tally.touched_bytes * (_NEAR_COST + _FAR_COST)
     cuts = sum(
         (count - 1) / size * (work + again * extent.seam)
         for count, size, work, extent in zip(runs, tally.size, twice, extents, strict=True)
@@ -156,7 +161,7 @@ class _Axis:
     """Every length of tile that is tried along an axis, in arrays that broadcast with others'."""
 
     def __init__(self, extent: Extent, size: int, runs: int, place: int) -> None:
-        self.run = math.ceil(size / runs)
+        self.size, self.run = size, math.ceil(size / runs)
         shorter = [n for n in _LENGTHS if n < self.run and extent.can_cut]
         self.length = np.array([*shorter, self.run]).reshape(-1, *[1] * (2 - place))
         banded = self.length < self.run
@@ -190,9 +195,16 @@ def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: float) -> Any
             [*(a.length + a.lag for a in axes[: n + 1]), *(a.run for a in axes[n + 1 :])]
         )
         times = times + axis.lag / axis.length * (since * point_bytes > room)
-    at_once = point_bytes * math.prod(axis.length + axis.lag / steps for axis in axes)
+    at_once = point_bytes * math.prod(axis.length + axis.lag / (2 * steps) for axis in axes)
     kept = np.minimum(1, room / at_once) ** 2
+    # About half of what a call reads was touched by one of the last few.
+    recent = min(1, _RECENT_CALLS * tally.plain_bytes / tally.calls / tally.touched_bytes)
+    kept = np.maximum(kept, np.minimum(1, room / (at_once * recent)) ** 2 / 2)
     least = np.minimum(times * (tally.touched_bytes + tally.written_bytes), 1.5 * tally.plain_bytes)
     frame = sum(axis.frame_share for axis in axes)
     kept = kept * (1 - frame * (frame * tally.touched_bytes > room))
-    return kept * least + (1 - kept) * np.maximum(least, tally.plain_bytes)
+    _, middle, inner = axes
+    unbroken = 8 * np.where(inner.length < inner.size, inner.length, inner.size * middle.length)
+    return (kept * least + (1 - kept) * np.maximum(least, tally.plain_bytes)) * (
+        1 + _RUN_UP / unbroken
+    )
