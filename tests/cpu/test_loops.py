@@ -161,11 +161,11 @@ def test_tiles_keep_64_threads_busy_in_scratch_that_follows_the_tile(name, order
     monkeypatch.setattr(tiling, "caches", lambda: Caches(near=1 << 20))
     footprint = plan_of(name, order).footprint()
     for domain in [(256, 256, 80), (1024, 640, 80), (8192, 1, 80), (1024, 1024, 1)]:
-        cut = tiling.cut(footprint, domain, 64, 0)
+        cut = tiling.cut(footprint, domain, 64)
         tiles = math.prod(cut.counts)
         assert tiles / (64 * math.ceil(tiles / 64)) > 0.9, (domain, cut)
     for domain in [(256, 256, 80), (4096, 4096, 80)]:
-        cut = tiling.cut(footprint, domain, 1, 0)
+        cut = tiling.cut(footprint, domain, 1)
         assert footprint.scratch_bytes(*cut.largest) < 2 * (1 << 20), (domain, cut)
 
 

@@ -27,6 +27,13 @@ class Tiling(NamedTuple):
     grains: Triple
     largest: Triple
 
+    def planes_in_cache(self, footprint: Footprint, point_bytes: int) -> int:
+        """So many of a tile can be computed by themselves, and are then still in the cache."""
+        outer, middle, inner = self.largest
+        if footprint.order[0] in footprint.coupled or footprint.overlap[0]:
+            return outer
+        return max(1, caches().near // (4 * middle * inner * point_bytes))
+
 
 def threads_for(work: int, team: int) -> int:
     return max(1, min(team, work // WORK_PER_THREAD))
@@ -38,12 +45,11 @@ def stream_bytes() -> int:
     return caches().most * usable_cores() * 9 // 8
 
 
-def cut(footprint: Footprint, domain: Triple, threads: int, kept_bytes: int) -> Tiling:
-    """`kept_bytes` per point should still be in the cache when the tile is finished."""
+def cut(footprint: Footprint, domain: Triple, threads: int) -> Tiling:
     cutter = _Cutter(footprint, domain)
     if not footprint.whole:
         cutter.fit_rows()
-        cutter.fit_cache(kept_bytes)
+        cutter.fit_cache()
         cutter.feed(threads)
     (a, b, c), (d, e, f) = cutter.counts, cutter.lengths()
     return Tiling((a, b, c), cutter.grains, (d, e, f))
@@ -89,7 +95,7 @@ class _Cutter:
             self.limit(2, _STRIDED_ROW)
             self.limit(1, self.shortest(1))
 
-    def fit_cache(self, kept_bytes: int) -> None:
+    def fit_cache(self) -> None:
         near = caches().near
         slabs = (*self.footprint.slabs, *self.footprint.reused)
 
@@ -101,10 +107,6 @@ class _Cutter:
         for axis in (0, 1, 2) if grows_outwards else (1, 2):
             while touched() > near and self.halve(axis, self.shortest(axis)):
                 pass
-        for axis in (0, 1):
-            while math.prod(self.lengths()) * kept_bytes > 4 * near:
-                if not self.halve(axis, max(self.shortest(axis), 4)):
-                    break
 
     def feed(self, threads: int) -> None:
         """Cut further until all threads have about the same work."""

@@ -23,6 +23,8 @@ class TiledBox(NamedTuple):
     box: Box
     arguments: list[int]
     tiling: tiling.Tiling
+    planes: int = 1 << 60
+    """How many of a tile are computed before the early moves follow."""
 
 
 class TeamWork(NamedTuple):
@@ -91,6 +93,7 @@ def _task_words(tiled: TiledBox, order: str, tables: Tables) -> list[int]:
     return sd_task(
         arguments=tables.address(tiled.arguments),
         size=tiled.box.domain,
+        planes=tiled.planes,
         count=[tiled.tiling.counts[order.index(axis)] for axis in "IJK"],
         axis=["IJK".index(axis) for axis in order],
         grain=[tiled.tiling.grains[order.index(axis)] for axis in "IJK"],

@@ -72,12 +72,14 @@ class CpuRuntime:
             TiledBox(
                 box,
                 arguments_for(interface, arrays, box, is_large),
-                tiling.cut(
-                    footprint, box.domain, threads, point_bytes if early and early[0] else 0
-                ),
+                tiling.cut(footprint, box.domain, threads),
             )
             for box in boxes
         ]
+        if early and early[0]:
+            tiled = [
+                tiled[0]._replace(planes=tiled[0].tiling.planes_in_cache(footprint, point_bytes))
+            ]
         call = TeamCall(TeamWork(threads, phases, early, manifest, library, tiled))
         return _TeamLaunch(self, call)
 

@@ -96,7 +96,7 @@ class Plans:
                 yield functools.partial(
                     part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE
                 )
-            for box, _, tiling in work.boxes:
+            for box, _, tiling, _ in work.boxes:
                 assert work.manifest is not None
                 interface, order = work.manifest.interface, work.manifest.details.order
                 words = arguments_for(interface, self._touches.arrays(call), box, is_large=False)

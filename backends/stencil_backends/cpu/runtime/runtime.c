@@ -18,6 +18,7 @@ typedef struct {
   int64_t count[3]; /* of tiles along I, J, K */
   int64_t axis[3];  /* the order in which tiles are walked, slowest first */
   int64_t grain[3]; /* tiles start at multiples of this */
+  int64_t planes;   /* so many of a tile are computed at a time, and followed by the early moves */
 } sd_task;
 
 /* Python's. It returns whether it has failed or, for POLL, whether all messages have arrived. */
@@ -172,11 +173,15 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
     const sd_task *task = &call->task[t];
     const sd_span tiles = share(task->count[I] * task->count[J] * task->count[K], thread, threads);
     for (int64_t number = tiles.start; fault >= 0 && number < tiles.stop; number++) {
-      const sd_box tile = find_tile(task, number);
-      poison(call->scratch_bytes);
-      const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch, &own.watch);
-      fault = own.gave_up ? GAVE_UP : worse(fault, dropped);
-      for (int64_t m = 0; m < call->early_moves; m++) move_from_tile(call->move[m], &tile);
+      sd_box tile = find_tile(task, number);
+      sd_span *const planes = &tile.along[task->axis[0]];
+      for (const sd_span all = *planes; fault >= 0 && planes->start < all.stop; planes->start = planes->stop) {
+        *planes = sd_meet(all, (sd_span){planes->start, planes->start + task->planes});
+        poison(call->scratch_bytes);
+        const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch, &own.watch);
+        fault = own.gave_up ? GAVE_UP : worse(fault, dropped);
+        for (int64_t m = 0; m < call->early_moves; m++) move_from_tile(call->move[m], &tile);
+      }
     }
   }
   if (call->refresh) {
