@@ -284,9 +284,14 @@ class Field(Operators):
                 for field in (self, *others):
                     field._check_access("Reading the values")
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[Array]:
+    def _reading(self) -> contextlib.AbstractContextManager[Array]:
         self._check_access("Reading the values")
+        if self._view.tensor is None and self._layout.device is None:
+            return contextlib.nullcontext(self._array)  # generators take as long as a small sum
+        return self._borrowed()
+
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator[Array]:
         with self._view.borrowed(written=False) as array, current(self._layout.device):
             yield array
 

@@ -34,5 +34,7 @@ def extremes(array: Array) -> Extremes:
 
 
 def _library_for(*arrays: Array) -> native.Library | None:
-    suited = all(isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size for a in arrays)
-    return native.library() if suited else None
+    for array in arrays:
+        if not (isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size):
+            return None
+    return native.library()

@@ -18,6 +18,7 @@ from stencil_backends.reductions.partials import LIMBS, Extremes, FloatTotal
 
 _FLAGS = ("-O3",)
 _MAX_DIMS = 64
+_MEMBERS = ("size_a", "size_b", "parts", "team", "may_drop")
 _POINTS_PER_THREAD = 1 << 14
 _Found = ctypes.c_char * (4 * LIMBS + 2)
 
@@ -48,16 +49,8 @@ class Library:
     def _layout(self, a: NDArray[Any], b: NDArray[Any] | None, roughly: bool = False) -> Any:
         parts = max(min(self.team, a.size // _POINTS_PER_THREAD), 1)
         size_b, strides_b = (0, (0,) * a.ndim) if b is None else (b.itemsize, b.strides)
-        return _packed_layout(
-            a.shape,
-            a.strides,
-            strides_b,
-            size_a=a.itemsize,
-            size_b=size_b,
-            parts=parts,
-            team=self.team,
-            may_drop=roughly,
-        )
+        members = a.itemsize, size_b, parts, self.team, roughly
+        return _packed_layout(a.shape, a.strides, strides_b, members)
 
 
 def start_builds() -> Build[ctypes.CDLL | Exception | None]:
@@ -88,7 +81,7 @@ def _packed_layout(
     shape: tuple[int, ...],
     strides_a: tuple[int, ...],
     strides_b: tuple[int, ...],
-    **members: int,
+    members: tuple[int, ...],
 ) -> Any:
     """C's `Layout`. Dimensions that follow one another in memory are joined into longer rows."""
     dims: list[tuple[int, int, int]] = []
@@ -100,6 +93,6 @@ def _packed_layout(
             dims.append((n, step_a, step_b))
     padding = (0,) * (_MAX_DIMS - len(dims))
     shape, strides_a, strides_b = (column + padding for column in zip(*dims, strict=True))
-    layout = declared(_source(), "Layout")
-    words = layout(ndim=len(dims), shape=shape, strides_a=strides_a, strides_b=strides_b, **members)
+    layout, named = declared(_source(), "Layout"), dict(zip(_MEMBERS, members, strict=True))
+    words = layout(ndim=len(dims), shape=shape, strides_a=strides_a, strides_b=strides_b, **named)
     return (ctypes.c_int64 * len(words))(*words)

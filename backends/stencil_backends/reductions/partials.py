@@ -13,11 +13,12 @@ Allreduce: TypeAlias = Callable[[NDArray[Any], str], NDArray[Any]]
 
 UNIT_BITS = 1074
 """Every finite double is a whole multiple of 2 ** -UNIT_BITS."""
+_ONE = 1 << UNIT_BITS
 LIMBS = 68
 """Words of 32 bits that hold any sum of doubles in those units, as in reductions.c."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class FloatTotal:
     units: int = 0
     """The sum of the finite terms, in multiples of 2 ** -UNIT_BITS."""
@@ -107,7 +108,7 @@ class Extremes:
 
 def _rounded(units: int) -> float:
     try:
-        return units / (1 << UNIT_BITS)  # Python rounds this correctly
+        return units / _ONE  # Python rounds this correctly
     except OverflowError:
         return math.inf if units > 0 else -math.inf
 
