@@ -5,11 +5,12 @@ import math
 import pytest
 
 from stencil_backends.config.machine import Caches
-from stencil_backends.cpu.groups import grouping, shapes
+from stencil_backends.cpu.groups import grouping
 from stencil_backends.cpu.groups.grouping import Alone, Group, grouped
 from stencil_backends.cpu.groups.jobs import jobs_of
 from stencil_backends.cpu.groups.lags import BEYOND, Lags
 from stencil_backends.cpu.groups.parts import Access, Call, Memory, Part
+from stencil_backends.cpu.groups.tally import Tally
 
 N = 256
 A, B, C = (Memory(number, (N + 2,) * 3, 8) for number in range(3))
@@ -87,8 +88,8 @@ def test_arithmetic_that_hides_the_traffic_is_left_alone():
 
 @pytest.mark.parametrize("cost", [20, 5000])
 def test_each_call_of_a_long_step_is_looked_at_a_few_times(monkeypatch, cost):
-    seen, add = [], shapes.Tally.add
-    monkeypatch.setattr(shapes.Tally, "add", lambda *both: (seen.append(1), add(*both)))
+    seen, add = [], Tally.add
+    monkeypatch.setattr(Tally, "add", lambda *both: (seen.append(1), add(*both)))
     calls = [Call((star(*pair)._replace(cost=cost),), "KJI") for pair in ((A, B), (B, A))] * 1000
     found = grouped(calls, 20, 2, CACHES)
     assert [n for own in found for n in own.calls] == list(range(2000)) and len(seen) < 6 * 2000

@@ -26,7 +26,7 @@ _OPENMP_LIBRARIES = (None, "libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5
 """`None` finds one of any name that was loaded for all to use, as PyTorch's is."""
 
 _CACHE_FILES = ("level", "size", "shared_cpu_map")
-_FAR_OVER_NEAR, _LARGEST_SHARE = 8, 16 << 20
+_LARGEST_SHARE = 16 << 20
 
 _MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 
@@ -145,7 +145,7 @@ def caches() -> Caches:
         return Caches()
     # A virtual machine is shown all of a cache that it shares with others.
     last = min(shares.get(3, 0), _LARGEST_SHARE)
-    return Caches(near, near + min(last, _FAR_OVER_NEAR * near), near + last)
+    return Caches(near, near + min(last, _LARGEST_SHARE // 2), near + last)
 
 
 def features() -> frozenset[str]:

@@ -15,6 +15,7 @@ from stencil_backends.contract.geometry import Triple
 from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.groups.lags import Extent, Lags
 from stencil_backends.cpu.groups.parts import Call
+from stencil_backends.cpu.groups.tally import Tally
 
 MOST_STEPS = 32
 """Ctrl-C waits for so many, and more would hardly save further traffic."""
@@ -56,7 +57,7 @@ def grouped(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> 
     while (first := found[-1].calls.stop if found else 0) < len(calls):
         own = _from(calls, first, 1 if first else min(steps, MOST_STEPS), threads, caches)
         match found[-1:], own:
-            case [Alone(before, reason)], Alone() if reason == own.reason:
+            case [Alone(before, reason)], Alone() if reason == own.reason or calls[first].exchanges:
                 found[-1] = Alone(range(before.start, own.calls.stop), reason)
             case _:
                 found.append(own)
@@ -85,15 +86,16 @@ def _from(
             best = _better(growing.weighed(range(first, at + 1), 1), best, by=1.1)
         if is_last or (best and at - first > _PATIENCE * max(len(best.calls), 4)):
             break
+    stuck_at = at if growing.is_stuck and not calls[at].exchanges else None
     if first == 0 and at == len(calls) - 1:
         best = _over_steps(growing, calls, steps, best)
     if best is None:  # to start again at each call would take quadratic time
-        reason = NO_AXIS if growing.is_stuck and at - first < 2 else NO_GAIN
+        reason = NO_AXIS if stuck_at in (first, first + 1) else NO_GAIN
         return Alone(range(first, first + max(1, (at + 1 - first) // 2)), reason)
     parts = best.steps * sum(len(calls[n].parts) for n in best.calls)
     stop, barrier = best.calls.stop, ""
     if stop < len(calls) and not calls[stop].barrier:
-        barrier = f"with the next call {NO_AXIS if growing.is_stuck and stop == at else NO_GAIN}"
+        barrier = f"with the next call {NO_AXIS if stop == stuck_at else NO_GAIN}"
     return best._replace(skews=growing.skews[:parts], barrier=barrier)
 
 
@@ -106,7 +108,7 @@ def _over_steps(
         for call in calls:
             growing.add(call)
         if count in _TRIED or count == steps:
-            best = _better(growing.weighed(range(len(calls)), count), best, by=0.97)
+            best = _better(growing.weighed(range(len(calls)), count), best, by=0.95)
     return best
 
 
@@ -117,7 +119,7 @@ def _better(new: Group | None, old: Group | None, by: float) -> Group | None:
 class _Growing:
     def __init__(self, threads: int, caches: Caches) -> None:
         self._threads, self._caches = threads, caches
-        self._axes, self._tally = [Lags(axis) for axis in range(3)], shapes.Tally()
+        self._axes, self._tally = [Lags(axis) for axis in range(3)], Tally()
         self.skews: list[tuple[Triple, Triple]] = []
 
     def add(self, call: Call) -> None:

@@ -5,31 +5,35 @@ would gain too little to be worth their risk. No result depends on it.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stencil_backends.config.machine import Caches
-from stencil_backends.contract.geometry import NATIVE_ORDER, Triple
+from stencil_backends.contract.geometry import Triple
 from stencil_backends.cpu.groups.lags import Extent
-from stencil_backends.cpu.groups.parts import Call, Memory
+from stencil_backends.cpu.groups.tally import Tally
 
-_NEAR_COST, _FAR_COST = 1.0, 2.0
+_NEAR_COST, _FAR_COST = 1.5, 2.0
 """Of a byte that enters the near cache, and in addition of one that comes from memory."""
 _THREADS_TO_FILL_THE_BUS, _MOST_CROWDING = 8, 4
 """With more threads, each waits longer for memory."""
 _RUN_UP = 2048
 """Each unbroken stretch of memory takes as long as so many bytes more, until it is prefetched."""
 _RECENT_CALLS = 2
+"""About half of what a call reads was touched by one of so many before it."""
+_PLANES = 6
+"""So many of a tile must fit, for a call to find again what it has just read."""
 _PIECE_COST = 3000
 """Of starting a part on a tile."""
 _ROW_OVERLAP = 160
 """Cutting a row costs as much as this many points of overlap."""
 _LEAST_GAIN = 0.1
-_WAITING = 0.2
-"""The time that ranks are taken to wait for messages, over that of their work."""
+_RISK = 0.1
+"""Counts against a tile that needs the far cache, which often gives less than its size promises."""
+_WAITING = 0.25
+"""The time that ranks are taken to wait for messages, over that of the plain calls."""
 _LEAST_CORE = 0.6
 """Over several steps, the share of the points that must be free to run while messages travel."""
 _LENGTHS = sorted({n << shift for n in (2, 3) for shift in range(24)} | {1})
@@ -45,54 +49,6 @@ class Shape(NamedTuple):
     waste: float
     """The time that is not arithmetic, over that of the plain calls."""
     pays: bool
-
-
-class Tally:
-    """What the calls of a group add up to."""
-
-    def __init__(self) -> None:
-        self.calls = self.parts = self.exchanges = self.plain_bytes = 0
-        self.size = (1, 1, 1)
-        self.work = Counter[Triple]()
-        """By the size of the box."""
-        self.twice = [0, 0, 0]
-        """Along each axis, the work times its overlap."""
-        self.orders = Counter[str]()
-        self.touched_bytes = self.written_bytes = 0
-        self._most: dict[tuple[Memory, bool], int] = {}
-
-    def add(self, call: Call) -> None:
-        if call.exchanges:
-            self.exchanges += 1
-            return
-        moved = Counter[tuple[Memory, bool]]()
-        for part in call.parts:
-            work = part.cost * math.prod(part.size)
-            self.work[part.size] += work
-            self.twice = [sum_ + work * n for sum_, n in zip(self.twice, part.overlap, strict=True)]
-            i, j, k = map(max, self.size, part.size)
-            self.size = i, j, k
-            for memory, writes in {access[:2] for access in part.accesses}:
-                points = math.prod(map(min, part.size, memory.shape))
-                moved[memory, writes] += memory.point_bytes * points
-        self.calls += 1
-        self.parts += len(call.parts)
-        self.orders[call.order] += bool(call.order)
-        self.plain_bytes += moved.total()
-        for (memory, writes), count in moved.items():
-            self.touched_bytes += self._raise((memory, False), count)
-            self.written_bytes += self._raise((memory, True), count * writes)
-
-    @property
-    def order(self) -> list[int]:
-        """The axes, from the largest stride to the smallest in most calls."""
-        order = max(self.orders, key=self.orders.__getitem__, default="") or NATIVE_ORDER
-        return ["IJK".index(axis) for axis in order]
-
-    def _raise(self, key: tuple[Memory, bool], count: int) -> int:
-        before = self._most.get(key, 0)
-        self._most[key] = max(before, count)
-        return self._most[key] - before
 
 
 def fits(count: int, threads: int, caches: Caches) -> bool:
@@ -114,16 +70,17 @@ def best_shape(
     cost: Any = busiest * threads + _PIECE_COST * tally.parts * math.prod(a.pieces for a in axes)
     cost = cost + sum(twice[n] / 2 * a.further_cuts for n, a in zip(order, axes, strict=True))
     plain, core = float(work), math.prod(1 - axis.frame_share - axis.seam_share for axis in axes)
-    if tally.exchanges:  # each needs a few tiles to hide behind
-        plain += _WAITING * work
-        tiles = math.prod(axis.bands for axis in axes)
-        cost = cost + _WAITING * work * np.maximum(0, 1 - tiles / (4 * tally.exchanges))
     crowding = min(_MOST_CROWDING, max(1, threads / _THREADS_TO_FILL_THE_BUS))
     for byte_cost, size in ((_NEAR_COST, caches.near), (_FAR_COST * crowding, caches.far)):
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
             cost = cost + byte_cost * _inflow(tally, axes, steps, size)
-    best = np.unravel_index(np.argmin(cost), cost.shape)
+    if tally.exchanges:  # each needs a few tiles to hide behind
+        waiting, tiles = _WAITING * plain, math.prod(axis.bands for axis in axes)
+        plain += waiting
+        cost = cost + waiting * np.maximum(0, 1 - tiles / (4 * tally.exchanges))
+    tile_bytes = tally.touched_bytes * math.prod(axis.length / axis.size for axis in axes)
+    best = np.unravel_index(np.argmin(cost * (1 + _RISK * (tile_bytes > caches.near))), cost.shape)
     bands = {n: axis.band(int(at)) for n, axis, at in zip(order, axes, best, strict=True)}
     waste = (cost[best] - work) / (plain - work) if plain > work else math.inf
     pays = bool(cost[best] < (1 - _LEAST_GAIN) * plain) and (steps == 1 or core >= _LEAST_CORE)
@@ -182,29 +139,31 @@ class _Axis:
         return int(self.length.flat[choice]) if self._is_cut.flat[choice] else None
 
 
-def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: float) -> Any:
-    """The bytes that enter or leave a cache.
-
-    A tile slides back by the lags as the parts go by, onto points of earlier tiles. Those are still
-    there only if all that was touched since then fits.
-    """
+def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int) -> Any:
+    """The bytes that enter or leave a cache, with those that stand for the run-ups."""
+    outer, middle, inner = axes
     point_bytes = tally.touched_bytes / math.prod(tally.size)
+    call_bytes = tally.plain_bytes / max(tally.calls, 1) / math.prod(tally.size)
+
+    def kept_of(count: Any) -> Any:
+        return np.minimum(1, room / np.maximum(count, 1)) ** 2
+
+    # If tiles stay in the cache, each point comes once. But as the parts go by, a tile slides back
+    # by the lags, onto points of earlier tiles, which all that was touched since may have pushed out.
     times: Any = 1 + sum(axis.end_share for axis in axes)
     for n, axis in enumerate(axes):
-        since = math.prod(
-            [*(a.length + a.lag for a in axes[: n + 1]), *(a.run for a in axes[n + 1 :])]
-        )
-        times = times + axis.lag / axis.length * (since * point_bytes > room)
-    at_once = point_bytes * math.prod(axis.length + axis.lag / (2 * steps) for axis in axes)
-    kept = np.minimum(1, room / at_once) ** 2
-    # About half of what a call reads was touched by one of the last few.
-    recent = min(1, _RECENT_CALLS * tally.plain_bytes / tally.calls / tally.touched_bytes)
-    kept = np.maximum(kept, np.minimum(1, room / (at_once * recent)) ** 2 / 2)
+        since = [*(a.length + a.lag for a in axes[: n + 1]), *(a.run for a in axes[n + 1 :])]
+        lost = 1 - kept_of(1.5 * point_bytes * math.prod(since))
+        times = times + lost * axis.lag / axis.length
     least = np.minimum(times * (tally.touched_bytes + tally.written_bytes), 1.5 * tally.plain_bytes)
+    # If they do not, it is as for the plain calls, or worse if even a few planes are too much.
+    planes = min(_PLANES, outer.size) * call_bytes * middle.length * inner.length
+    most = np.maximum(least, (tally.plain_bytes + tally.unread_bytes) * (2 - kept_of(planes)))
+    points = math.prod(axis.length + axis.lag / (2 * steps) for axis in axes)
+    kept = np.maximum(
+        kept_of(points * point_bytes), kept_of(points * call_bytes * _RECENT_CALLS) / 2
+    )
     frame = sum(axis.frame_share for axis in axes)
     kept = kept * (1 - frame * (frame * tally.touched_bytes > room))
-    _, middle, inner = axes
     unbroken = 8 * np.where(inner.length < inner.size, inner.length, inner.size * middle.length)
-    return (kept * least + (1 - kept) * np.maximum(least, tally.plain_bytes)) * (
-        1 + _RUN_UP / unbroken
-    )
+    return (kept * least + (1 - kept) * most) * (1 + _RUN_UP / unbroken)
