@@ -80,7 +80,7 @@ def check_random_layers_and_reductions():
         found = field.sum(), field.min(), field.max(), dot(field, field)
         exact = math.fsum(values.flat), values.min(), values.max(), math.fsum((values**2).flat)
         assert found == exact
-        cancelling, terms = Field(grid, field.index_space), 1e-40 * values
+        cancelling, terms = Field(grid, space, data_dims=data_dims), 1e-40 * values
         terms.flat[0], terms.flat[-1] = 1, -1
         cancelling.set(terms)
         assert cancelling.sum() == math.fsum(terms.flat)

@@ -149,7 +149,7 @@ def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int) -> Any:
         return np.minimum(1, room / np.maximum(count, 1)) ** 2
 
     # If tiles stay in the cache, each point comes once. But as the parts go by, a tile slides back
-    # by the lags, onto points of earlier tiles, which all that was touched since may have pushed out.
+    # by the lags, onto points of earlier tiles. What was touched since may have pushed those out.
     times: Any = 1 + sum(axis.end_share for axis in axes)
     for n, axis in enumerate(axes):
         since = [*(a.length + a.lag for a in axes[: n + 1]), *(a.run for a in axes[n + 1 :])]
