@@ -20,6 +20,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	"$(BIN)/lint-imports" --no-cache
 
 benchmark: $(VENV)/has-benchmark
+	"$(BIN)/python" benchmarks/steps.py
 	"$(BIN)/python" benchmarks/kernels.py
 
 $(BIN)/python:
