@@ -53,7 +53,24 @@ def rim(a: F, out: F, c: float):
         out = c * a[1, -1, -1]
 
 
-PROGRAM_STENCILS = (blend, east, corner, sweep, column, rim)
+def recomputed(a: F, out: F, c: float):
+    """Its code reads `a` on other levels, although no statement does."""
+    with computation(PARALLEL), interval(...):
+        t = c * a
+    with computation(PARALLEL), interval(1, -1):
+        out = t[0, 0, 1] + t[1, 0, -1]
+
+
+def stacked(a: F, out: F, c: float):
+    with computation(PARALLEL), interval(...):
+        out = c * a
+    with computation(PARALLEL), interval(...):
+        below = out
+    with computation(PARALLEL), interval(1, None):
+        out = a - 0.5 * below[0, 0, -1]
+
+
+PROGRAM_STENCILS = (blend, east, corner, sweep, column, rim, recomputed, stacked)
 
 
 def random_fields(rng, indices):

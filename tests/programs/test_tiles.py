@@ -14,6 +14,7 @@ from crowding import crowded, team_of
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_backends.config.machine import Caches
+from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.runtime import plans
 from stencil_dsl import (
     FORWARD,
@@ -98,6 +99,18 @@ def test_a_whole_step_goes_on_into_later_ones(stencils, small_caches):
 
     [line] = tiled(step, *noisy(2), steps=23)
     assert line.startswith("Calls 1 to 2: tiles of") and "steps at a time, on threads 2" in line
+
+
+def test_tiles_lag_by_what_a_recomputed_temporary_reads(stencils, small_caches, monkeypatch):
+    monkeypatch.setattr(
+        shapes, "best_shape", lambda *_: shapes.Shape((1, 1, 2), (None, None, 4), 1, True)
+    )
+
+    def step(a, b):
+        stencils["recomputed"](GRID, IJK, a, b, 0.5)
+        stencils["recomputed"](GRID, IJK, b, a, 0.5)
+
+    assert "along K" in tiled(step, *noisy(2))[0]
 
 
 def test_a_parameter_reaches_every_step_of_a_tile(stencils, small_caches):

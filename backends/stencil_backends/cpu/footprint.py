@@ -32,11 +32,26 @@ class Slab(NamedTuple):
         return (self.outer[0] * outer + self.outer[1]) * (self.middle[0] * middle + self.middle[1])
 
 
+class Reach(NamedTuple):
+    """How far from a tile the code reads, or writes, a field.
+
+    An `Interface` cannot tell: it speaks of whole boxes, in which a temporary that is read on the
+    next level has been computed there anyway.
+    """
+
+    field: str
+    writes: bool
+    offsets: tuple[tuple[int, int] | None, ...]
+    """The least and the greatest along I, J and K. `None` if the level is computed."""
+
+
 class Footprint(NamedTuple):
     order: str
     """The outer, the middle and the inner axis of its loops."""
     coupled: str
     """The axes along which a box cannot be cut into tiles."""
+    reaches: tuple[Reach, ...]
+    """They hold along the other axes. Of parameters that share an array, one stands for all."""
     overlap: Triple
     """Per axis of `order`, how many points of temporaries neighbouring tiles both compute."""
     widest: int | None

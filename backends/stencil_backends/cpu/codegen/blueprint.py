@@ -1,8 +1,8 @@
 """Everything that is decided about one variant of a kernel before any text is written."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from stencil_backends import compiler
@@ -15,7 +15,7 @@ from stencil_backends.cpu.codegen.addressing import Memory
 from stencil_backends.cpu.codegen.buffers import Buffer, Window, plan_buffers
 from stencil_backends.cpu.codegen.schedule import schedule
 from stencil_backends.cpu.codegen.traffic import plan_traffic
-from stencil_backends.cpu.footprint import Footprint, Slab
+from stencil_backends.cpu.footprint import Footprint, Reach, Slab
 from stencil_backends.cpu.tiling import threads_for
 from stencil_backends.native.printer import Names
 from stencil_backends.native.variant import Variant
@@ -60,6 +60,21 @@ class Blueprint:
             return None
         return _WIDE_ROW if rows <= _FEW_ROWS else _NARROW_ROW
 
+    def _reaches(self, outer: list[zones.Extent]) -> Iterator[Reach]:
+        found = defaultdict(set)
+        for stage in self.stages:
+            extent = zones.outer_extent(stage.placement.zone, outer)
+            for ref, writes in stage.accesses():
+                if ref.name in self.stencil.field_names:
+                    i, j, k = ref.offset
+                    level = k if ref.level is None else None
+                    found[ref.name, writes].add((extent.plus(zones.Extent(i, i, j, j)), level))
+        for (name, writes), own in found.items():
+            around = reduce(zones.Extent.union, (extent for extent, _ in own))
+            levels = [level for _, level in own if level is not None]
+            along_k = (min(levels), max(levels)) if len(levels) == len(own) else None
+            yield Reach(name, writes, (around[:2], around[2:], along_k))
+
     def footprint(self) -> Footprint:
         outer = zones.outer_extents(self.stencil.clips)
         extents = (zones.outer_extent(stage.placement.zone, outer) for stage in self.stages)
@@ -68,6 +83,7 @@ class Blueprint:
         return Footprint(
             order=self.order,
             coupled=self.coupled,
+            reaches=tuple(self._reaches(outer)),
             overlap=(overlap[self.order[0]], overlap[self.order[1]], overlap[self.order[2]]),
             widest=self.memory.widest,
             row_margin=self.memory.row_margin,

@@ -1,17 +1,14 @@
 """From bound calls to the plain data that groups are made of."""
 
-import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from stencil_backends.contract.arrays import address, may_overlap, share_memory
 from stencil_backends.contract.geometry import Box, Triple
-from stencil_backends.contract.interface import FieldUse, Interface
 from stencil_backends.contract.kernel import Array, HaloBox
 from stencil_backends.contract.layers import Move, spatial_view
-from stencil_backends.contract.zones import Extent, outer_extent, outer_extents
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.groups.parts import Access, Call, Memory, Offsets, Part
 from stencil_backends.cpu.runtime import moves
@@ -126,28 +123,15 @@ def _move(move: Move, memory: Memory, axes: str) -> Part:
 
 def _box(manifest: Manifest[Footprint], box: Box, named: Mapping[str, Memory]) -> Part:
     interface, footprint, origins = manifest.interface, manifest.details, dict(box.origins)
+    axes = {use.name: use.axes for use in interface.used_fields}
     accesses = tuple(
-        Access(named[use.name], writes, _offsets(use.axes, origins[use.name], reach))
-        for use in interface.used_fields
-        for writes, reach in _reaches(interface, use)
+        Access(named[name], writes, _offsets(axes[name], origins[name], offsets))
+        for name, writes, offsets in footprint.reaches
     )
     first = next((use.name for use in interface.used_fields if use.written), None)
     i, j, k = (footprint.overlap[footprint.order.index(axis)] for axis in "IJK")
     origin = origins[first] if first else (0, 0, 0)
     return Part(box.domain, origin, accesses, footprint.cost, (i, j, k), footprint.coupled)
-
-
-def _reaches(interface: Interface, use: FieldUse) -> Iterator[tuple[bool, Sequence[Offsets]]]:
-    """How far beyond any tile the field is read, and how far it is written."""
-    outer = outer_extents(interface.clips)
-    for writes in (False, True):
-        own = [reach for reach in use.reaches if reach.writes == writes and reach.zone]
-        if not own:
-            continue
-        extent = functools.reduce(Extent.union, (outer_extent(r.zone, outer) for r in own))
-        levels = [reach.k_offset for reach in own if reach.k_offset is not None]
-        along_k = (min(levels), max(levels)) if len(levels) == len(own) else None
-        yield writes, (extent[:2], extent[2:], along_k)
 
 
 def _offsets(axes: str, origin: Triple, reach: Sequence[Offsets]) -> tuple[Offsets, ...]:
