@@ -23,7 +23,7 @@ def bytes_per_cell(name: str, steps: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         valgrind = ["valgrind", "--quiet", "--tool=callgrind", "--cache-sim=yes"]
         valgrind += [f"--LL={LAST_CACHE},16,{LINE}", f"--callgrind-out-file={folder}/out"]
-        valgrind += ["--toggle-collect=sd_run_chain", "--dump-before=getppid"]
+        valgrind += ["--dump-before=getppid"]
         for prefix in ([], valgrind):  # the first run fills the build cache
             done = subprocess.run(
                 prefix + command,

@@ -25,7 +25,7 @@ from stencil_dsl._programs.listing import labels_of, listing
 from stencil_dsl._programs.merging import merge_exchanges
 from stencil_dsl._programs.narrowing import Narrowed, narrow
 from stencil_dsl._programs.recorded import Recorded, RecordedCall, RecordedRefresh
-from stencil_dsl._programs.replay import replay
+from stencil_dsl._programs.replay import BETWEEN_AGREEMENTS, replay
 from stencil_dsl._programs.slots import Slots
 from stencil_dsl._recording import refuse_while_recording, state
 from stencil_indices import Indices
@@ -62,7 +62,8 @@ class Program:
     def __repr__(self) -> str:
         if not self._complete:
             return "<Program that is not completely recorded>"
-        return listing(self._recording, self._narrowed, self._repeated.sections(_MOST_STEPS))
+        sections = self._repeated.sections(BETWEEN_AGREEMENTS if self._messages else _MOST_STEPS)
+        return listing(self._recording, self._narrowed, sections)
 
     def __copy__(self) -> "Program":
         return self
@@ -146,13 +147,23 @@ class Program:
             else:
                 step.chain(scalars, steps)
         except BaseException as error:
-            # Only after these are all ranks known to have stopped at the same place.
-            together = isinstance(error, KeyboardInterrupt | IndexError) and str(error) != ABANDONED
-            if step is not self._final and (together or not self._messages):
+            if step is not self._final and (not self._messages or self._stopped_together(error)):
                 self._run(self._final, (), 1)
             raise
         if step is self._repeated:
             self._run(self._final, (), 1)
+
+    def _stopped_together(self, error: BaseException) -> bool:
+        """Whether all ranks are known to have raised this at the same place."""
+        if not isinstance(error, IndexError):
+            return isinstance(error, KeyboardInterrupt) and str(error) != ABANDONED
+        calls = (each for each in self._recording if isinstance(each, RecordedCall))
+        return all(
+            each.indices.comm == split.comm
+            for each in calls
+            if each.call.binding.plan.kernel.interface.may_drop_writes
+            for split in self._messages
+        )
 
     @functools.cached_property
     def _labels(self) -> list[str]:

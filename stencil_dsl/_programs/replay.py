@@ -11,7 +11,7 @@ from stencil_backends.steps.binding import Arrays, BoundStep
 from stencil_dsl._mpi.collectives import private_comm
 from stencil_indices import Indices
 
-_BETWEEN_AGREEMENTS = 16
+BETWEEN_AGREEMENTS = 15
 """Steps. Each rank may run as many of them at a time as suits its own tiles."""
 
 
@@ -23,7 +23,7 @@ def replay(
         return
     with _held_interrupts() as held:
         while steps:
-            batches = -(-steps // _BETWEEN_AGREEMENTS) if split else steps
+            batches = -(-steps // BETWEEN_AGREEMENTS) if split else steps
             steps -= (batch := -(-steps // batches))
             if step.chain:
                 step.chain(scalars, batch)

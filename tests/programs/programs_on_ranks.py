@@ -15,7 +15,19 @@ from crowding import crowded
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_backends.cpu.groups import shapes
-from stencil_dsl import IJK, Bounded, Field, Indices, Parameter, Periodic, record, stencil
+from stencil_dsl import (
+    IJK,
+    PARALLEL,
+    Bounded,
+    Field,
+    Indices,
+    Parameter,
+    Periodic,
+    computation,
+    interval,
+    record,
+    stencil,
+)
 from stencil_dsl._mpi import exchange
 
 WORLD = MPI.COMM_WORLD
@@ -90,6 +102,32 @@ def check_that_an_exchange_leaves_before_its_field_is_written_again():
     assert set(a.data.flat) == {1, 11} and (a.data == 11).sum() == a["definition"].size
 
 
+def check_that_a_signal_during_native_code_raises_its_handlers_error():
+    @stencil
+    def spin(flag: Field[float], turns: Field[float]):
+        with computation(PARALLEL), interval(...):
+            while flag == 0.0:
+                turns = turns + 1.0
+
+    def time_is_up(*_):
+        raise TimeoutError
+
+    def interrupt(flag, turns):
+        while not turns.any():
+            pass
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        flag[...] = 1.0
+
+    indices = Indices.regular(Periodic(4), Periodic(4 * WORLD.size), comm=WORLD)
+    flag, turns = Field(indices, IJK), Field(indices, IJK)
+    with record() as program:
+        spin(indices, IJK, flag, turns)
+    signal.signal(signal.SIGUSR1, time_is_up)
+    threading.Thread(target=interrupt, args=(flag.data, turns.data)).start()
+    with pytest.raises(TimeoutError):
+        program.run()
+
+
 def in_bands(tally, *_):
     return shapes.Shape((1, 1, 1), (None, 4, None), 1 / tally.parts, pays=True)
 
@@ -118,5 +156,6 @@ if __name__ == "__main__":
     check_messages_and_what_runs_while_they_travel()
     check_that_an_exchange_leaves_before_its_field_is_written_again()
     check_that_all_ranks_stop_together()
+    check_that_a_signal_during_native_code_raises_its_handlers_error()
     if WORLD.rank == 0:
         print("passed")

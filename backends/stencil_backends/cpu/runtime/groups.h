@@ -120,7 +120,7 @@ static bool do_frame(sd_worker *w, int64_t slices, int64_t team) {
   for (const sd_part *part = w->group->part; part < w->stop; part++) {
     if (part > w->group->part) meet(team);
     if (part->call->exchange) {
-      sd_exchange *const messages = w->thread == 0 ? part->call->exchange : NULL;
+      sd_exchange *const messages = w->thread == 0 && !failed ? part->call->exchange : NULL;
       failed |= messages && messages(SEND);
       do_phase(w, 0, slice++, slices, messages);
       failed |= messages && messages(WAIT);

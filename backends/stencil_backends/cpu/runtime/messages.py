@@ -1,40 +1,47 @@
 """An exchange of halos as a function that the runtime calls, on the thread that Python waits in."""
 
 import ctypes
+from collections.abc import Generator
 
-from stencil_backends.contract.kernel import Halos, Transfer
+from stencil_backends.contract.kernel import Halos
 
-_SEND, _POLL, _WAIT = range(3)
+_SEND, _POLL = range(2)
 _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 class Messages:
     def __init__(self, halos: Halos) -> None:
-        self.halos, self._state = halos, _State(halos)
-        self._function = _Function(self._state)
+        self.halos, self._errors = halos, list[BaseException]()
+        stages = _stages(halos, self._errors)
+        next(stages)
+        self._function = _Function(stages.send)
         self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
 
     def take_error(self) -> BaseException | None:
-        error, self._state.error = self._state.error, None
-        return error
+        return self._errors.pop() if self._errors else None
 
 
-class _State:
-    """An `sd_exchange`."""
+def _stages(halos: Halos, errors: list[BaseException]) -> Generator[bool, int, None]:
+    """An `sd_exchange`. No exception can pass through C, so they are put in `errors`.
 
-    def __init__(self, halos: Halos) -> None:
-        self._start = halos.start
-        self._transfer: Transfer | None = None
-        self.error: BaseException | None = None
-
-    def __call__(self, stage: int) -> bool:
+    A signal that came while C ran is handled as soon as Python resumes. A generator is then inside
+    its `try` already, which a function would not be.
+    """
+    while True:
         try:
-            if self.error is None and stage == _SEND:
-                self._transfer = self._start()
-            elif self.error is None and self._transfer:
-                if stage == _POLL:
-                    return self._transfer.poll()
-                self._transfer.finish()
-        except BaseException as error:  # it cannot pass through C
-            self.error = error
-        return self.error is not None
+            stage = yield bool(errors)
+            while True:
+                if errors:
+                    stage = yield True
+                    continue
+                assert stage == _SEND
+                transfer = halos.start()
+                stage = yield False
+                while stage == _POLL:
+                    stage = yield transfer.poll()
+                transfer.finish()
+                stage = yield False
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            errors[:] = [error]
