@@ -11,7 +11,10 @@ from sandbox import Sandbox
 
 def pytest_configure(config):
     if "STENCIL_DSL_CACHE_DIR" not in os.environ:
-        folder = tempfile.TemporaryDirectory(prefix="stencil-dsl-tests-")
+        # A build that no test waited for may still be writing to it at the end.
+        folder = tempfile.TemporaryDirectory(
+            prefix="stencil-dsl-tests-", ignore_cleanup_errors=True
+        )
         config.add_cleanup(folder.cleanup)
         os.environ["STENCIL_DSL_CACHE_DIR"] = folder.name
     import crowding  # only now, since the environment is read at import
