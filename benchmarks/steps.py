@@ -4,7 +4,7 @@
     python benchmarks/steps.py --programs heat sound --peers devito
     python benchmarks/steps.py --parts traffic     # needs Valgrind
 
-The first run builds the stencils for gt4py, which takes about five minutes for each backend.
+The first run builds the stencils for gt4py, which takes a few minutes for each backend.
 """
 
 import argparse
