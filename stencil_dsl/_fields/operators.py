@@ -32,9 +32,8 @@ def _binary(operation: Binary) -> tuple[Binary, Binary, Binary]:
 
 def _identity(symbol: str, function: str) -> Binary:
     def compare(field: Any, other: Any) -> Any:
-        if isinstance(other, Number) and not isinstance(
-            other, np.generic
-        ):  # NumPy's compare values
+        # NumPy's scalars compare the values themselves.
+        if isinstance(other, Number) and not isinstance(other, np.generic):
             message = (
                 f"`field {symbol} {other}` asks whether the two are one object, and not about the "
                 f"field's values. For those, write {function}."

@@ -9,8 +9,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.layers import Layers
-from stencil_backends.steps.ops import MoveLayers, Op, Points, Send, Wait
+from stencil_backends.steps.ops import MoveLayers, Op, Send, Wait
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.exchange import Exchange, rounds_for

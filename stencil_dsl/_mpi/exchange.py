@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stencil_backends.contract.arrays import current, device_of
+from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.kernel import Array
-from stencil_backends.steps.ops import Points
 from stencil_dsl._layouts.layers import Widths, local_span
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import private_comm, wait

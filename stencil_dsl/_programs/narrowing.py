@@ -12,7 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from stencil_backends.steps.ops import Op, Points
+from stencil_backends.contract.geometry import Points
+from stencil_backends.steps.ops import Op
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._layouts.layers import ALL_LAYERS, NO_LAYERS, Widths
 from stencil_dsl._layouts.layout import Layout

@@ -54,6 +54,15 @@ class Box:
     not the box's own: a rank computes only its share of a subdomain."""
 
 
+class Points(NamedTuple):
+    """A box of array indices that holds all that an op reads, or writes, there."""
+
+    slot: int
+    writes: bool
+    spans: tuple[Span | None, ...]
+    """Along the array's leading dimensions. `None` is all of one, and so are those that follow."""
+
+
 class Alias(NamedTuple):
     """`name[offset]` is `same_as[offset + shift]`."""
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
-from stencil_backends.contract.geometry import Box, Span
+from stencil_backends.contract.geometry import Box, Points
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.layers import Layers
 
@@ -73,21 +73,14 @@ class Transfer(Protocol):
         """Wait for them, and fill the halos."""
 
 
-class HaloBox(NamedTuple):
-    array: int
-    """Its position among those of the exchange."""
-    received: bool
-    spans: tuple[Span | None, ...]
-    """Indices along the array's own axes."""
-
-
 class Halos(NamedTuple):
     """An exchange between ranks, bound to its arrays."""
 
     start: Callable[[], Transfer]
     axes: tuple[str, ...]
     """Those of each array."""
-    boxes: tuple[HaloBox, ...]
+    boxes: tuple[Points, ...]
+    """Those that it reads or fills. Their slots are positions among its own arrays."""
 
 
 class Section(NamedTuple):

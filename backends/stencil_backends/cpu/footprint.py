@@ -32,7 +32,7 @@ class Slab(NamedTuple):
         return (self.outer[0] * outer + self.outer[1]) * (self.middle[0] * middle + self.middle[1])
 
 
-class Reach(NamedTuple):
+class TileReach(NamedTuple):
     """How far from a tile the code reads, or writes, a field.
 
     An `Interface` cannot tell: it speaks of whole boxes, in which a temporary that is read on the
@@ -50,7 +50,7 @@ class Footprint(NamedTuple):
     """The outer, the middle and the inner axis of its loops."""
     coupled: str
     """The axes along which a box cannot be cut into tiles."""
-    reaches: tuple[Reach, ...]
+    reaches: tuple[TileReach, ...]
     """They hold along the other axes. Of parameters that share an array, one stands for all."""
     overlap: Triple
     """Per axis of `order`, how many points of temporaries neighbouring tiles both compute."""

@@ -76,7 +76,6 @@ class IntegerTotal:
 class Extremes:
     least: Any
     greatest: Any
-    in_doubt: ClassVar[bool] = False
 
     def __add__(self, other: "Extremes") -> "Extremes":
         if self.has_nan or other.has_nan:

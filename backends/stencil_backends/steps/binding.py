@@ -14,7 +14,6 @@ from stencil_backends.contract.kernel import (
     Array,
     Chain,
     Engine,
-    HaloBox,
     Halos,
     Launch,
     Scalars,
@@ -106,10 +105,7 @@ class Binder:
         arrays, transport = [self._arrays[slot] for slot in send.slots], send.transport
         if (engine := self._engines.get(device_of(arrays[0]))) is None:
             return None
-        points = (
-            each for received in (False, True) for each in transport.points(received=received)
-        )
-        boxes = tuple(HaloBox(*each) for each in points)
+        boxes = (*transport.points(received=False), *transport.points(received=True))
         launch = engine.exchange(
             Halos(functools.partial(transport.start, arrays), send.axes, boxes)
         )

@@ -6,20 +6,11 @@ the number of the user's `call` that it stands for, and says which points it rea
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from stencil_backends.contract.geometry import Box, Span
+from stencil_backends.contract.geometry import Box, Points, Span
 from stencil_backends.contract.kernel import Array, Kernel, Transfer
 from stencil_backends.contract.layers import Layers
-
-
-class Points(NamedTuple):
-    """A box of array indices that holds all that an op reads, or writes, there."""
-
-    slot: int
-    writes: bool
-    spans: tuple[Span | None, ...]
-    """Along the array's leading dimensions. `None` is all of one, and so are those that follow."""
 
 
 class Op(Protocol):

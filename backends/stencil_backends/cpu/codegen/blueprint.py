@@ -15,7 +15,7 @@ from stencil_backends.cpu.codegen.addressing import Memory
 from stencil_backends.cpu.codegen.buffers import Buffer, Window, plan_buffers
 from stencil_backends.cpu.codegen.schedule import schedule
 from stencil_backends.cpu.codegen.traffic import plan_traffic
-from stencil_backends.cpu.footprint import Footprint, Reach, Slab
+from stencil_backends.cpu.footprint import Footprint, Slab, TileReach
 from stencil_backends.cpu.tiling import threads_for
 from stencil_backends.native.printer import Names
 from stencil_backends.native.variant import Variant
@@ -60,7 +60,7 @@ class Blueprint:
             return None
         return _WIDE_ROW if rows <= _FEW_ROWS else _NARROW_ROW
 
-    def _reaches(self, outer: list[zones.Extent]) -> Iterator[Reach]:
+    def _reaches(self, outer: list[zones.Extent]) -> Iterator[TileReach]:
         found = defaultdict(set)
         for stage in self.stages:
             extent = zones.outer_extent(stage.placement.zone, outer)
@@ -73,7 +73,7 @@ class Blueprint:
             around = reduce(zones.Extent.union, (extent for extent, _ in own))
             levels = [level for _, level in own if level is not None]
             along_k = (min(levels), max(levels)) if len(levels) == len(own) else None
-            yield Reach(name, writes, (around[:2], around[2:], along_k))
+            yield TileReach(name, writes, (around[:2], around[2:], along_k))
 
     def footprint(self) -> Footprint:
         outer = zones.outer_extents(self.stencil.clips)

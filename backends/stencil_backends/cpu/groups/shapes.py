@@ -143,7 +143,7 @@ def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int) -> Any:
     """The bytes that enter or leave a cache, with those that stand for the run-ups."""
     outer, middle, inner = axes
     point_bytes = tally.touched_bytes / math.prod(tally.size)
-    call_bytes = tally.plain_bytes / max(tally.calls, 1) / math.prod(tally.size)
+    call_bytes = tally.plain_bytes / tally.calls / math.prod(tally.size)
 
     def kept_of(count: Any) -> Any:
         return np.minimum(1, room / np.maximum(count, 1)) ** 2

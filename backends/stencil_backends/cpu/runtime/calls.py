@@ -2,9 +2,10 @@
 
 import ctypes
 import itertools
+import struct
 from array import array as Words
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stencil_backends.contract.geometry import Box
 from stencil_backends.cpu import tiling
@@ -77,7 +78,7 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
     return sd_call(
         kernel=kernel,
         refresh=refresh,
-        exchange=work.messages.address if work.messages else 0,
+        exchange=_address_of(work.messages.function) if work.messages else 0,
         threads=work.threads,
         scratch_bytes=work.scratch_bytes,
         tasks=len(work.boxes),
@@ -100,7 +101,7 @@ def _task_words(tiled: TiledBox, order: str, tables: Tables) -> list[int]:
     )
 
 
-def _address_of(function: "ctypes._NamedFuncPointer") -> int:
+def _address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -112,6 +113,7 @@ class TeamCall:
         self.address = self._tables.address(_call_words(work, self._tables))
         scalars = work.manifest.interface.used_scalars if work.manifest else ()
         self.formats = "".join(_SCALARS[scalar.dtype[0]] for scalar in scalars)
+        self.scalar_bytes = struct.calcsize(f"={self.formats}")
 
     def failure(self, fault: int) -> Exception:
         manifest = self.work.manifest

@@ -93,7 +93,7 @@ class _Runner:
         self._pack = struct.Struct("=" + "".join(call.formats for call in calls)).pack
 
     def _sd_chain(self, team: int, steps: int = 1, groups: int = 0) -> ctypes.c_void_p:
-        sizes = (struct.calcsize(f"={call.formats}") for call in self.calls)
+        sizes = (call.scalar_bytes for call in self.calls)
         words = sd_chain(
             calls=len(self.calls),
             team=team if groups or any(call.work.threads > 1 for call in self.calls) else 1,

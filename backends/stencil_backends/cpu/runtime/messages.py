@@ -14,8 +14,7 @@ class Messages:
         self.halos, self._errors = halos, list[BaseException]()
         stages = _stages(halos, self._errors)
         next(stages)
-        self._function = _Function(stages.send)
-        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+        self.function = _Function(stages.send)
 
     def take_error(self) -> BaseException | None:
         return self._errors.pop() if self._errors else None

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import struct
 from collections.abc import Iterator, Sequence
 
 from stencil_backends.config.machine import caches
@@ -91,7 +90,7 @@ class Plans:
         for call in (self._calls[n] for n in group.calls):
             work = call.work
             part = functools.partial(sd_part, call=call.address, scalars_at=scalars_at)
-            scalars_at += struct.calcsize(f"={call.formats}")
+            scalars_at += call.scalar_bytes
             if work.messages:
                 yield functools.partial(
                     part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
 from stencil_backends.contract.arrays import address, may_overlap, share_memory
-from stencil_backends.contract.geometry import Box, Triple
-from stencil_backends.contract.kernel import Array, HaloBox
+from stencil_backends.contract.geometry import Box, Points, Triple
+from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import Move, spatial_view
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.groups.parts import Access, Call, Memory, Offsets, Part
@@ -83,7 +83,7 @@ def _axes(work: TeamWork) -> dict[str, str]:
 def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
     if work.messages:
         halos = work.messages.halos
-        accesses = (_halo(box, named[str(box.array)], halos.axes[box.array]) for box in halos.boxes)
+        accesses = (_halo(box, named[str(box.slot)], halos.axes[box.slot]) for box in halos.boxes)
         return Call((Part((1, 1, 1), (0, 0, 0), tuple(accesses), 0, exchanges=True),))
     axes = _axes(work)
     moved = tuple(_move(one.move, named[one.name], axes[one.name]) for one in work.moves)
@@ -93,11 +93,11 @@ def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
         return Call((), barrier="a write to a computed index may fail")
     if manifest.details.whole:
         return Call((), barrier="it was compiled for one small box")
-    boxes = tuple(_box(manifest, tiled.box, named) for tiled in work.boxes)
+    boxes = tuple(_box(manifest, tiled.box, named, axes) for tiled in work.boxes)
     return Call(boxes + moved, manifest.details.order)
 
 
-def _halo(box: HaloBox, memory: Memory, axes: str) -> Access:
+def _halo(box: Points, memory: Memory, axes: str) -> Access:
     """It counts as lying at the end of I or of J, whichever it reaches less far from."""
     along = {n: span for n, span in zip(map("IJK".index, axes), box.spans, strict=False) if span}
 
@@ -107,7 +107,7 @@ def _halo(box: HaloBox, memory: Memory, axes: str) -> Access:
 
     end = min((axis for axis in (1, 0) if axis in along), key=depth)
     offsets = ((along[n][0], along[n][1] - 1) if n == end else None for n in range(3))
-    return Access(memory, box.received, tuple(offsets))
+    return Access(memory, box.writes, tuple(offsets))
 
 
 def _move(move: Move, memory: Memory, axes: str) -> Part:
@@ -121,9 +121,10 @@ def _move(move: Move, memory: Memory, axes: str) -> Part:
     return Part(move.size, move.target, accesses, moves.COST, shifted=shifted)
 
 
-def _box(manifest: Manifest[Footprint], box: Box, named: Mapping[str, Memory]) -> Part:
+def _box(
+    manifest: Manifest[Footprint], box: Box, named: Mapping[str, Memory], axes: Mapping[str, str]
+) -> Part:
     interface, footprint, origins = manifest.interface, manifest.details, dict(box.origins)
-    axes = {use.name: use.axes for use in interface.used_fields}
     accesses = tuple(
         Access(named[name], writes, _offsets(axes[name], origins[name], offsets))
         for name, writes, offsets in footprint.reaches
