@@ -8,6 +8,7 @@ from stencil_backends.config.machine import Caches
 from stencil_backends.cpu import backend, tiling
 from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.runtime import launch
+from stencil_dsl._programs import drafts, fusing, lean
 
 TEAMS = (1, 2, 3, 5, 7)
 
@@ -29,6 +30,32 @@ def team_of(threads):
             yield
     finally:
         allow(before)
+
+
+@contextlib.contextmanager
+def eager_to_fuse():
+    """Programs that are recorded in this block fuse all that they may, whether it pays or not."""
+    with (
+        mock.patch.object(lean, "is_large", lambda array: True),
+        mock.patch.multiple(fusing, MOST_LEFT=1, ROW_END=0),
+        mock.patch.object(drafts, "WORTH", 10**6),
+    ):
+        yield
+
+
+def run_lean(program, steps):
+    """Leaves out the last step, which would hide what the lean ones got wrong in most fields.
+
+    Returns the calls that were fused into others, whose outputs are stale.
+    """
+    chain = program._repeated.chain
+    if not isinstance(chain, lean.LeanChain):
+        program.run(steps)
+        return set()
+    assert chain.step
+    with mock.patch.object(lean, "FEWEST_STEPS", 2), mock.patch.object(chain, "_full"):
+        program.run(steps + 1)
+    return set(chain.within)
 
 
 @contextlib.contextmanager

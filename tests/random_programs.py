@@ -70,7 +70,30 @@ def stacked(a: F, out: F, c: float):
         out = a - 0.5 * below[0, 0, -1]
 
 
+def upwind(a: F, out: F, c: float):
+    with computation(PARALLEL), interval(...):
+        rise = a[0, 0, 1] - a
+        if rise > 0.0:
+            out = c * rise[0, -1, 0]
+        else:
+            out = c - a
+
+
+def scaled(a: F, out: F, c: float):
+    with computation(PARALLEL), interval(...):
+        out = c * a
+
+
+def capped(a: F, out: F, c: float):
+    """The top level reads a temporary's zero, wherever the box ends."""
+    with computation(PARALLEL), interval(...):
+        t = c * a
+    with computation(PARALLEL), interval(...):
+        out = 0.5 * out + t[0, 0, 1]
+
+
 PROGRAM_STENCILS = (blend, east, corner, sweep, column, rim, recomputed, stacked)
+PURE_STENCILS = (east, upwind, scaled)
 
 
 def random_fields(rng, indices):
@@ -100,6 +123,18 @@ def random_calls(rng, stencils, fields, most=14):
         except ValueError:
             continue
         calls.append(call)
+    return calls
+
+
+def random_chains(rng, pure, others, fields):
+    """Mostly pure calls whose output the next call reads."""
+    calls, source = [], 0
+    for _ in range(rng.randint(1, 3)):
+        for stencils in [pure] * rng.randint(1, 2) + [others] * rng.choice([1, 1, 2]):
+            tries = (call for _ in range(3) for call in random_calls(rng, stencils, fields, 8))
+            if call := next((call for call in tries if call[0] and call[1] == source), None):
+                calls.append(call)
+                source = call[2] if rng.random() < 0.8 else rng.randrange(len(fields))
     return calls
 
 

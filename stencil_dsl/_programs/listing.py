@@ -1,7 +1,7 @@
 """A program as people read it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
@@ -25,9 +25,12 @@ def labels_of(recording: Sequence[Recorded]) -> dict[Hashable, str]:
 
 
 def listing(
-    recording: Sequence[Recorded], narrowed: Narrowed, sections: Iterable[tuple[int, int, str]]
+    recording: Sequence[Recorded],
+    narrowed: Narrowed,
+    within: Mapping[int, int],
+    sections: Iterable[tuple[int, int, str]],
 ) -> str:
-    """Each call, and under it the refreshes that remain. Then how the calls are tiled."""
+    """Each call, and under it the refreshes that remain. Then how they are fused and tiled."""
     labels = labels_of(recording)
     by_slot, refreshes, exchanged = list(labels.values()), defaultdict(list), defaultdict(list)
     for op in narrowed.repeated:
@@ -42,6 +45,11 @@ def listing(
             lines.append(f"        exchange the halos of {', '.join(exchanged[number])}")
     if final := dict.fromkeys(by_slot[op.slot] for op in narrowed.final if isinstance(op, Refresh)):
         lines.append(f"After the last step, all layers of {', '.join(final)}")
+    fused = defaultdict(list)
+    for producer, call in sorted(within.items()):
+        fused[call].append(str(producer + 1))
+    for call, producers in sorted(fused.items()):
+        lines.append(f"Before the last step, {', '.join(producers)} fused into {call + 1}")
     for first, last, manner in sections:
         calls = f"Call {first + 1}" if first == last else f"Calls {first + 1} to {last + 1}"
         lines.append(f"{calls}: {manner}")

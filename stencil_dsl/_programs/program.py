@@ -21,6 +21,7 @@ from stencil_dsl._fields.field import Field
 from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
 from stencil_dsl._interop.copies import Copied, check_still_shared
 from stencil_dsl._mpi.collectives import agree, failing_together
+from stencil_dsl._programs.lean import LeanChain
 from stencil_dsl._programs.listing import labels_of, listing
 from stencil_dsl._programs.merging import merge_exchanges
 from stencil_dsl._programs.narrowing import Narrowed, narrow
@@ -62,8 +63,11 @@ class Program:
     def __repr__(self) -> str:
         if not self._complete:
             return "<Program that is not completely recorded>"
-        sections = self._repeated.sections(BETWEEN_AGREEMENTS if self._messages else _MOST_STEPS)
-        return listing(self._recording, self._narrowed, sections)
+        step, within = self._repeated, {}
+        if isinstance(lean := step.chain, LeanChain) and lean.step:
+            step, within = lean.step, lean.within
+        sections = step.sections(BETWEEN_AGREEMENTS if self._messages else _MOST_STEPS)
+        return listing(self._recording, self._narrowed, within, sections)
 
     def __copy__(self) -> "Program":
         return self
@@ -95,10 +99,11 @@ class Program:
         self._messages = _describe_messages(recording)
         self._needs_care = bool(self._messages) or any(view.holders for view in slots.views)
         binder = Binder(slots.arrays)
-        self._repeated, self._single, self._final = (
-            binder.step(lower_refreshes(ops))
-            for ops in (narrowed.repeated, narrowed.single, narrowed.final)
-        )
+        lowered = [lower_refreshes(ops) for ops in narrowed]
+        self._repeated, self._final, self._single = map(binder.step, lowered)
+        if full := self._repeated.chain:
+            lean = LeanChain.of(full, lowered[0], slots.arrays, alone=not self._messages)
+            self._repeated = self._repeated._replace(chain=lean or full)
         self._complete = True
 
     def _checked(self, steps: int) -> int:

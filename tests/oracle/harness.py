@@ -14,7 +14,7 @@ import numpy as np
 from crowding import crowded
 from oracle.generator import CONSTANTS, EXTERNALS, Mode
 from oracle.interpreter import interpret
-from oracle.models import Model, model_for, run_model
+from oracle.models import Model, models_for, run_model
 from oracle.trials import Buffer, Trial, boxes, trials, values
 from stencil_backends import registry
 from stencil_backends.capture import capture
@@ -84,7 +84,7 @@ def start(case, backend):
 
 def find_fault(case, backend, calls=6, only=None):
     """The first way in which `backend` gets `case` wrong, if there is one."""
-    models = [model_for(case)] if backend.decorator else []
+    models = models_for(case) if backend.decorator else []
     chosen = [*trials(case, calls), *models] if only is None else only
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", StencilWarning)

@@ -1,17 +1,33 @@
 """A random stencil as a model calls it: on fields with layers and walls, plain or recorded."""
 
 import contextlib
-from dataclasses import dataclass
+import copy
+import functools
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
 
+from crowding import eager_to_fuse, run_lean
 from oracle.generator import CONSTANTS
 from oracle.interpreter import Storage, interpret
 from oracle.trials import values
 from random_grids import AXES, SIDES, lines_of, refreshed
 from stencil_backends.contract.geometry import Box
-from stencil_dsl import IJK, Bounded, Dirichlet, Field, Indices, Neumann, Periodic, record
+from stencil_dsl import (
+    IJK,
+    PARALLEL,
+    Bounded,
+    Dirichlet,
+    Field,
+    Indices,
+    Neumann,
+    Periodic,
+    computation,
+    interval,
+    record,
+    stencil,
+)
 
 
 @dataclass(frozen=True)
@@ -22,18 +38,26 @@ class Model:
     recorded: bool
     static: bool
     special_values: bool
+    fed: bool = False
+    """Whether earlier calls copy some inputs into place, and are fused into the stencil."""
 
 
-def model_for(case):
+def models_for(case):
     random = Random(f"model {case.seed}")
-    return Model(
+    model = Model(
         seed=random.getrandbits(32),
-        domain=tuple(map(random.choice, [(2, 7, 18, 37), (1, 4, 9), (1, 3, 6, 8)])),
-        steps=random.choice([1, 2, 3]),
+        domain=tuple(map(random.choice, [(2, 7, 18, 37), (1, 4, 9), (1, 3, 6, 8, 17)])),
+        steps=random.choice([1, 2, 3, 5]),
         recorded=random.random() < 0.75,
         static=random.random() < 0.08,
         special_values=random.random() < 0.1,
     )
+    return [model, replace(model, domain=(19, 9, model.domain[2]), recorded=True, fed=True)]
+
+
+def feed(source: Field["kind"], out: Field["kind"]):  # noqa: F821
+    with computation(PARALLEL), interval(...):
+        out = source
 
 
 def run_model(case, built, interface, model):
@@ -57,7 +81,12 @@ def run_model(case, built, interface, model):
         expected[p.name] = values(model, p, _array(fields[p.name]).shape)
         _array(fields[p.name])[...] = expected[p.name]
 
-    calls, dropped = _calls(random, arrays), False
+    calls, dropped = _calls(random, arrays)[: 2 - model.fed], False
+    only_read = {use.name for use in interface.used_fields if not use.written}
+    fed = [
+        p for p in arrays if model.fed and p.name in only_read and p.axes == "IJK" and not p.dims
+    ]
+    feeds = {p.name: _feed(random, p, fields[p.name]) for p in fed if random.random() < 0.8}
     for given in calls * model.steps:
         storages = {
             p.name: Storage(expected[name], p.axes, tuple(line.layers for line in places[name][0]))
@@ -74,18 +103,30 @@ def run_model(case, built, interface, model):
     run = built.static(grid, IJK) if model.static else lambda **args: built(grid, IJK, **args)
 
     def step():
+        for call in feeds.values():
+            call()
         for given in calls:
             with contextlib.suppress(*[IndexError] * dropped):
                 run(**{parameter: fields[name] for parameter, name in given.items()}, **scalars)
 
     if model.recorded and not dropped:  # a dropped write would leave a program's step unfinished
-        with record() as program:
+        with eager_to_fuse(), record() as program:
             step()
-        program.run(model.steps)
+        run_lean(program, model.steps) if model.fed else program.run(model.steps)
     else:
         for _ in range(model.steps):
             step()
-    return [(p, _array(fields[p.name]), expected[p.name]) for p in arrays]
+    return [(p, _array(fields[p.name]), expected[p.name]) for p in arrays if p.name not in feeds]
+
+
+def _feed(random, parameter, field):
+    """A call that gives `field` its present values again, where they are now spoilt."""
+    subdomain = random.choice(["covering", "covering", "definition", "interior"])
+    copying = stencil(feed, "native:cpu", dtypes={"kind": np.dtype(parameter.dtype).type})
+    call = functools.partial(copying, field.indices, IJK, subdomain=subdomain, update_pbcs=False)
+    source = copy.deepcopy(field)
+    call(Field(field.indices, IJK, dtype=parameter.dtype), field)
+    return functools.partial(call, source, field)
 
 
 def _array(field):

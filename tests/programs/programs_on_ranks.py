@@ -1,5 +1,6 @@
 """What every rank checks of programs. test_program.py starts it under mpiexec."""
 
+import contextlib
 import copy
 import os
 import random
@@ -11,9 +12,16 @@ from unittest import mock
 import pytest
 from mpi4py import MPI
 
-from crowding import crowded
+from crowding import crowded, eager_to_fuse
 from random_grids import random_topology
-from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
+from random_programs import (
+    PROGRAM_STENCILS,
+    PURE_STENCILS,
+    make_calls,
+    random_calls,
+    random_chains,
+    random_fields,
+)
 from stencil_backends.cpu.groups import shapes
 from stencil_dsl import (
     IJK,
@@ -57,6 +65,30 @@ def check_random_programs():
             for ours, theirs in zip(recorded, plain, strict=True):
                 assert ours.data.tobytes() == theirs.data.tobytes()
     assert "halos travel" in listings and "exchange the halos" in listings
+
+
+def check_random_lean_steps():
+    rng, fused = random.Random(SEED), 0
+    pure = [stencil(each) for each in PURE_STENCILS]
+    for _ in range(COUNT // 2):
+        ranks = rng.choice([(WORLD.size, 1), (1, WORLD.size)])
+        topology = random_topology(rng, fewest=(9 * ranks[0], 9 * ranks[1], 5))
+        plain = random_fields(rng, Indices.regular(*topology, comm=WORLD, ranks=ranks))
+        calls, recorded = random_chains(rng, pure, STENCILS[:2], plain), copy.deepcopy(plain)
+        tiles, steps = random.Random(rng.random() + WORLD.rank), rng.choice([5, 17])
+        with crowded(tiles, 2):
+            with (
+                contextlib.nullcontext() if WORLD.rank == 1 else eager_to_fuse(),
+                record() as program,
+            ):
+                make_calls(calls, recorded)
+            fused += "fused" in str(program)
+            program.run(steps)
+        for _ in range(steps):
+            make_calls(calls, plain)
+        for ours, theirs in zip(recorded, plain, strict=True):
+            assert ours.data.tobytes() == theirs.data.tobytes()
+    assert WORLD.allreduce(fused) > 0
 
 
 def check_messages_and_what_runs_while_they_travel():
@@ -153,6 +185,7 @@ def check_that_all_ranks_stop_together():
 
 if __name__ == "__main__":
     check_random_programs()
+    check_random_lean_steps()
     check_messages_and_what_runs_while_they_travel()
     check_that_an_exchange_leaves_before_its_field_is_written_again()
     check_that_all_ranks_stop_together()

@@ -1,6 +1,6 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from stencil_backends.contract.errors import Site
@@ -132,6 +132,17 @@ class Kernel(Protocol):
     @property
     def sources(self) -> Mapping[str, str]:
         """The generated code by file name. Empty on gt4py's backends."""
+
+    @property
+    def family(self) -> Hashable | None:
+        """Statements may move between kernels of one family, and keep their bits."""
+
+    @property
+    def general(self) -> "Kernel":
+        """Itself, or the kernel whose `static` it is, which serves any boxes."""
+
+    def derive(self, stencil: "ir.Stencil") -> "Build[Kernel]":
+        """Start to build another stencil with the same settings. It must have a family."""
 
     def bind(self, work: Workload) -> Launch:
         """Prepare a call, and wait for the variant of the code that these arrays need.

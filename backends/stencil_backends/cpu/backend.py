@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 
 from stencil_backends.build.libraries import build_library
 from stencil_backends.build.toolchain import Toolchain
@@ -56,6 +56,9 @@ class _CpuBackend:
         self.settings = settings
         self.runtime = start_runtime(settings)
         self.generator = CGenerator(Toolchain.find(settings), settings.fast_math)
+        # Options may let the compiler contract or reorder across statements.
+        is_exact = not settings.fast_math and not settings.compiler_options
+        self.family: Hashable | None = self.generator if is_exact else None
 
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         return self.generator, self.runtime.result()

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from stencil_backends.build.pool import submit
@@ -34,6 +34,7 @@ def start_build(source: Source, settings: Settings) -> Build[Kernel]:
 
 class _GpuBackend:
     device: Device = "gpu"
+    family: Hashable | None = None
 
     def __init__(self, settings: Settings, architecture: str) -> None:
         self.settings = settings

@@ -1,7 +1,7 @@
 """A native `Kernel`: it picks the variant that a call's arrays need, and builds it if it must."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -37,6 +37,7 @@ class Backend(Protocol):
     runtime: Build[Any]
     """The build of what every kernel needs."""
     runtime_sources: Mapping[str, str]
+    family: Hashable | None
 
     @property
     def generator(self) -> Generator:
@@ -65,9 +66,15 @@ def start_kernel(source: Source, backend: Backend) -> Build[Kernel]:
 
 class NativeKernel:
     def __init__(
-        self, backend: Backend, job: StencilJob, built: Built, constants: Collection[str] = ()
+        self,
+        backend: Backend,
+        job: StencilJob,
+        built: Built,
+        constants: Collection[str] = (),
+        general: Kernel | None = None,
     ) -> None:
         self._backend, self._job, self._constants = backend, job, constants
+        self._general, self.family = general, backend.family
         self.built, self.interface, self.device = built, built.manifest.interface, backend.device
         self._variants = {(job.generator, job.variant): built}
         # Equal stencils share a build, but not what a GPU loads: that holds their constant arrays.
@@ -82,6 +89,15 @@ class NativeKernel:
         from stencil_backends.contract.stored import unpack
 
         return unpack(self.built.stencil)
+
+    @property
+    def general(self) -> Kernel:
+        return self._general or self
+
+    def derive(self, stencil: "ir.Stencil") -> Build[Kernel]:
+        from stencil_backends.contract.stored import StoredStencil
+
+        return start_kernel(StoredStencil(stencil), self._backend)
 
     def bind(self, work: Workload) -> Launch:
         generator, runtime = self._backend.find(self.interface.name, work.arrays)
@@ -102,7 +118,7 @@ class NativeKernel:
         job = replace(self._job, variant=variant)
 
         def kernel(built: Built) -> Kernel:
-            return NativeKernel(self._backend, job, built, tuple(constants))
+            return NativeKernel(self._backend, job, built, tuple(constants), self.general)
 
         def general(error: Exception) -> Kernel:
             if not isinstance(error, CacheMissError):

@@ -67,7 +67,7 @@ class Binder:
         """By device, those that kernels have brought along."""
 
     def step(self, ops: Sequence[Op]) -> BoundStep:
-        """`ops` use each of the scalars once."""
+        """It has a chain only if `ops` use the first scalars in their order, each once."""
         runs: list[Run] = []
         for engine, group in itertools.groupby(self.runs(ops, chained=True), _engine_of):
             if engine is None:
@@ -85,7 +85,7 @@ class Binder:
 
     def runs(self, ops: Sequence[Op], chained: bool = False) -> Iterator[Run]:
         # Kernels are bound first, so that a refresh before any of them has an engine.
-        calls = [self._with_kernel(list(own)) for _, own in itertools.groupby(ops, _call_of)]
+        calls = [self._with_kernel(own) for own in _by_launch(ops)]
         messages: dict[Send, _Messages] = {}
         for launched, rest in calls:
             if rest and isinstance(rest[-1], Agree):
@@ -154,8 +154,14 @@ def _first(count: int) -> tuple[int, ...]:
     return tuple(range(count))
 
 
-def _call_of(op: Op) -> int:
-    return op.call
+def _by_launch(ops: Sequence[Op]) -> list[list[Op]]:
+    """Each call's ops, divided before each further kernel."""
+    groups: list[list[Op]] = []
+    for op in ops:
+        if not groups or isinstance(op, Compute) or op.call != groups[-1][0].call:
+            groups.append([])
+        groups[-1].append(op)
+    return groups
 
 
 def _engine_of(run: Run) -> Engine | None:

@@ -20,6 +20,8 @@ from stencil_backends.gt4py_bridge.backends.module import GeneratedModule, Modul
 
 
 class Gt4pyKernel:
+    family = None
+
     def __init__(self, backend: str, record: ModuleRecord, module: GeneratedModule) -> None:
         self.interface = record.interface
         self.device: Device = "gpu" if on_gpu(backend) else "cpu"
@@ -50,6 +52,13 @@ class Gt4pyKernel:
             _refuse_older_gpu(self._record, next(iter(work.arrays.values())).device)
         launch = _GpuLaunch if self.device == "gpu" else _Launch
         return launch(self._module.stencil_object(), self._record, work)
+
+    @property
+    def general(self) -> Kernel:
+        return self
+
+    def derive(self, stencil: "ir.Stencil") -> Build[Kernel]:
+        raise NotImplementedError("gt4py's backends build from definitions only.")
 
     def static(self, likely: Workload, constants: Collection[str] = ()) -> Build[Kernel]:
         """This kernel itself: gt4py compiles no sizes in, and every launch is frozen already."""

@@ -1,0 +1,99 @@
+"""Running all steps but the last as lean ones, once their kernels are built."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stencil_backends.config.machine import caches
+from stencil_backends.contract.arrays import may_overlap
+from stencil_backends.contract.errors import ABANDONED, CompilationError
+from stencil_backends.contract.future import Build
+from stencil_backends.contract.kernel import Array, Chain, Scalars
+from stencil_backends.steps.binding import Arrays, Binder, BoundStep
+from stencil_backends.steps.ops import Compute, Op
+
+FEWEST_STEPS = 4
+"""In a shorter run, more is lost by tiling the last step apart from the others."""
+_MEANWHILE = 32
+"""So many full steps are made before the builds are looked at again."""
+
+
+def is_large(array: Array) -> bool:
+    return bool(array.nbytes > caches().near)
+
+
+class LeanChain:
+    """Stands in for the chain of a full step."""
+
+    def __init__(
+        self, full: Chain, binder: Binder, ops: Sequence[Op], within: dict[int, int], alone: bool
+    ) -> None:
+        """Only a rank that is `alone` can make one more step after an exception."""
+        from stencil_dsl._programs.drafts import Draft
+
+        self._full, self._binder, self._alone = full, binder, alone
+        self._scalars: list[int] = []
+        """Those that the lean step takes, in turn."""
+        self._ops = [self._renumbered(op) if isinstance(op, Compute) else op for op in ops]
+        self.within, self.sections = within, full.sections
+        kernels = dict.fromkeys(op.kernel for op in ops if isinstance(op, Compute))
+        # The user has asked for none of these builds, and so does not hear of their failures.
+        self._builds: list[Build[bool]] = [
+            kernel.build.then(lambda _: True, recover=lambda _: False)
+            for kernel in kernels
+            if isinstance(kernel, Draft)
+        ]
+
+    @staticmethod
+    def of(full: Chain, step: Sequence[Op], arrays: Arrays, alone: bool) -> "LeanChain | None":
+        """`None` if nothing is fused."""
+        kernels = {op.kernel for op in step if isinstance(op, Compute)}
+        if (
+            not any(map(is_large, arrays))
+            or all(kernel.family is None for kernel in kernels)
+            or any(kernel.interface.may_drop_writes for kernel in kernels)
+        ):
+            return None
+        from stencil_dsl._programs.fusing import lean_step
+
+        aliased = may_overlap(arrays)
+        fit = {
+            slot
+            for slot, array in enumerate(arrays)
+            if slot not in aliased and (array.ndim < 3 or array.strides[0] == array.itemsize)
+        }
+        ops, within = lean_step(step, fit)
+        return LeanChain(full, Binder(arrays), ops, within, alone) if within else None
+
+    @functools.cached_property
+    def step(self) -> BoundStep | None:
+        """Waits for the builds. `None` if one has failed, as it does under `cache_only`."""
+        try:
+            if all(build.result() for build in self._builds):
+                return self._binder.step(self._ops)
+        except CompilationError:
+            pass
+        return None
+
+    def __call__(self, scalars: Scalars, steps: int, /) -> None:
+        while steps > _MEANWHILE and not self._is_ready:
+            self._full(scalars, _MEANWHILE)
+            steps -= _MEANWHILE
+        if steps >= FEWEST_STEPS and self._is_ready and self.step and self.step.chain:
+            try:
+                self.step.chain(tuple([scalars[slot] for slot in self._scalars]), steps - 1)
+            except BaseException as error:
+                if self._alone and str(error) != ABANDONED:
+                    self._full(scalars, 1)
+                raise
+            steps = 1
+        self._full(scalars, steps)
+
+    def _renumbered(self, op: Compute) -> Compute:
+        first = len(self._scalars)
+        self._scalars += op.scalars
+        return replace(op, scalars=tuple(range(first, len(self._scalars))))
+
+    @property
+    def _is_ready(self) -> bool:
+        return all(build.ready for build in self._builds)
