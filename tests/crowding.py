@@ -60,7 +60,7 @@ def run_lean(program, steps):
 
 @contextlib.contextmanager
 def crowded(random, threads=None):
-    """Calls that are first made in this block get many tiles, a team, and streaming stores.
+    """Calls that are first made in this block get many tiles, a team, and any hints.
 
     Programs that first run in it get groups of any length, with tiny tiles.
     """
@@ -84,7 +84,7 @@ def crowded(random, threads=None):
     constants = {
         "WORK_PER_THREAD": 1,
         "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
-        "stream_bytes": random.choice([lambda: 0, tiling.stream_bytes]),
+        "hints_for": lambda *_: random.choice([(0, 0), (1, 3), (2, 3), (3, 3)]),
     }
     with (
         mock.patch.multiple(tiling, **constants),

@@ -24,6 +24,7 @@ from random_programs import (
 )
 from stencil_backends.cpu.groups import shapes
 from stencil_dsl import (
+    FORWARD,
     IJK,
     PARALLEL,
     Bounded,
@@ -160,6 +161,26 @@ def check_that_a_signal_during_native_code_raises_its_handlers_error():
         program.run()
 
 
+def check_that_a_rank_that_fails_alone_sends_nothing_more():
+    """A failure on a grid of its own tells it nothing of whether the others have stopped."""
+
+    @stencil
+    def scatter(out: Field[float], n: int):
+        with computation(FORWARD), interval(0, 1):
+            out[0, 0, n] = 1.0
+
+    split = Indices.regular(Periodic(12), Periodic(12), comm=WORLD)
+    for grid in (split, Indices.regular(Bounded(2), Bounded(2))):
+        one, a = Field(split, IJK), Field(split, IJK)
+        one.set(1.0)
+        with record() as program:
+            STENCILS[0](split, IJK, one, a, 1.0)
+            scatter(grid, IJK, Field(grid, IJK), 99)
+        with pytest.raises(IndexError):
+            program.run(2)
+        assert a.min() == 1 and a.data.min() == (grid is split)
+
+
 def in_bands(tally, *_):
     return shapes.Shape((1, 1, 1), (None, 4, None), 1 / tally.parts, pays=True)
 
@@ -189,6 +210,7 @@ if __name__ == "__main__":
     check_messages_and_what_runs_while_they_travel()
     check_that_an_exchange_leaves_before_its_field_is_written_again()
     check_that_all_ranks_stop_together()
+    check_that_a_rank_that_fails_alone_sends_nothing_more()
     check_that_a_signal_during_native_code_raises_its_handlers_error()
     if WORLD.rank == 0:
         print("passed")

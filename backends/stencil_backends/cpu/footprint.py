@@ -1,5 +1,6 @@
 """What generated code and a call agree on: its arguments, and what it asks of a tile."""
 
+from enum import IntFlag
 from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Triple
@@ -8,8 +9,15 @@ from stencil_backends.native.variant import Copy
 PITCH_GRAIN = 16
 """A buffer's rows are padded to a multiple of this many elements, which keeps them aligned."""
 
-BOX_MEMBERS = ("int64_t size[3];", "sd_span frame[2];", "int64_t is_large;")
+BOX_MEMBERS = ("int64_t size[3];", "sd_span frame[2];")
 """A kernel's `arguments` start with these, and then have a structure for each field."""
+
+
+class Hints(IntFlag):
+    """As in `kernel.h`."""
+
+    FETCH = 1
+    STREAM = 2
 
 
 def pitch(length: int) -> int:
@@ -65,6 +73,8 @@ class Footprint(NamedTuple):
     """The parts of fields that are read again later, and so should stay in the cache."""
     strided: bool
     """Whether the loops run across the arrays' rows instead of along them."""
+    hints: int
+    """The `Hints` that the code can follow."""
     cost: int
     """Of one point, in additions."""
     whole: bool

@@ -24,9 +24,12 @@ OP bool sd_gives_up(sd_watch *watch) {
   return __builtin_expect(--watch->passes_left < 0, 0) && watch->ask(watch);
 }
 
+/* Hints on how to treat memory: ask for rows ahead of time; write outputs past the caches. */
+enum { SD_FETCH = 1, SD_STREAM = 2 };
+
 /* Computes one tile, and returns 0 or the number of a variable to which a write was dropped. */
 typedef int64_t sd_kernel(const void *arguments, const void *scalars, const sd_box *tile,
-                          char *scratch, sd_watch *watch);
+                          char *scratch, sd_watch *watch, int64_t hints);
 
 /* A pointer that the compiler cannot relate to any other. Where it knows that a row of floats and
    a row of doubles have one base, gcc 12 finds the one's address by doubling the other's, writes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stencil_backends.config.machine import caches, usable_cores
 from stencil_backends.contract.geometry import Triple
-from stencil_backends.cpu.footprint import Footprint
+from stencil_backends.cpu.footprint import Footprint, Hints
 
 WORK_PER_THREAD = 100_000
 """In additions. Less than this is done before another thread would have woken up."""
@@ -43,6 +43,16 @@ def threads_for(work: int, team: int) -> int:
 def stream_bytes() -> int:
     """A call that touches more pushes its own results out of this process's share of the caches."""
     return caches().most * usable_cores() * 9 // 8
+
+
+def hints_for(footprint: Footprint, touched: int, threads: int) -> tuple[int, int]:
+    """For a call on so many bytes, its first hints, and those that are worth a trial.
+
+    A smaller call might gain by streaming too, but the next one would lose more.
+    """
+    if touched > stream_bytes():
+        return footprint.hints, footprint.hints
+    return 0, footprint.hints & Hints.FETCH if touched > threads * caches().near else 0
 
 
 def cut(footprint: Footprint, domain: Triple, threads: int) -> Tiling:

@@ -91,6 +91,7 @@ class Blueprint:
             slabs=_summed(map(_slab, self.slabs.values())),
             reused=_summed(self.traffic.reused),
             strided=self.variant.order[2] != self.order[2],
+            hints=int(self.traffic.hints),
             cost=self.cost,
             whole=self.whole is not None,
             refresh=self.refresh,

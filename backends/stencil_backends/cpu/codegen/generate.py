@@ -78,7 +78,7 @@ class _Writer:
             c_type = "_Alignas(8) bool" if scalar.dtype == "bool" else c_type
             scalars.append(f"{c_type} {self.memory.names(scalar.name, scalar.name)};")
         context = ["arguments arg;", "scalars scalar;", "sd_box tile;"]
-        context += ["int64_t length[3], next[2], pitch, fault;", "sd_watch *watch;"]
+        context += ["int64_t length[3], next[2], pitch, fault, hints;", "sd_watch *watch;"]
         context += [f"{C_TYPES[dtype]} *{base};" for dtype, base in self.memory.slot_bases.items()]
         context += [
             f"{C_TYPES[b.dtype]} *{self.memory.name(name)};"
@@ -100,7 +100,7 @@ class _Writer:
             f"c->length[{axis}] = c->tile.along[{axis}].stop - c->tile.along[{axis}].start;"
             for axis in "IJK"
         ]
-        lines += ["c->watch = watch;", *self.scratch()]
+        lines += ["c->watch = watch, c->hints = hints;", *self.scratch()]
         boxes: dict[tuple[flat.Interval, zones.Zone], str] = {}
         for stage in self.blueprint.stages:
             boxes.setdefault(stage.placement[:2], f"box{len(boxes)}")
@@ -114,14 +114,13 @@ class _Writer:
         for one in self.blueprint.schedule.passes:
             loops += ["", *self.loops(one, first, boxes)]
             first += len(one.stages)
-        if self.blueprint.cost <= _LIGHT and (traffic.streamed or traffic.fetched):
-            large, small = ([f"c->arg.is_large = {n};", *loops] for n in (1, 0))
-            loops = [*block("if (arg->is_large)", large), *block("else", small)]
+        if self.blueprint.cost <= _LIGHT and traffic.hints:
+            loops = [*block("if (hints)", loops), *block("else", ["c->hints = 0;", *loops])]
         lines += loops
         if traffic.streamed:
-            lines.append("if (arg->is_large) sd_end_streams();")
+            lines.append("if (hints & SD_STREAM) sd_end_streams();")
         parameters = "const arguments *arg, const scalars *scalar, const sd_box *tile, "
-        parameters += "char *scratch, sd_watch *watch"
+        parameters += "char *scratch, sd_watch *watch, int64_t hints"
         return block(f"int64_t kernel({parameters})", [*lines, "return c->fault;"])
 
     def scratch(self) -> list[str]:

@@ -83,14 +83,14 @@ class StagePrinter(Printer):
         body = self.vector_ops()
         if not self.fetched and not self.streams:
             return ["#pragma omp simd", *self.loop(body, "row.start", "row.stop")]
-        lines = [f"stop = c->arg.is_large ? op_min_i64({self.piece_end()}, row.stop) : row.stop;"]
-        lines += _if_large([self.fetch(ref) for ref in self.fetched])
+        lines = [f"stop = c->hints ? op_min_i64({self.piece_end()}, row.stop) : row.stop;"]
+        lines += _if_hinted("FETCH", [self.fetch(ref) for ref in self.fetched])
         flushes = []
         for c_type, row, piece, to in self.streams:
-            lines.append(f"{c_type} *const {to} = c->arg.is_large ? {piece} : {row} + start;")
+            lines.append(f"{c_type} *const {to} = c->hints & SD_STREAM ? {piece} : {row} + start;")
             flushes.append(f"sd_stream({row} + start, {piece}, (stop - start) * sizeof *{row});")
-        lines += ["#pragma omp simd", *self.loop(body, "start", "stop"), *_if_large(flushes)]
-        return block(_PIECES, lines)
+        lines += ["#pragma omp simd", *self.loop(body, "start", "stop")]
+        return block(_PIECES, lines + _if_hinted("STREAM", flushes))
 
     def piece_end(self) -> str:
         """Pieces end with cache lines of the output, which can then be streamed whole."""
@@ -247,8 +247,8 @@ class StagePrinter(Printer):
         return super().cast(arg, dtype)
 
 
-def _if_large(lines: list[str]) -> list[str]:
-    return block("if (c->arg.is_large)", lines) if lines else []
+def _if_hinted(hint: str, lines: list[str]) -> list[str]:
+    return block(f"if (c->hints & SD_{hint})", lines) if lines else []
 
 
 def _while(condition: str | None, body: list[str]) -> list[str]:

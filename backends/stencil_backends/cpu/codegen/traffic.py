@@ -10,7 +10,7 @@ from stencil_backends.compiler.cost import cost
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import itemsize
 from stencil_backends.cpu.codegen.schedule import Schedule, Stage, along, is_thin
-from stencil_backends.cpu.footprint import Slab
+from stencil_backends.cpu.footprint import Hints, Slab
 from stencil_backends.native.variant import Variant
 
 _BUSY = 45
@@ -29,13 +29,17 @@ class _Visit(NamedTuple):
 @dataclass(frozen=True)
 class Traffic:
     streamed: tuple[str, ...]
-    """The fields that are only written, in whole rows: a large call writes them past the caches.
+    """The fields that are only written, in whole rows: a large call may write them past the caches.
     Stages in a few rows have no say in that, and no part."""
     fetched: dict[int, list[ir.Ref]]
-    """By stage number, the references that lead the way through a field. A large call asks for
+    """By stage number, the references that lead the way through a field. A large call may ask for
     what follows them before it is needed."""
     reused: tuple[Slab, ...]
     """The parts of fields that are reached again later, and so should stay in the cache."""
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(Hints.FETCH * bool(self.fetched) | Hints.STREAM * bool(self.streamed))
 
 
 def plan_traffic(stencil: flat.Flat, schedule: Schedule, variant: Variant) -> Traffic:

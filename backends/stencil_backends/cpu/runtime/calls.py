@@ -12,7 +12,7 @@ from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime.messages import Messages
 from stencil_backends.cpu.runtime.moves import BoundMove, Phases, copies
-from stencil_backends.cpu.runtime.structs import sd_call, sd_task
+from stencil_backends.cpu.runtime.structs import sd_call, sd_task, sd_trials
 from stencil_backends.native.job import Manifest
 
 _NO_MEMORY, GAVE_UP = -1, -2
@@ -38,6 +38,8 @@ class TeamWork(NamedTuple):
     manifest: Manifest[Footprint] | None = None
     library: ctypes.CDLL | None = None
     boxes: Sequence[TiledBox] = ()
+    hints: tuple[int, int] = (0, 0)
+    """Those that the kernel gets at first, and those that are worth a trial."""
     axes: tuple[str, ...] = ()
     """Without a kernel, those of each array."""
     messages: Messages | None = None
@@ -81,12 +83,20 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
         exchange=_address_of(work.messages.function) if work.messages else 0,
         threads=work.threads,
         scratch_bytes=work.scratch_bytes,
+        trials=tables.address(trials_words(*work.hints)) if work.hints[1] else 0,
         tasks=len(work.boxes),
         task=tables.address(tasks),
         early_moves=len(early),
         phases=len(phases),
         phase_stop=tables.address(stops),
         move=tables.address(w for one in itertools.chain(early, *phases) for w in one.words()),
+    )
+
+
+def trials_words(first: int, allowed: int) -> list[int]:
+    """A first call also touches new pages, and so is nothing to compare with."""
+    return sd_trials(
+        allowed=allowed, best=first, change=allowed, wait=2, pause=1, has_won=0, nanoseconds=0
     )
 
 

@@ -61,7 +61,7 @@ static void do_piece(sd_worker *w, const sd_part *part, sd_box piece) {
       do_piece(w, part, first);
     }
   poison(part->call->scratch_bytes);
-  part->call->kernel(part->arguments, w->scalars + part->scalars_at, &piece, scratch, &w->own.watch);
+  part->call->kernel(part->arguments, w->scalars + part->scalars_at, &piece, scratch, &w->own.watch, 0);
 }
 
 static void do_tile(sd_worker *w, const sd_stretch *const along[3]) {

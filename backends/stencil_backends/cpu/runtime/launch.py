@@ -62,7 +62,6 @@ class CpuRuntime:
         threads = 1 if footprint.whole else tiling.threads_for(points * footprint.cost, self.team)
         solid = {use.name: use.dtype for use in interface.used_fields if use.axes == "IJK"}
         point_bytes = sum(np.dtype(dtype).itemsize for dtype in solid.values())
-        is_large = points * point_bytes > tiling.stream_bytes()
         early, phases = None, moves.of_call(interface, work)
         tiles_are_final = not footprint.whole and not set(footprint.coupled) & set("IJ")
         stays_near = points * point_bytes <= threads * caches().near
@@ -71,7 +70,7 @@ class CpuRuntime:
         tiled = [
             TiledBox(
                 box,
-                arguments_for(interface, arrays, box, is_large),
+                arguments_for(interface, arrays, box),
                 tiling.cut(footprint, box.domain, threads),
             )
             for box in boxes
@@ -80,7 +79,8 @@ class CpuRuntime:
             tiled = [
                 tiled[0]._replace(planes=tiled[0].tiling.planes_in_cache(footprint, point_bytes))
             ]
-        call = TeamCall(TeamWork(threads, phases, early, manifest, library, tiled))
+        hints = tiling.hints_for(footprint, points * point_bytes, threads)
+        call = TeamCall(TeamWork(threads, phases, early, manifest, library, tiled, hints))
         return _TeamLaunch(self, call)
 
 

@@ -12,7 +12,7 @@ from stencil_backends.cpu.groups.grouping import Alone, Group, grouped
 from stencil_backends.cpu.groups.jobs import jobs_of
 from stencil_backends.cpu.groups.parts import Call
 from stencil_backends.cpu.runtime.calls import Tables, TeamCall
-from stencil_backends.cpu.runtime.structs import arguments_for, sd_group, sd_part, sd_stretch
+from stencil_backends.cpu.runtime.structs import sd_group, sd_part, sd_stretch
 from stencil_backends.cpu.runtime.touches import Touches
 
 _ONE = (1, 1, 1)
@@ -95,14 +95,13 @@ class Plans:
                 yield functools.partial(
                     part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE
                 )
-            for box, _, tiling, _ in work.boxes:
+            for box, arguments, tiling, _ in work.boxes:
                 assert work.manifest is not None
-                interface, order = work.manifest.interface, work.manifest.details.order
-                words = arguments_for(interface, self._touches.arrays(call), box, is_large=False)
+                order = work.manifest.details.order
                 largest = [tiling.largest[order.index(axis)] for axis in "IJK"]
                 free = [axis not in work.manifest.details.coupled for axis in "IJK"]
                 own = {"size": box.domain, "largest": largest, "free": free}
-                yield functools.partial(part, arguments=tables.address(words), move=0, **own)
+                yield functools.partial(part, arguments=tables.address(arguments), move=0, **own)
             for one in work.moves:
                 move, size = tables.address(one.words()), one.move.size
                 yield functools.partial(

@@ -9,6 +9,7 @@
 
 #include "kernel.h"
 #include "interrupts.h"
+#include "trials.h"
 
 enum { NO_MEMORY = -1, GAVE_UP = -2 }; /* positive faults are the kernel's, or the exchange's */
 
@@ -30,6 +31,7 @@ typedef struct {
   sd_exchange *exchange; /* if not null, it is all of the call */
   sd_refresh *refresh; /* if not null, it does all moves */
   int64_t threads, scratch_bytes; /* `threads` of the team have work */
+  sd_trials *trials; /* if it is null, the kernel gets no hints */
   int64_t tasks;
   const sd_task *task;
   int64_t early_moves; /* the first moves follow each tile, while it is in the cache */
@@ -169,6 +171,8 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
   const bool works = thread < threads;
   int64_t fault = works && !reserve(call->scratch_bytes) ? NO_MEMORY : 0;
   sd_thread_watch own = watch_for(listener);
+  const int64_t hints = call->trials ? sd_next_hints(call->trials) : 0;
+  const int64_t began = call->trials ? nanoseconds() : 0;
   for (int64_t t = 0; works && t < call->tasks; t++) {
     const sd_task *task = &call->task[t];
     const sd_span tiles = share(task->count[I] * task->count[J] * task->count[K], thread, threads);
@@ -178,7 +182,7 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
       for (const sd_span all = *planes; fault >= 0 && planes->start < all.stop; planes->start = planes->stop) {
         *planes = sd_meet(all, (sd_span){planes->start, planes->start + task->planes});
         poison(call->scratch_bytes);
-        const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch, &own.watch);
+        const int64_t dropped = call->kernel(task->arguments, scalars, &tile, scratch, &own.watch, hints);
         fault = own.gave_up ? GAVE_UP : worse(fault, dropped);
         for (int64_t m = 0; m < call->early_moves; m++) move_from_tile(call->move[m], &tile);
       }
@@ -195,6 +199,7 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
       else move_share(call->move[m], thread, threads);
     }
   }
+  if (call->trials && thread == 0) sd_note_time(call->trials, nanoseconds() - began);
   return fault;
 }
 
@@ -217,12 +222,6 @@ typedef struct {
   sd_listener listener;
 } sd_progress;
 
-static int64_t milliseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 /* The next share of `steps`, in as few shares of at most `most` as there can be. */
 static int64_t evenly(int64_t steps, int64_t most) {
   return (steps - 1) / ((steps - 1) / most + 1) + 1;
@@ -232,7 +231,7 @@ static int64_t evenly(int64_t steps, int64_t most) {
    that it applies to, so that one which runs ahead cannot mislead one that is behind. */
 static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *progress,
                      int64_t steps, int64_t thread, int64_t team) {
-  const int64_t deadline = steps > 1 ? milliseconds() + 50 : 0;
+  const int64_t deadline = steps > 1 ? nanoseconds() + 50000000 : 0;
   int64_t done = 0;
   while (steps > 0) {
     const int64_t now = chain->steps_at_once > 1 ? evenly(steps, chain->steps_at_once) : 1;
@@ -253,7 +252,7 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
           __atomic_store_n(&progress->stop_after, done, __ATOMIC_RELAXED);
         }
       }
-      if (thread == 0 && c == chain->calls - 1 && steps && milliseconds() >= deadline)
+      if (thread == 0 && c == chain->calls - 1 && steps && nanoseconds() >= deadline)
         __atomic_store_n(&progress->steps_at_pause, steps, __ATOMIC_RELAXED);
       if (!steps && c == chain->calls - 1) return; /* the team meets as it ends */
       meet(team);

@@ -16,6 +16,7 @@ _FILES = (
     _HERE / "runtime.c",
     _HERE.with_name("kernel.h"),
     _HERE / "interrupts.h",
+    _HERE / "trials.h",
     _HERE / "groups.h",
 )
 
@@ -25,17 +26,16 @@ sd_move = declared(SOURCES["kernel.h"], "sd_move")
 sd_task = declared(SOURCES["runtime.c"], "sd_task")
 sd_call = declared(SOURCES["runtime.c"], "sd_call")
 sd_chain = declared(SOURCES["runtime.c"], "sd_chain")
+sd_trials = declared(SOURCES["trials.h"], "sd_trials")
 sd_part = declared(SOURCES["groups.h"], "sd_part")
 sd_stretch = declared(SOURCES["groups.h"], "sd_stretch")
 sd_group = declared(SOURCES["groups.h"], "sd_group")
 _struct = functools.cache(Struct)
 
 
-def arguments_for(
-    interface: Interface, arrays: Mapping[str, Array], box: Box, is_large: bool
-) -> list[int]:
+def arguments_for(interface: Interface, arrays: Mapping[str, Array], box: Box) -> list[int]:
     i, j = box.frame or ((0, box.domain[0]), (0, box.domain[1]))
-    words = _struct("".join(BOX_MEMBERS))(size=box.domain, frame=(*i, *j), is_large=is_large)
+    words = _struct("".join(BOX_MEMBERS))(size=box.domain, frame=(*i, *j))
     for own in box_addresses(interface, arrays, box).values():
         field = _struct(field_members("void", len(own.strides)))
         words += field(at=own.first, levels=own.levels, stride=own.strides)

@@ -38,9 +38,6 @@ class Touches:
     def total_bytes(self) -> int:
         return sum(array.nbytes for array in self._arrays)
 
-    def arrays(self, call: TeamCall) -> dict[str, Array]:
-        return {name: self._arrays[memory.number] for name, memory in self._named[call].items()}
-
     def calls(self) -> list[Call]:
         calls = {call: _described(call.work, named) for call, named in self._named.items()}
         accesses = (a for call in calls.values() for part in call.parts for a in part.accesses)
