@@ -60,7 +60,8 @@ def run_lean(program, steps):
 
 @contextlib.contextmanager
 def crowded(random, threads=None):
-    """Calls that are first made in this block get many tiles, a team, and any hints.
+    """Calls that are first made in this block get many tiles, a team, any hints, and at times the
+    code for thin boxes.
 
     Programs that first run in it get groups of any length, with tiny tiles.
     """
@@ -81,7 +82,9 @@ def crowded(random, threads=None):
             count = min(most, random.choice([1, 1, 2, 3, 5, 99]))
             cutter.counts[axis] = max(cutter.counts[axis], count)
 
+    is_thin = random.random() < 0.2
     constants = {
+        "is_thin": lambda footprint, _: is_thin and footprint.overlap[1] > 0,
         "WORK_PER_THREAD": 1,
         "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
         "hints_for": lambda *_: random.choice([(0, 0), (1, 3), (2, 3), (3, 3)]),

@@ -50,6 +50,29 @@ def test_large_grids_with_tiles_streamed_stores_and_layers(shape, monkeypatch):
         check_smooth(stencil(smooth), shape)
 
 
+def test_a_large_thin_box_gets_code_that_keeps_no_rows():
+    def hyper(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            lap = a[1, 0, 0] + a[-1, 0, 0] + a[0, 1, 0] + a[0, -1, 0] - 4.0 * a
+            out = lap[1, 0, 0] + lap[-1, 0, 0] + lap[0, 1, 0] + lap[0, -1, 0] - 4.0 * lap
+
+    def laplacian(a):
+        east, west, north, south = (np.roll(a, by, axis) for axis in (0, 1) for by in (-1, 1))
+        return east + west + north + south - 4.0 * a
+
+    built = stencil(hyper)
+    variants = built._kernel()._variants
+    for shape, count in (((64, 2, 8), 1), ((512, 32, 40), 1), ((4096, 2, 80), 2)):
+        grid = Indices.regular(Periodic(shape[0]), Periodic(shape[1]), Bounded(shape[2]))
+        values = np.random.default_rng(0).random(shape)
+        a, out = Field(grid, CENTRES), Field(grid, CENTRES)
+        a.set(values)
+        built(grid, CENTRES, a, out)
+        np.testing.assert_array_equal(out, laplacian(laplacian(values)))
+        assert len(variants) == count
+    assert [bool(each.manifest.details.slabs) for each in variants.values()] == [True, False]
+
+
 def test_threads_of_python_call_one_stencil_at_once():
     built = stencil(smooth)
     with ThreadPoolExecutor(4) as pool:

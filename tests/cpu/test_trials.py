@@ -20,7 +20,7 @@ def hints_taken(first, allowed, time_of, calls):
     words = trials_words(first, allowed)
     trials, taken = (ctypes.c_int64 * len(words))(*words), []
     for call in range(calls):
-        taken.append(library.sd_next_hints(trials))
+        taken.append(library.sd_next_choice(trials))
         library.sd_note_time(trials, ctypes.c_int64(int(time_of(taken[-1], call))))
     return taken
 
@@ -57,6 +57,7 @@ def test_only_a_call_beyond_all_caches_may_stream():
             out = a
 
     footprint = copy._kernel().built.manifest.details
-    assert tiling.hints_for(footprint, caches().near, 1) == (0, 0)
-    assert tiling.hints_for(footprint, tiling.stream_bytes(), 1) == (0, Hints.FETCH)
-    assert tiling.hints_for(footprint, tiling.stream_bytes() + 1, 1) == (BOTH, BOTH)
+    assert tiling.hints_for(footprint, caches().near, 4096, 1) == (0, 0)
+    assert tiling.hints_for(footprint, tiling.stream_bytes(), 4096, 1) == (0, Hints.FETCH)
+    assert tiling.hints_for(footprint, tiling.stream_bytes() + 1, 4096, 1) == (BOTH, BOTH)
+    assert tiling.hints_for(footprint, tiling.stream_bytes() + 1, 640, 1) == (0, BOTH)

@@ -14,7 +14,7 @@ from crowding import crowded, team_of
 from random_grids import random_topology
 from random_programs import PROGRAM_STENCILS, make_calls, random_calls, random_fields
 from stencil_backends.config.machine import Caches
-from stencil_backends.cpu.groups import shapes
+from stencil_backends.cpu.groups import grouping, shapes
 from stencil_backends.cpu.runtime import plans
 from stencil_dsl import (
     FORWARD,
@@ -124,6 +124,26 @@ def test_a_parameter_reaches_every_step_of_a_tile(stencils, small_caches):
     program.run(40)
     assert "steps at a time" in str(program)
     assert (a.data == 141).all() and (b.data == 407).all()
+
+
+def test_rival_plans_take_turns_and_give_the_same_bits(stencils, small_caches):
+    def rivals(calls, *others):
+        return [grouping.grouped(calls, *others), [grouping.Alone(range(len(calls)), "")]]
+
+    def step(a, b):
+        stencils["blend"](GRID, IJK, a, b, 0.3)
+        stencils["east"](GRID, IJK, b, a, 0.2)
+
+    ours, plain = noisy(2), noisy(2)
+    with record() as program:
+        step(*ours)
+    with mock.patch.object(plans, "rivals", rivals):
+        assert str(program).endswith(", as long as that proves faster")
+        for _ in range(12):
+            program.run(3)
+    for _ in range(36):
+        step(*plain)
+    assert [each.data.tobytes() for each in ours] == [each.data.tobytes() for each in plain]
 
 
 def test_a_call_that_may_fail_runs_alone_and_stops_the_step(stencils, small_caches):

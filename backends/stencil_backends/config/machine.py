@@ -130,6 +130,8 @@ class Caches(NamedTuple):
     """That and as much of the last as tiles can count on."""
     most: int = 4 << 20
     """That and as much of the last as it may have."""
+    far_price: float = 3 / 7
+    """The time for a byte from the last, over one from memory. This is a cautious guess."""
 
 
 @functools.cache

@@ -13,12 +13,14 @@ from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
+from stencil_backends.cpu import tiling
+from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.generator import CGenerator
 from stencil_backends.cpu.runtime import moves
 from stencil_backends.cpu.runtime.launch import CpuRuntime
 from stencil_backends.cpu.runtime.structs import SOURCES
 from stencil_backends.native.addresses import all_strides
-from stencil_backends.native.job import Generator
+from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import Fixed
 
@@ -62,6 +64,10 @@ class _CpuBackend:
 
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         return self.generator, self.runtime.result()
+
+    def is_thin(self, manifest: Manifest[Footprint], work: Workload) -> bool:
+        domains = [box.domain for box in work.boxes]
+        return self.family is not None and tiling.is_thin(manifest.details, domains)
 
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """All boxes share the code, and so do ranks whose regions lie differently."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stencil_backends.config.machine import caches, usable_cores
@@ -18,6 +19,12 @@ OVERLAP_FACTOR = 8
 """A tile is at least this many times as long as what it computes of its neighbours'."""
 
 _STRIDED_ROW = 64
+_LONG_ROW = 1024
+"""In bytes. The ends of a shorter one, which cannot be streamed, seldom leave hints a gain."""
+_THIN = 2
+"""So few rows share too little to be worth keeping temporaries for."""
+_THIN_WORK = 10**7
+"""In additions. A smaller call would take too long to win back the time of a further build."""
 
 
 class Tiling(NamedTuple):
@@ -45,14 +52,24 @@ def stream_bytes() -> int:
     return caches().most * usable_cores() * 9 // 8
 
 
-def hints_for(footprint: Footprint, touched: int, threads: int) -> tuple[int, int]:
+def hints_for(footprint: Footprint, touched: int, row_bytes: int, threads: int) -> tuple[int, int]:
     """For a call on so many bytes, its first hints, and those that are worth a trial.
 
     A smaller call might gain by streaming too, but the next one would lose more.
     """
     if touched > stream_bytes():
-        return footprint.hints, footprint.hints
+        return footprint.hints * (row_bytes >= _LONG_ROW), footprint.hints
     return 0, footprint.hints & Hints.FETCH if touched > threads * caches().near else 0
+
+
+def is_thin(footprint: Footprint, domains: Sequence[Triple]) -> bool:
+    """Whether temporaries that its rows would share are better computed where they are read."""
+    middle = "IJK".index(footprint.order[1])
+    return (
+        footprint.overlap[1] > 0
+        and all(domain[middle] <= _THIN for domain in domains)
+        and footprint.cost * sum(map(math.prod, domains)) >= _THIN_WORK
+    )
 
 
 def cut(footprint: Footprint, domain: Triple, threads: int) -> Tiling:

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from stencil_backends.build.pool import submit
 from stencil_backends.config.settings import Settings
@@ -17,7 +18,7 @@ from stencil_backends.gpu.generator import CudaGenerator, RefreshJob
 from stencil_backends.gpu.runtime import driver
 from stencil_backends.gpu.runtime.launch import GpuRuntime
 from stencil_backends.native.addresses import all_strides
-from stencil_backends.native.job import Generator
+from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import ConstantArray, Fixed
 
@@ -53,6 +54,9 @@ class _GpuBackend:
         generator = self._generator_for(target or architecture)
         refresh = self._start_refresh(generator.architecture).result()
         return generator, _runtime_of(device, refresh, generator.limits)
+
+    def is_thin(self, manifest: Manifest[Any], work: Workload) -> bool:
+        return False
 
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """The smallest of the `constants` go to constant memory, as many as fit."""

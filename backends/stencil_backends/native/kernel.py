@@ -11,6 +11,7 @@ from stencil_backends.contract.aliases import checked_aliases, refusal
 from stencil_backends.contract.definition import compilation_error
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build, CacheMissError
+from stencil_backends.contract.geometry import NATIVE_ORDER, Alias
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Device, Engine, Kernel, Launch, Source, Workload
 from stencil_backends.native.job import Built, Generator, Manifest, StencilJob
@@ -46,6 +47,9 @@ class Backend(Protocol):
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         """For the processor that holds these arrays."""
 
+    def is_thin(self, manifest: Manifest[Any], work: Workload) -> bool:
+        """Whether the work gains from a thin variant of the code that `manifest` describes."""
+
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """What a static stencil compiles in."""
 
@@ -71,7 +75,7 @@ class NativeKernel:
         job: StencilJob,
         built: Built,
         constants: Collection[str] = (),
-        general: Kernel | None = None,
+        general: "NativeKernel | None" = None,
     ) -> None:
         self._backend, self._job, self._constants = backend, job, constants
         self._general, self.family = general, backend.family
@@ -91,7 +95,7 @@ class NativeKernel:
         return unpack(self.built.stencil)
 
     @property
-    def general(self) -> Kernel:
+    def general(self) -> "NativeKernel":
         return self._general or self
 
     def derive(self, stencil: "ir.Stencil") -> Build[Kernel]:
@@ -101,7 +105,7 @@ class NativeKernel:
 
     def bind(self, work: Workload) -> Launch:
         generator, runtime = self._backend.find(self.interface.name, work.arrays)
-        variant = layout_variant(self.interface, work.arrays, checked_aliases(self.interface, work))
+        variant = self._variant_for(work, checked_aliases(self.interface, work))
         if own := self._job.variant.fixed:
             fixed = self._backend.fixed(self.interface, work, self._constants)
             if fixed.strides == own.strides:  # other layers alone are not worth a build
@@ -114,7 +118,7 @@ class NativeKernel:
 
     def static(self, likely: Workload, constants: Collection[str] = ()) -> Build[Kernel]:
         fixed = self._backend.fixed(self.interface, likely, constants)
-        variant = replace(layout_variant(self.interface, likely.arrays, ()), fixed=fixed)
+        variant = replace(self._variant_for(likely, ()), fixed=fixed)
         job = replace(self._job, variant=variant)
 
         def kernel(built: Built) -> Kernel:
@@ -126,6 +130,14 @@ class NativeKernel:
             return self
 
         return submit(job, self._backend.settings).then(kernel, general)
+
+    def _variant_for(self, work: Workload, aliases: tuple[Alias, ...]) -> Variant:
+        variant = layout_variant(self.interface, work.arrays, aliases)
+        if variant.order == NATIVE_ORDER and self._backend.is_thin(
+            self.general.built.manifest, work
+        ):
+            return replace(variant, thin=True)
+        return variant
 
     def _built_for(self, generator: Generator, variant: Variant) -> Built:
         if (generator, variant) not in self._variants:

@@ -48,6 +48,8 @@ class Variant:
     any_strides: bool = False
     """Whether it assumes nothing of strides, and so can stand in for any layout."""
     aliases: tuple[Alias, ...] = ()
+    thin: bool = False
+    """Whether its boxes have so few rows that those had better share no temporaries."""
     fixed: Fixed | None = None
 
     def contiguous_axis(self, name: str, axes: str) -> str:
@@ -57,6 +59,8 @@ class Variant:
         """A variant that gives the same results and is likelier to be in the cache."""
         if self.fixed:
             return replace(self, fixed=None)
+        if self.thin:
+            return replace(self, thin=False)
         return None if self.any_strides or self.aliases else ANY_STRIDES
 
 

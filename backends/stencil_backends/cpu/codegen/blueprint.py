@@ -20,7 +20,7 @@ from stencil_backends.cpu.tiling import threads_for
 from stencil_backends.native.printer import Names
 from stencil_backends.native.variant import Variant
 
-_RECOMPUTE_BUDGET = 16
+_RECOMPUTE_BUDGET, _THIN_BUDGET = 16, 64
 _WIDE_ROW, _FEW_ROWS, _NARROW_ROW = 1024, 48, 64
 """Row buffers should stay in the nearer caches, but memory prefers long rows."""
 _FIELD_COST = 5
@@ -30,7 +30,8 @@ _FIELD_COST = 5
 class Blueprint:
     def __init__(self, stencil: ir.Stencil, variant: Variant) -> None:
         self.variant = variant
-        self.interface, self.stencil = compiler.lower(stencil, variant.aliases, _RECOMPUTE_BUDGET)
+        budget = _THIN_BUDGET if variant.thin else _RECOMPUTE_BUDGET
+        self.interface, self.stencil = compiler.lower(stencil, variant.aliases, budget)
         self.schedule = schedule(self.stencil, variant.order)
         self.order = self.schedule.order
         self.stages = [stage for _, stage in self.schedule.stages()]

@@ -25,6 +25,8 @@ _TRIED = frozenset(n << shift for n in (2, 3) for shift in range(40))
 """The counts of calls, or of steps, at which a growing group is weighed."""
 _PATIENCE = 4
 """A group stops growing at this many times the length that was best."""
+_LOW_FAR_PRICE = 0.2
+"""As on AMD's Zen 3."""
 
 NO_AXIS = "no axis could be cut"
 NO_GAIN = "tiles would gain too little"
@@ -51,9 +53,27 @@ class Alone(NamedTuple):
     reason: str
 
 
-def grouped(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> list[Group | Alone]:
+Plan = list[Group | Alone]
+
+
+def rivals(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> list[Plan]:
+    """The safe plan. Before it comes a bold one, if a fast far cache would make more tiles pay."""
+    safe = grouped(calls, steps, threads, caches)
+    reasons = (own.reason if isinstance(own, Alone) else own.barrier for own in safe)
+    if not any(NO_GAIN in reason for reason in reasons):
+        return [safe]
+    bold = grouped(calls, steps, threads, caches._replace(far_price=_LOW_FAR_PRICE))
+    return [bold, safe] if _joined(bold) > _joined(safe) else [safe]
+
+
+def _joined(plan: Plan) -> float:
+    """How many calls of a step follow another in their tiles."""
+    return sum(len(own.calls) - 1 / own.steps for own in plan if isinstance(own, Group))
+
+
+def grouped(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> Plan:
     """For runs of at most `steps`."""
-    found: list[Group | Alone] = []
+    found: Plan = []
     while (first := found[-1].calls.stop if found else 0) < len(calls):
         own = _from(calls, first, 1 if first else min(steps, MOST_STEPS), threads, caches)
         match found[-1:], own:

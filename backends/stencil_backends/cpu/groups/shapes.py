@@ -15,8 +15,8 @@ from stencil_backends.contract.geometry import Triple
 from stencil_backends.cpu.groups.lags import Extent
 from stencil_backends.cpu.groups.tally import Tally
 
-_NEAR_COST, _FAR_COST = 1.5, 2.0
-"""Of a byte that enters the near cache, and in addition of one that comes from memory."""
+_BYTE_COST = 3.5
+"""Of one that comes from memory into the near cache."""
 _THREADS_TO_FILL_THE_BUS, _MOST_CROWDING = 8, 4
 """With more threads, each waits longer for memory."""
 _RUN_UP = 2048
@@ -71,7 +71,8 @@ def best_shape(
     cost = cost + sum(twice[n] / 2 * a.further_cuts for n, a in zip(order, axes, strict=True))
     plain, core = float(work), math.prod(1 - axis.frame_share - axis.seam_share for axis in axes)
     crowding = min(_MOST_CROWDING, max(1, threads / _THREADS_TO_FILL_THE_BUS))
-    for byte_cost, size in ((_NEAR_COST, caches.near), (_FAR_COST * crowding, caches.far)):
+    near_cost, far_cost = _BYTE_COST * caches.far_price, _BYTE_COST * (1 - caches.far_price)
+    for byte_cost, size in ((near_cost, caches.near), (far_cost * crowding, caches.far)):
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
             cost = cost + byte_cost * _inflow(tally, axes, steps, size)
@@ -106,7 +107,7 @@ def _busiest(tally: Tally, extents: Sequence[Extent], twice: Sequence[int], runs
         work * math.prod(min(1, share / n) for share, n in zip(shares, size, strict=True))
         for size, work in tally.work.items()
     )
-    again = tally.touched_bytes * (_NEAR_COST + _FAR_COST)
+    again = tally.touched_bytes * _BYTE_COST
     cuts = sum(
         (count - 1) / size * (work + again * extent.seam)
         for count, size, work, extent in zip(runs, tally.size, twice, extents, strict=True)

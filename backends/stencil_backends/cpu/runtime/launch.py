@@ -17,7 +17,14 @@ from stencil_backends.contract.layers import Layers
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.runtime import moves
-from stencil_backends.cpu.runtime.calls import GAVE_UP, Tables, TeamCall, TeamWork, TiledBox
+from stencil_backends.cpu.runtime.calls import (
+    GAVE_UP,
+    Tables,
+    TeamCall,
+    TeamWork,
+    TiledBox,
+    trials_words,
+)
 from stencil_backends.cpu.runtime.messages import Messages
 from stencil_backends.cpu.runtime.plans import Plans
 from stencil_backends.cpu.runtime.structs import arguments_for, sd_chain
@@ -79,7 +86,8 @@ class CpuRuntime:
             tiled = [
                 tiled[0]._replace(planes=tiled[0].tiling.planes_in_cache(footprint, point_bytes))
             ]
-        hints = tiling.hints_for(footprint, points * point_bytes, threads)
+        row_bytes = tiled[0].tiling.largest[2] * point_bytes // max(len(solid), 1) if tiled else 0
+        hints = tiling.hints_for(footprint, points * point_bytes, row_bytes, threads)
         call = TeamCall(TeamWork(threads, phases, early, manifest, library, tiled, hints))
         return _TeamLaunch(self, call)
 
@@ -92,7 +100,7 @@ class _Runner:
         self._run, self._tables = runtime.library.sd_run, Tables()
         self._pack = struct.Struct("=" + "".join(call.formats for call in calls)).pack
 
-    def _sd_chain(self, team: int, steps: int = 1, groups: int = 0) -> ctypes.c_void_p:
+    def _sd_chain(self, team: int, steps: int = 1, groups: int = 0, rival: int = 0) -> int:
         sizes = (call.scalar_bytes for call in self.calls)
         words = sd_chain(
             calls=len(self.calls),
@@ -101,8 +109,10 @@ class _Runner:
             scalars_at=self._tables.address(itertools.accumulate(sizes, initial=0)),
             group=groups,
             steps_at_once=steps,
+            rival=rival,
+            trials=self._tables.address(trials_words(0, 1)) if rival else 0,
         )
-        return ctypes.c_void_p(self._tables.address(words))
+        return self._tables.address(words)
 
     def _explain_interrupt(self) -> None:
         """Python raises Ctrl-C as soon as a native call returns, before its result can be read."""
@@ -123,7 +133,7 @@ class _Runner:
 class _TeamLaunch(_Runner):
     def __init__(self, runtime: CpuRuntime, call: TeamCall) -> None:
         super().__init__(runtime, [call])
-        self._chain = self._sd_chain(runtime.team if call.work.threads > 1 else 1)
+        self._chain = ctypes.c_void_p(self._sd_chain(runtime.team if call.work.threads > 1 else 1))
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
         try:
@@ -164,5 +174,7 @@ class _TeamChain(_Runner):
         return self._plans.sections(steps)
 
     def _planned(self, bits: int) -> ctypes.c_void_p:
-        steps, groups = self._plans.groups((1 << bits) - 1, self._tables)
-        return self._chains.setdefault(bits, self._sd_chain(self._plans.threads, steps, groups))
+        chain = 0
+        for steps, groups in reversed(self._plans.groups((1 << bits) - 1, self._tables)):
+            chain = self._sd_chain(self._plans.threads, steps, groups, rival=chain)
+        return self._chains.setdefault(bits, ctypes.c_void_p(chain))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from stencil_backends.config.machine import caches
 from stencil_backends.contract.kernel import Array, Section
 from stencil_backends.cpu.groups import shapes
-from stencil_backends.cpu.groups.grouping import Alone, Group, grouped
+from stencil_backends.cpu.groups.grouping import Alone, Group, Plan, rivals
 from stencil_backends.cpu.groups.jobs import jobs_of
 from stencil_backends.cpu.groups.parts import Call
 from stencil_backends.cpu.runtime.calls import Tables, TeamCall
@@ -26,9 +26,16 @@ class Plans:
     ) -> None:
         self._calls, self._arrays, self.threads = calls, arrays, threads
 
-    def groups(self, steps: int, tables: Tables) -> tuple[int, int]:
-        """How many of `steps` are made at once, and the address of an `sd_chain`'s groups, or 0."""
-        groups = {own.calls.start: own for own in self._plan(steps) if isinstance(own, Group)}
+    def groups(self, steps: int, tables: Tables) -> list[tuple[int, int]]:
+        """For each rival, how many of `steps` it makes at once, and its `sd_chain`'s groups."""
+        return [self._groups(plan, tables) for plan in self._rivals(steps)]
+
+    def sections(self, steps: int) -> list[Section]:
+        plan, *others = self._rivals(steps)
+        return [Section(own.calls, _in_words(own, on_trial=bool(others))) for own in plan]
+
+    def _groups(self, plan: Plan, tables: Tables) -> tuple[int, int]:
+        groups = {own.calls.start: own for own in plan if isinstance(own, Group)}
         if not groups:
             return 1, 0
         addresses = (
@@ -36,9 +43,6 @@ class Plans:
             for n in range(len(self._calls))
         )
         return max(group.steps for group in groups.values()), tables.address(addresses)
-
-    def sections(self, steps: int) -> list[Section]:
-        return [Section(own.calls, _in_words(own)) for own in self._plan(steps)]
 
     @functools.cached_property
     def _touches(self) -> Touches:
@@ -48,11 +52,11 @@ class Plans:
     def _described(self) -> list[Call]:
         return self._touches.calls()
 
-    def _plan(self, steps: int) -> list[Group | Alone]:
+    def _rivals(self, steps: int) -> list[Plan]:
         waits = any(call.work.messages for call in self._calls)
         if not waits and shapes.fits(self._touches.total_bytes, self.threads, caches()):
-            return []
-        return grouped(self._described, steps, self.threads, caches())
+            return [[]]
+        return rivals(self._described, steps, self.threads, caches())
 
     def _words(self, group: Group, tables: Tables) -> list[int]:
         parts, jobs = list(self._parts(group, tables)), jobs_of(group)
@@ -109,7 +113,7 @@ class Plans:
                 )
 
 
-def _in_words(own: Group | Alone) -> str:
+def _in_words(own: Group | Alone, on_trial: bool) -> str:
     if isinstance(own, Alone):
         return f"not tiled, since {own.reason}"
     bands = [f"{n} along {axis}" for axis, n in zip("IJK", own.shape.bands, strict=True) if n]
@@ -118,4 +122,5 @@ def _in_words(own: Group | Alone) -> str:
     words += f", {own.steps} steps at a time" * (own.steps > 1)
     words += f", on threads {' by '.join(runs)}" * bool(runs)
     words += ", the inside while halos travel" * any(extent.has_frame for extent in own.extents)
+    words += ", as long as that proves faster" * on_trial
     return words + f"; {own.barrier}" * bool(own.barrier)

@@ -171,7 +171,7 @@ static int64_t do_call(const sd_call *call, const void *scalars, sd_listener *li
   const bool works = thread < threads;
   int64_t fault = works && !reserve(call->scratch_bytes) ? NO_MEMORY : 0;
   sd_thread_watch own = watch_for(listener);
-  const int64_t hints = call->trials ? sd_next_hints(call->trials) : 0;
+  const int64_t hints = call->trials ? sd_next_choice(call->trials) : 0;
   const int64_t began = call->trials ? nanoseconds() : 0;
   for (int64_t t = 0; works && t < call->tasks; t++) {
     const sd_task *task = &call->task[t];
@@ -213,6 +213,8 @@ typedef struct {
   const int64_t *scalars_at; /* bytes into the scalars of all calls */
   const sd_group *const *group; /* if there are any: for each call, the one that starts with it */
   int64_t steps_at_once; /* more than 1 only if one group is the whole step */
+  const void *rival;     /* another chain that does the same, */
+  sd_trials *trials;     /* and whether to take that, or null */
 } sd_chain;
 
 typedef struct {
@@ -266,6 +268,9 @@ static void do_chain(const sd_chain *chain, const char *scalars, sd_progress *pr
    After a fault it returns ~(the call's number << 32 | its fault - GAVE_UP). */
 int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) {
   sd_progress progress = {0};
+  sd_trials *const trials = chain->trials;
+  const int64_t began = trials ? nanoseconds() : 0;
+  if (trials && sd_next_choice(trials)) chain = chain->rival;
   if (team_for(chain->team) == 1) {
     do_chain(chain, scalars, &progress, steps, 0, 1);
   } else {
@@ -275,6 +280,7 @@ int64_t sd_run_chain(const sd_chain *chain, const char *scalars, int64_t steps) 
   }
   stop_listening(&progress.listener);
   if (progress.fault) return ~(progress.culprit << 32 | (progress.fault - GAVE_UP));
+  if (trials) sd_note_time(trials, (nanoseconds() - began) / (steps - progress.steps_at_pause));
   return progress.steps_at_pause;
 }
 

@@ -1,12 +1,12 @@
-/* Finds by trial which hints make a call fastest. Fetching ahead gains half on one processor and
-   costs a sixth on another, streaming likewise, and neither changes a result.
+/* Finds by trial the fastest of a few ways to do the same: a call's hints, or a chain's tiles. What
+   gains on one processor loses on another, and no choice changes a result.
 
-   Now and then one call runs with other hints, and is compared with the call before it, so that a
-   slow spell of the machine slows both. Two wins in a row replace the hints. Each loss lengthens
+   Now and then one call is made in another way, and is compared with the call before it, so that a
+   slow spell of the machine slows both. Two wins in a row change the choice. Each loss lengthens
    the pause before the next trial. Python's threads may race on this, which can only spoil a trial. */
 
 typedef struct {
-  int64_t allowed, best; /* sets of hints */
+  int64_t allowed, best; /* a choice is a set of bits */
   int64_t change;        /* those in which the next trial differs from `best` */
   int64_t wait, pause;   /* calls until then, and between trials */
   int64_t has_won, nanoseconds; /* in its last trial; of the last call with `best` */
@@ -20,11 +20,11 @@ static int64_t nanoseconds(void) {
   return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
 }
 
-int64_t sd_next_hints(const sd_trials *trials) {
+int64_t sd_next_choice(const sd_trials *trials) {
   return trials->wait > 0 ? trials->best : trials->best ^ trials->change;
 }
 
-/* After a call with `sd_next_hints`. */
+/* After a call with `sd_next_choice`. */
 void sd_note_time(sd_trials *trials, int64_t taken) {
   if (trials->wait > 0) {
     trials->wait--, trials->nanoseconds = taken;
