@@ -86,14 +86,15 @@ def test_arithmetic_that_hides_the_traffic_is_left_alone():
     assert grouped(calls, 20, 2, CACHES) == [Alone(range(2), grouping.NO_GAIN)]
 
 
-def test_tiles_that_need_a_fast_far_cache_get_the_plain_calls_as_a_rival():
-    def kinds(cost, near=1 << 16):
+def test_tiles_whose_gain_hangs_on_the_far_cache_get_the_plain_calls_as_a_rival():
+    def kinds(cost, near=1 << 16, size=1 << 30):
         calls = [Call((star(*pair)._replace(cost=cost),), "KJI") for pair in ((A, B), (B, A))]
-        plans = grouping.rivals(calls, 20, 2, Caches(near, 8 << 20))
+        plans = grouping.rivals(calls, size, 20, 2, Caches(near, 8 << 20))
         return [[type(own) for own in plan] for plan in plans]
 
     assert kinds(20, near=1 << 20) == [[Group]]
     assert kinds(20) == [[Group], [Alone]]
+    assert kinds(20, near=1 << 20, size=1 << 22) == [[Group], []]
     assert kinds(5000) == [[Alone]]
 
 

@@ -127,8 +127,8 @@ def test_a_parameter_reaches_every_step_of_a_tile(stencils, small_caches):
 
 
 def test_rival_plans_take_turns_and_give_the_same_bits(stencils, small_caches):
-    def rivals(calls, *others):
-        return [grouping.grouped(calls, *others), [grouping.Alone(range(len(calls)), "")]]
+    def rivals(calls, size, *others):
+        return [grouping.grouped(calls, *others), []]
 
     def step(a, b):
         stencils["blend"](GRID, IJK, a, b, 0.3)

@@ -56,14 +56,23 @@ class Alone(NamedTuple):
 Plan = list[Group | Alone]
 
 
-def rivals(calls: Sequence[Call], steps: int, threads: int, caches: Caches) -> list[Plan]:
-    """The safe plan. Before it comes a bold one, if a fast far cache would make more tiles pay."""
-    safe = grouped(calls, steps, threads, caches)
-    reasons = (own.reason if isinstance(own, Alone) else own.barrier for own in safe)
+def rivals(
+    calls: Sequence[Call], size: int, steps: int, threads: int, caches: Caches
+) -> list[Plan]:
+    """The plans between which trials choose, for arrays of `size` bytes. The first has most tiles.
+
+    There are two where the gain hangs on the speed of the far cache. If that is fast, tiles that
+    fit only there gain more than the model says, and those of arrays that all fit there gain less.
+    """
+    waits = any(call.exchanges for call in calls)
+    plan = grouped(calls, steps, threads, caches)
+    if not waits and size <= threads * caches.most:
+        return [plan, []] if _joined(plan) else [plan]
+    reasons = (own.reason if isinstance(own, Alone) else own.barrier for own in plan)
     if not any(NO_GAIN in reason for reason in reasons):
-        return [safe]
+        return [plan]
     bold = grouped(calls, steps, threads, caches._replace(far_price=_LOW_FAR_PRICE))
-    return [bold, safe] if _joined(bold) > _joined(safe) else [safe]
+    return [bold, plan] if _joined(bold) > _joined(plan) else [plan]
 
 
 def _joined(plan: Plan) -> float:

@@ -54,9 +54,10 @@ class Plans:
 
     def _rivals(self, steps: int) -> list[Plan]:
         waits = any(call.work.messages for call in self._calls)
-        if not waits and shapes.fits(self._touches.total_bytes, self.threads, caches()):
+        size = self._touches.total_bytes
+        if not waits and shapes.fits(size, self.threads, caches()):
             return [[]]
-        return rivals(self._described, steps, self.threads, caches())
+        return rivals(self._described, size, steps, self.threads, caches())
 
     def _words(self, group: Group, tables: Tables) -> list[int]:
         parts, jobs = list(self._parts(group, tables)), jobs_of(group)
