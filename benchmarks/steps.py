@@ -32,6 +32,7 @@ def made(name: str, backend: str) -> tuple[Model, Callable[[int], None]]:
         model = PROGRAMS[name]()
         with record() as program:
             model.step()
+    str(program)  # waits for its fused kernels
     return model, program.run
 
 

@@ -48,6 +48,7 @@ def _under_valgrind(name: str, steps: int) -> None:
     model = PROGRAMS[name]()
     with record() as program:
         model.step()
+    str(program)  # waits for its fused kernels
     for stretch in (lambda: None, model.step, lambda: program.run(steps)):
         stretch()
         os.getppid()  # ends a dump
