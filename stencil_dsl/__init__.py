@@ -9,6 +9,7 @@ from stencil_dsl import _format1  # noqa: F401
 from stencil_dsl._calls.parameter import Parameter
 from stencil_dsl._cli.report import exec_info_table
 from stencil_dsl._fields.field import Field, dot, update_periodic_layers
+from stencil_dsl._fields.metrics import widths
 from stencil_dsl._language import words as _words
 from stencil_dsl._language.words import *  # noqa: F403
 from stencil_dsl._layouts.walls import Dirichlet, Neumann
@@ -39,7 +40,7 @@ __all__ = [
     "Stencil", "StencilWarning", "UnionCartesian", "UnitRange", "build_config", "dot",
     "exec_info_table", "function_from_source", "record", "register_gt4py_backends", "stencil",
     "stencil_args", "translate_to_memory_index_convention", "update_periodic_layers",
-    "wait_for_compilation_completion",
+    "wait_for_compilation_completion", "widths",
 ]
 # fmt: on
 __all__ += _words.__all__

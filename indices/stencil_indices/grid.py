@@ -16,7 +16,7 @@ from stencil_indices.decomposition import choose_split
 from stencil_indices.regular import NAMES, RegularSpace, RegularSpaces
 from stencil_indices.sets import PointSet, ProductSet
 from stencil_indices.spaces import Convention, IndexSpace, RemovedDimension
-from stencil_indices.topology import SIDES, Flat, Topology, extent_of, spacing_of
+from stencil_indices.topology import SIDES, Flat, Topology, spacing_of
 
 _FLAT = Flat()
 
@@ -70,7 +70,7 @@ class Indices:
         comm: Any = None,
         ranks: Sequence[int] | None = None,
     ) -> "Indices":
-        """An evenly spaced grid with all staggerings, keyed like `(I - 1/2, J, K)` or `(K,)`.
+        """A rectilinear grid with all staggerings, keyed like `(I - 1/2, J, K)` or `(K,)`.
 
         With an mpi4py `comm`, I and J are split over its ranks, into `ranks=(along I, along J)`
         parts if that is given.
@@ -116,8 +116,8 @@ class Indices:
         raise AttributeError("Only a regular grid has a 'shape'. See index_spaces[key].shape.")
 
     @property
-    def spacing(self) -> tuple[float, ...]:
-        """The width of a cell along I, J and K."""
+    def spacing(self) -> tuple[float | None, ...]:
+        """The width of a cell along I, J and K, or `None` along a stretched axis."""
         raise AttributeError("Only a regular grid has a 'spacing'.")
 
     def coordinates(self, space: Hashable) -> tuple[NDArray[np.float64], ...]:
@@ -265,16 +265,11 @@ class RegularIndices(Indices):
         return tuple(line.n for line in self.topology)
 
     @cached_property
-    def spacing(self) -> tuple[float, ...]:
+    def spacing(self) -> tuple[float | None, ...]:
         return tuple(map(spacing_of, self.topology))
 
     def positions(self, key: Any, dimension: int, numbers: NDArray[Any]) -> NDArray[Any]:
-        line = self.index_spaces[key].lines[dimension]
-        if isinstance(line.topology, Flat):
-            return np.zeros(len(numbers))
-        start, stop = extent_of(line.topology)
-        cells = numbers + (0.0 if line.axis.on_faces else 0.5)
-        return np.where(cells == line.topology.n, stop, start + cells * line.spacing)
+        return self.index_spaces[key].lines[dimension].positions(numbers)
 
     def axes(self, key: Any) -> str:
         self.space(key)

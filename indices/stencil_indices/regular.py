@@ -1,9 +1,12 @@
-"""The index spaces of an evenly spaced grid, and their subdomains, which follow from its axes."""
+"""The index spaces of a regular grid, and their subdomains, which follow from its axes."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stencil_indices.axes import Axis, I, J, K
 from stencil_indices.decomposition import cells_of, position_of
@@ -12,8 +15,12 @@ from stencil_indices.spaces import IndexSpace
 from stencil_indices.topology import (
     SIDES,
     Bounded,
+    Flat,
     Topology,
+    cell_widths,
     end_layers,
+    extent_of,
+    face_positions,
     point_count,
     spacing_of,
 )
@@ -77,8 +84,31 @@ class Line:
         return self.owned[0] - self.layers[0], self.owned[1] + self.layers[1]
 
     @property
-    def spacing(self) -> float:
-        return spacing_of(self.topology)
+    def is_stretched(self) -> bool:
+        return spacing_of(self.topology) is None
+
+    def positions(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        if isinstance(self.topology, Flat):
+            return np.zeros(len(numbers))
+        if (spacing := spacing_of(self.topology)) is None:
+            below = face_positions(self.topology, numbers)
+            above = below if self.axis.on_faces else face_positions(self.topology, numbers + 1)
+            return (below + above) / 2
+        start, stop = extent_of(self.topology)
+        cells = numbers + (0.0 if self.axis.on_faces else 0.5)
+        return np.where(cells == self.topology.n, stop, start + cells * spacing)
+
+    def distance(self, start: int, stop: int) -> float:
+        """From one point to another, with a sign."""
+        if (spacing := spacing_of(self.topology)) is None:
+            return float(np.diff(self.positions(np.array([start, stop])))[0])
+        return (stop - start) * spacing
+
+    def widths(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """Of cells or, on faces, from the centre below to the one above."""
+        above = cell_widths(self.topology, numbers)
+        below = cell_widths(self.topology, numbers - 1) if self.axis.on_faces else above
+        return (below + above) / 2
 
     def widened(self, by: int) -> Span:
         """The points of all ranks, and `by` more at each end."""

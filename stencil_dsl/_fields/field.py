@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -31,7 +31,19 @@ from stencil_dsl._recording import refuse_while_recording, state
 from stencil_indices import Indices, PointSet
 from stencil_indices.sets import integer
 
+T = TypeVar("T")
+
 _serials = itertools.count()
+
+
+class _Member(Generic[T]):
+    """A property that leaves a subclass free to store an attribute of the same name."""
+
+    def __init__(self, get: Callable[[Any], T]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, field: object, owner: object = None) -> T:
+        return cast(T, self) if field is None else self._get(field)
 
 
 class Field(Operators):
@@ -153,6 +165,15 @@ class Field(Operators):
         """The key of the field's space."""
         return self._layout.space
 
+    @_Member
+    def shape(self) -> tuple[int, ...]:
+        """That of `gather()`."""
+        return self._subdomain(...)[0].bounds.shape + self._layout.data_dims
+
+    @_Member
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
     @property
     def data(self) -> Array:
         """The array over "covering". After writing to it, call `update_periodic_layers`."""
@@ -187,8 +208,8 @@ class Field(Operators):
             whole, part = self._subdomain(subdomain)
             values = self._unwrapped(values, subdomain)
             what = f"What is assigned to {self._title}"
-            array = filling.for_assignment(self._layout, values, whole, part, what)
-        self._write(part, array)
+            new = filling.for_assignment(self._layout, values, whole, part, what)
+        self._write(*new)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self.indices.comm is not None:
@@ -205,22 +226,25 @@ class Field(Operators):
         """Fill the definition, then refresh the layers.
 
         `value` is a scalar, an array over the whole definition, a `DataArray`, or a function of
-        one coordinate array per axis, whose result is broadcast.
+        one coordinate array per axis, whose result is broadcast. Arrays and functions may leave
+        out all `Flat` axes.
         """
         with self._before_writing():
             value = self._unwrapped(value, "definition")
-            array = filling.for_set(self._layout, value, f"The value for {self._title}")
-        self._write(self._layout.index_space.owned, array)
+            new = filling.for_set(self._layout, value, f"The value for {self._title}")
+        self._write(*new)
 
     def _update(self, operation: Binary, operand: Any) -> None:
         """`field += operand` and the like."""
-        owned = self._layout.index_space.owned
         with self._before_writing():
             operand = self._unwrapped(operand, "definition")
             with self._reading() as array:
-                own = array[self._layout.index(owned)]
-                result = filling.for_update(self._layout, own, operation, operand, self._title)
-        self._write(owned, result)
+                new = filling.for_update(self._layout, array, operation, operand, self._title)
+        self._write(*new)
+
+    def copy(self) -> "Field":
+        """A field with memory of its own, and the same values, layers, walls and name."""
+        return copy.deepcopy(self)
 
     def gather(self, root: int | None = None) -> Any:
         """The whole definition as a new NumPy array, on every rank or, if given, on `root`."""

@@ -1,12 +1,13 @@
 """What `field.set(value)`, `field[subdomain] = values` and `field += x` write on this rank.
 
-Each function checks everything, writes nothing, and returns an array on the field's device.
+Each function checks everything, writes nothing, and returns values on the field's device.
 """
 
+import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import (
     EXACT_IN_FLOATS,
+    ShapeError,
     as_array,
     check_representable,
     on_device,
     own_part,
 )
-from stencil_dsl._interop.xarray import from_data_array
+from stencil_dsl._interop.xarray import Placed
 from stencil_dsl._layouts.layout import Layout
-from stencil_indices import PointSet
+from stencil_indices import Flat, PointSet
 
 _GROWING: dict[object, Callable[[Any, Any], Any]] = {
     **{
@@ -34,36 +36,88 @@ _GROWING: dict[object, Callable[[Any, Any], Any]] = {
 """The operations that can leave int64, as they are on floats."""
 
 
-def for_set(layout: Layout, value: Any, what: str) -> Array:
-    """Values over the bounds of this rank's part of the definition."""
-    indices, key, spatial = layout.indices, layout.space, len(layout.axes)
+class Filling(NamedTuple):
+    points: PointSet
+    values: Array
+    """Over their bounds."""
+
+
+def for_set(layout: Layout, value: Any, what: str) -> Filling:
+    indices, key = layout.indices, layout.space
     whole, part = indices.points(key, "definition"), layout.index_space.owned
-    if callable(value):
-        array = _array_of(layout, value(*indices.coordinates(key)), part, part, what)
-    else:
-        array = _array_of(layout, value, whole, part, what)
-        # Broadcasting would have to guess which axes an array with fewer of them lies along.
-        if 0 < array.ndim < spatial and array.shape != layout.data_dims:
-            raise ValueError(
-                f"{what} has shape {array.shape}, but needs {whole.bounds.shape + layout.data_dims}"
-                ". Give it length 1 along the axes that it lacks."
-            )
-    if array.ndim == spatial:
-        array = array[(..., *(None for _ in layout.data_dims))]  # the same for every component
-    return _fitted(layout, array, whole, part, what)
+    readings = [_with_all_axes, _without_flat_axes]
+    if is_function := callable(value):
+        coordinates = indices.coordinates(key)
+        if (flat := _flat_axes(layout)) and not _takes(value, len(coordinates)):
+            coordinates = np.ix_(*(c.ravel() for n, c in enumerate(coordinates) if n not in flat))
+            readings.reverse()
+        value = value(*coordinates)
+    if _is_labelled(value):
+        return _from_labelled(layout, value, part if is_function else whole, part, what)
+    array, errors = as_array(value, what), []
+    for reading in readings:
+        try:
+            if (shaped := reading(layout, array, is_function)) is not None:
+                return _fitted(layout, shaped, whole, part, what, array.shape)
+        except ShapeError as error:
+            errors.append(error)
+    raise next(iter(errors), None) or ValueError(
+        f"{what} has shape {array.shape}, but needs {whole.bounds.shape + layout.data_dims}. Give "
+        "it length 1 along the axes that it lacks."
+    )
+
+
+def _with_all_axes(layout: Layout, array: Array, broadcasts: bool) -> Array | None:
+    spatial = len(layout.axes)
+    # Broadcasting would have to guess which axes an array with fewer of them lies along.
+    if 0 < array.ndim < spatial and array.shape != layout.data_dims and not broadcasts:
+        return None
+    if array.ndim == spatial:  # the same for every component
+        return array[(..., *(None for _ in layout.data_dims))]
+    return array
+
+
+def _without_flat_axes(layout: Layout, array: Array, broadcasts: bool) -> Array | None:
+    flat = _flat_axes(layout)
+    spatial = len(layout.axes) - len(flat)
+    if broadcasts and not layout.data_dims:
+        array = array[(None,) * (spatial - array.ndim) + (...,)]
+    if not flat or array.ndim - spatial not in (0, len(layout.data_dims)):
+        return None
+    index = (None if n in flat else slice(None) for n in range(len(layout.axes)))
+    return _with_all_axes(layout, array[(*index, ...)], broadcasts)
+
+
+def _flat_axes(layout: Layout) -> list[int]:
+    along = dict(zip("IJK", layout.indices.topology or (), strict=False))
+    return [n for n, axis in enumerate(layout.axes) if isinstance(along.get(axis), Flat)]
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.nin == count
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # it does not tell
+        pass
+    return True
 
 
 def for_update(
-    layout: Layout, own: Array, operation: Callable[[Any, Any], Any], operand: Any, field: str
-) -> Array:
-    """`own` and the result lie over the bounds of this rank's part of the definition.
+    layout: Layout, array: Array, operation: Callable[[Any, Any], Any], operand: Any, field: str
+) -> Filling:
+    """`array` is the field's.
 
     Floats are computed as by NumPy. Integers are computed wide, so that a result which the field
     cannot hold is an error.
     """
+    points = layout.index_space.owned
     if type(operand) not in (bool, int, float):
         as_floats = replace(layout, dtype=np.dtype(np.float64), walls=())
-        operand = for_set(as_floats, operand, f"The operand for {field}")
+        points, operand = for_set(as_floats, operand, f"The operand for {field}")
+    own = array[layout.index(points)]
     result = operation(own.astype(np.int64) if layout.dtype.kind == "i" else own, operand)
     if result.dtype.kind == "i" and operation in _GROWING:
         with np.errstate(all="ignore"):
@@ -77,34 +131,45 @@ def for_update(
             "Use an operand of type int or int64, and // to divide."
         )
     check_representable(result, layout.dtype, f"The result for {field}")
-    return result
+    return Filling(points, result)
 
 
 def for_assignment(
     layout: Layout, values: Any, whole: PointSet, part: PointSet, what: str
-) -> Array:
-    """Values over the bounds of `part`, this rank's share of the subdomain `whole`."""
-    return _fitted(layout, _array_of(layout, values, whole, part, what), whole, part, what)
+) -> Filling:
+    """`part` is this rank's share of the subdomain `whole`."""
+    if whole and _is_labelled(values):
+        return _from_labelled(layout, values, whole, part, what)
+    array = as_array(values, what)
+    return _fitted(layout, array, whole, part, what, array.shape)
 
 
-def _array_of(layout: Layout, values: Any, whole: PointSet, part: PointSet, what: str) -> Array:
-    if whole and is_instance(values, "xarray", "DataArray") and values.ndim:
-        place = layout.indices, layout.space, layout.data_dims, whole.bounds, part.bounds
-        values = from_data_array(values, *place, what)
-    return as_array(values, what)
+def _is_labelled(values: Any) -> bool:
+    return is_instance(values, "xarray", "DataArray") and values.ndim > 0
 
 
-def _fitted(layout: Layout, array: Array, whole: PointSet, part: PointSet, what: str) -> Array:
+def _from_labelled(
+    layout: Layout, given: Any, whole: PointSet, part: PointSet, what: str
+) -> Filling:
+    placed = Placed(given, layout.indices, layout.space, layout.data_dims, whole.bounds, what)
+    part &= placed.box
+    array = as_array(placed.read(part.bounds), what)
+    return _fitted(layout, array, part, part, what, array.shape)
+
+
+def _fitted(
+    layout: Layout, array: Array, whole: PointSet, part: PointSet, what: str, given: tuple[int, ...]
+) -> Filling:
+    """`given` is the shape that the user knows it by."""
     if not whole:
-        return array
-    shape, given = whole.bounds.shape + layout.data_dims, array.shape
+        return Filling(part, array)
+    shape = whole.bounds.shape + layout.data_dims
     array = array[(None,) * (len(shape) - array.ndim) + (...,)]
     components = zip(array.shape[len(layout.axes) :], layout.data_dims, strict=False)
     if array.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in components):
-        raise ValueError(f"{what} has shape {given}, but needs {shape}.")
-    array = own_part(array, whole.bounds, part.bounds, what)
+        raise ShapeError(f"{what} has shape {given}, but needs {shape}.")
+    array = own_part(array, whole.bounds, part.bounds, what, given)
     check_representable(array, layout.dtype, what)
     with current(layout.device):
-        return np.broadcast_to(
-            on_device(array, layout.device), part.bounds.shape + layout.data_dims
-        )
+        array = on_device(array, layout.device)
+        return Filling(part, np.broadcast_to(array, part.bounds.shape + layout.data_dims))

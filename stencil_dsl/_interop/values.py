@@ -17,6 +17,10 @@ EXACT_IN_FLOATS = 2**53
 """float64 holds all integers below this."""
 
 
+class ShapeError(ValueError):
+    """An array does not fit the points that it is meant for."""
+
+
 def as_array(values: Any, what: str) -> Array:
     """A NumPy or CuPy array of real numbers."""
     if type(values) is np.ndarray or isinstance(values, Number | np.generic | list | tuple):
@@ -31,9 +35,11 @@ def as_array(values: Any, what: str) -> Array:
     return array
 
 
-def own_part(array: Array, whole: ProductSet, part: ProductSet, what: str) -> Array:
+def own_part(
+    array: Array, whole: ProductSet, part: ProductSet, what: str, given: tuple[int, ...]
+) -> Array:
     """What falls in `part` of an array whose leading axes lie over `whole`, over `part` already,
-    or have length 1."""
+    or have length 1. `given` is the shape that the user knows it by."""
     cuts = []
     for size, (first, last), (start, stop) in zip(
         array.shape, whole.spans, part.spans, strict=False
@@ -44,7 +50,7 @@ def own_part(array: Array, whole: ProductSet, part: ProductSet, what: str) -> Ar
             cuts.append(slice(None))
         else:
             local = "" if part == whole else f", or {part.shape} for this rank's part"
-            raise ValueError(f"{what} has shape {array.shape}, but needs {whole.shape}{local}.")
+            raise ShapeError(f"{what} has shape {given}, but needs {whole.shape}{local}.")
     return array[(*cuts, ...)]
 
 

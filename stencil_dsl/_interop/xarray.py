@@ -1,11 +1,15 @@
-"""Fields as xarray's `DataArray`s, and back. Axes are matched by name, never by position."""
+"""Fields as xarray's `DataArray`s, and back. Axes are never matched by position."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stencil_dsl._interop.dimensions import is_named_face, match_dimensions
 from stencil_indices import Axis, Indices, ProductSet
+from stencil_indices.regular import Line, RegularSpace
+from stencil_indices.topology import face_positions
 
 
 def dimension_names(indices: Indices, key: Any, data_dims: tuple[int, ...] = ()) -> tuple[str, ...]:
@@ -33,60 +37,128 @@ def to_data_array(indices: Indices, key: Any, whole: NDArray[Any], name: str | N
         import xarray
     except ImportError as error:
         raise ImportError("to_xarray needs xarray. Install stencil-dsl[xarray].") from error
-    coordinates = _coordinates(indices, key, indices.points(key, "definition").bounds)
-    dims = dimension_names(indices, key, whole.shape[len(coordinates) :])
+    spans = indices.points(key, "definition").bounds.spans
+    dims = dimension_names(indices, key, whole.shape[len(spans) :])
+    coordinates = {
+        dims[n]: indices.positions(key, n, np.arange(*span)) for n, span in enumerate(spans)
+    }
     return xarray.DataArray(whole, coordinates, dims, name)
 
 
-def from_data_array(
-    given: Any,
-    indices: Indices,
-    key: Any,
-    data_dims: tuple[int, ...],
-    whole: ProductSet,
-    part: ProductSet,
-    what: str,
-) -> Any:
-    """What falls in `part` of a `DataArray` over `whole`. Only that much is read from a file.
+class _Run(NamedTuple):
+    """The points along one axis that a dimension has."""
 
-    It may lack the axes along which `whole` has one point.
-    """
-    dims, coordinates = dimension_names(indices, key, data_dims), _coordinates(indices, key, whole)
-    single = {name for name, positions in coordinates.items() if len(positions) == 1}
-    others = [name for name in given.dims if name not in coordinates]
-    if len(others) == len(data_dims) == 1:
-        given = given.rename({others[0]: dims[-1]})  # there is nothing to confuse it with
-    sizes = dict(zip(dims, whole.shape + data_dims, strict=True))
-    if dict.fromkeys(single, 1) | dict(given.sizes) != sizes:
+    start: int
+    stop: int
+    descends: bool = False
+
+    def slice_of(self, start: int, stop: int) -> slice:
+        if self.descends:
+            return slice(self.stop - stop, self.stop - start)
+        return slice(start - self.start, stop - self.start)
+
+
+class Placed:
+    """A `DataArray` that is meant for the box `whole` of a field. Nothing is read of its values."""
+
+    def __init__(
+        self,
+        given: Any,
+        indices: Indices,
+        key: Any,
+        data_dims: tuple[int, ...],
+        whole: ProductSet,
+        what: str,
+    ) -> None:
+        self._given, self._indices, self._key, self._what = given, indices, key, what
+        self._dims = dimension_names(indices, key, data_dims)
+        self._sizes = dict(zip(self._dims, whole.shape + data_dims, strict=True))
+        self._names = match_dimensions(given, self._sizes, indices.axes(key), what)
+        self._runs = [self._run(n, *span) for n, span in enumerate(whole.spans)]
+        for ours in self._dims[whole.ndim :]:
+            if ours in self._names and given.sizes[self._names[ours]] != self._sizes[ours]:
+                raise self._wrong_size(ours)
+        self.box = ProductSet.from_spans(run[:2] for run in self._runs)
+        """The points that it has values for: all, or all but a wall's face."""
+
+    def read(self, part: ProductSet) -> Any:
+        """The values on a part of `box`, with length 1 along the dimensions that it lacks."""
+        cuts: dict[Hashable, int | slice] = dict.fromkeys(self._given.dims, 0)
+        cuts |= dict.fromkeys(self._names.values(), slice(None))
+        flips = {}
+        for ours, run, span in zip(self._dims, self._runs, part.spans, strict=False):
+            if ours in self._names:
+                cuts[self._names[ours]] = run.slice_of(*span) if part else slice(0)
+                flips[self._names[ours]] = slice(None, None, -1 if run.descends else 1)
+        values = self._given.variable.isel(cuts).compute().isel(flips)
+        data = values.transpose(*(self._names[n] for n in self._dims if n in self._names)).data
+        return data[(*(slice(None) if ours in self._names else None for ours in self._dims), ...)]
+
+    def _run(self, n: int, start: int, stop: int) -> _Run:
+        ours = self._dims[n]
+        if ours not in self._names:
+            return _Run(start, stop)
+        name, space = self._names[ours], self._indices.space(self._key)
+        size = self._given.sizes[name]
+        line = space.lines[n] if isinstance(space, RegularSpace) else None
+        runs = [_Run(start, stop)] if size == stop - start else []
+        if line and line.walled and line.axis.on_faces and 0 < size == stop - start - 1:
+            runs += [_Run(start, stop - 1)] * (stop == line.count)
+            runs += [_Run(start + 1, stop)] * (start == 0 and name in self._given.coords)
+        if not runs:
+            raise self._wrong_size(ours)
+        if name in self._given.coords and stop - start > 1:
+            return self._by_coordinate(n, line, np.arange(start, stop), runs)
+        if size < stop - start and not is_named_face(name):
+            raise ValueError(
+                f"{self._what} has {size} points along {name!r}, and no coordinate to say which "
+                f"of the {stop - start} faces they are. If only the last is absent, use "
+                f"rename({{{name!r}: {ours!r}}})."
+            )
+        return runs[0]
+
+    def _by_coordinate(
+        self, n: int, line: Line | None, numbers: NDArray[Any], runs: list[_Run]
+    ) -> _Run:
+        ours = self._dims[n]
+        name, wanted = self._names[ours], self._indices.positions(self._key, n, numbers)
+        found, slack = self._given[name].values, _slack(wanted)
+        by_cells = line is not None and line.is_stretched and not line.axis.on_faces
+        if found.dtype.kind in "iuf":
+            descends = bool(found[0] > found[-1])
+            rising = found[::-1] if descends else found
+            for run in runs:
+                own = slice(run.start - numbers[0], run.stop - numbers[0])
+                if (abs(rising - wanted[own]) <= slack[own]).all():
+                    return run._replace(descends=descends)
+            if line and by_cells:
+                low, high = (face_positions(line.topology, numbers + by) for by in (0, 1))
+                slack = _slack(np.append(low, high[-1]))
+                below, above = rising - low, high - rising
+                if (abs(below) <= slack[:-1]).all() or (abs(above) <= slack[1:]).all():
+                    raise ValueError(
+                        f"{self._what} has the coordinate {name!r} on the grid's faces, but the "
+                        "field is on centres. Interpolate it, or use a field on faces."
+                    )
+                if (below >= -slack[:-1]).all() and (above >= -slack[1:]).all():
+                    return runs[0]._replace(descends=descends)
+        rename = f".rename({{{name!r}: {ours!r}}})" * (name != ours)
         raise ValueError(
-            f"{what} has the dimensions {dict(given.sizes)}, but needs {sizes}. Rename or "
-            "interpolate them, or use the index space that they describe."
+            f"{self._what} has the coordinate {name!r} from {found[0]} to {found[-1]}, which "
+            f"{'leaves the cells around' if by_cells else 'differs from'} the grid's {ours!r}, "
+            f"from {wanted[0]} to {wanted[-1]}. Give the grid's axis the same extent or faces, "
+            f"interpolate or, to take the values as they are, use drop_vars({name!r}){rename}."
         )
-    for name, wanted in coordinates.items():
-        if name in given.coords and name not in single:
-            _check_coordinate(name, given[name].values, wanted, what)
-    own = {
-        name: slice(start - first, stop - first)
-        for name, first, (start, stop) in zip(coordinates, whole.start, part.spans, strict=True)
-    }
-    values = given.isel(own, missing_dims="ignore").compute()
-    return values.expand_dims(sorted(single - set(values.dims))).transpose(*dims).data
+
+    def _wrong_size(self, ours: str) -> ValueError:
+        return ValueError(
+            f"{self._what} has the dimensions {dict(self._given.sizes)}, but needs {self._sizes}. "
+            f"Interpolate {self._names[ours]!r}, or use the index space that it describes."
+        )
 
 
-def _coordinates(indices: Indices, key: Any, box: ProductSet) -> dict[str, NDArray[np.float64]]:
-    return {
-        name: indices.positions(key, n, np.arange(*box.spans[n]))
-        for n, name in enumerate(dimension_names(indices, key))
-    }
-
-
-def _check_coordinate(name: str, found: NDArray[Any], wanted: NDArray[Any], what: str) -> None:
+def _slack(positions: NDArray[Any]) -> NDArray[Any]:
     """Coordinates may have been rounded, or stored in single precision, but no more than that."""
-    step = wanted[1] - wanted[0]
-    tolerance = min(step / 1000 + 2e-7 * np.abs(wanted).max(), step / 4)
-    if found.dtype.kind not in "iuf" or not (np.abs(found - wanted) <= tolerance).all():
-        raise ValueError(
-            f"{what} has the coordinate {name!r} from {found[0]} to {found[-1]}, which differs "
-            f"from the grid's, evenly spaced from {wanted[0]} to {wanted[-1]}. Sort or interpolate "
-            f"it or, to take the values as they are, use drop_vars({name!r})."
-        )
+    steps = np.pad(np.diff(positions), 1, "edge")
+    step = np.minimum(steps[:-1], steps[1:])
+    return np.asarray(np.minimum(step / 1000 + 2e-7 * abs(positions).max(), step / 4))

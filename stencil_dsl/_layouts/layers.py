@@ -101,7 +101,7 @@ def _mirror_moves(
         if wall.kind is Dirichlet:
             sign, addend = -1, 2 * values
         else:
-            sign, addend = 1, values * (-shift * line.spacing)
+            sign, addend = 1, values * line.distance(ghost + shift, ghost)
         yield _move(
             layout, spans, n, (ghost, ghost + 1), shift, sign, _addend(layout, wall, addend)
         )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import as_array, on_device, own_part
-from stencil_dsl._interop.xarray import from_data_array
+from stencil_dsl._interop.xarray import Placed
 from stencil_indices import Flat, Indices, ProductSet
 from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import SIDES, end_layers
@@ -95,10 +95,13 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
         for box in (space.subset["definition"].bounds, space.owned.bounds)
     )
     if is_instance(given, "xarray", "DataArray") and given.ndim:
-        given = from_data_array(given, indices, key, (), whole, part, what)
+        placed = Placed(given, indices, key, (), whole, what)
+        if placed.box != whole:
+            raise ValueError(f"{what} lacks a face at an end of the wall. Pad it to all faces.")
+        given = placed.read(part)
     values = on_device(as_array(given, what), None).astype(np.float64)
     is_scalar = values.size == 1
-    values = own_part(_with_all_axes(values, lines, normal, what), whole, part, what)
+    values = own_part(_with_all_axes(values, lines, normal, what), whole, part, what, values.shape)
     kind = Dirichlet if isinstance(condition, Dirichlet) else Neumann
     return Wall(side, kind, values.shape, values.tobytes(), is_scalar)
 

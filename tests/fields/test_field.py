@@ -18,11 +18,13 @@ from stencil_dsl import (
     Bounded,
     Dirichlet,
     Field,
+    Flat,
     I,
     IndexSpace,
     Indices,
     J,
     K,
+    Neumann,
     Periodic,
     ProductSet,
     UnitRange,
@@ -167,3 +169,49 @@ def test_bad_input_is_refused_with_nothing_written(attempt, error, words):
     with pytest.raises(error, match=words):
         attempt(field)
     assert not field.data.any()
+
+
+def test_shape_dtype_and_copy():
+    grid = Indices.regular(Periodic(3), Flat(), Bounded(2, ghosts=1))
+    walls = {"top": Neumann(1)}
+    w = Field(grid, (I, K - 1 / 2), dtype=np.float32, data_dims=(2,), boundary=walls, name="w")
+    w.set(1.0)
+    twin = w.copy()
+    assert (twin.shape, twin.dtype, twin.name) == ((3, 3, 2), np.float32, "w")
+    assert twin.data.tobytes() == w.data.tobytes()
+    twin.set(5.0)
+    assert twin.data[0, -1, 0] == 7 and w.max() == 1
+    with pytest.raises(AttributeError):
+        w.shape = (9, 2)
+
+
+def test_a_subclass_keeps_its_own_shape_and_dtype():
+    class Tracer(Field):
+        def __init__(self, grid):
+            self.shape, self.dtype = "blob", "dye"
+            super().__init__(grid, (I,))
+
+    tracer = Tracer(Indices.regular(Periodic(3)))
+    tracer.set(2.0)
+    assert (tracer.shape, tracer.dtype, tracer.sum()) == ("blob", "dye", 6)
+
+
+def test_arrays_and_functions_may_leave_out_the_flat_axes():
+    def filled(value, *axes, **options):
+        field = Field(Indices.regular(*axes), (I, J, K), **options)
+        field.set(value)
+        return field.gather().squeeze().tolist()
+
+    plane, upright = (Periodic(2), Bounded(3)), (Periodic(2), Flat(), Bounded(3))
+    values = [[5.5, 6.5, 7.5], [15.5, 16.5, 17.5]]
+    for axes in (plane, upright):
+        assert filled(values, *axes) == filled(lambda a, b: 10 * a + b, *axes) == values
+        assert filled(lambda a, b: b.ravel(), *axes) == [[0.5, 1.5, 2.5]] * 2
+        pairs = np.stack([values, np.negative(values)], -1)
+        assert filled(pairs, *axes, data_dims=(2,)) == pairs.tolist()
+        assert filled(values, *axes, data_dims=(2,)) == abs(pairs).tolist()
+    assert filled(np.square, Periodic(2)) == [0.25, 2.25]
+    assert filled(lambda x, y, z=7: z + 0 * x, Periodic(2)) == [0, 0]
+    assert filled([1, 2], Periodic(2), data_dims=(2,)) == [[1, 2], [1, 2]]  # components first
+    with pytest.raises(ValueError, match=r"shape \(3, 2\), but needs \(2, 1, 3\)"):
+        filled(np.transpose(values), *upright)

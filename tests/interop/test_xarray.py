@@ -62,8 +62,8 @@ def test_assignment_and_walls_go_by_name_too():
         (lambda a: xr.DataArray(a.values), "dim_0"),
         (lambda a: a.isel(z=0), "dimensions"),
         (lambda a: a.isel(z=[0]), "'z': 1"),
-        (lambda a: a.expand_dims("time"), "time"),
-        (lambda a: a.sortby("z", ascending=False), "coordinate 'z' from 15"),
+        (lambda a: a.expand_dims(time=2), r"isel\({'time': 0}\)"),
+        (lambda a: a.isel(z=[1, 0, 2]), "coordinate 'z' from 13"),
         (lambda a: a.assign_coords(x=a.x - 0.05), "coordinate 'x'"),
     ],
 )

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import xarray
 from mpi4py import MPI
 
 from random_grids import (
@@ -33,6 +34,7 @@ from stencil_dsl import (
     Periodic,
     dot,
     update_periodic_layers,
+    widths,
 )
 from stencil_dsl._layouts.layers import ALL_LAYERS
 from stencil_dsl._mpi.exchange import Exchange
@@ -141,6 +143,20 @@ def check_values_from_own_coordinates():
             each["boundary", "south"] = source.isel(y_face=3).T
             each["boundary", "bottom"] = source.isel(z_face=1).T
         np.testing.assert_array_equal(split.gather(), alone.gather())
+
+
+def check_a_stretched_axis_that_is_set_from_a_file():
+    n = 3 * WORLD.size
+    faces = np.arange(n + 1.0) ** 2
+    grid = Indices.regular(Bounded(n, ghosts=1, faces=faces), comm=WORLD)
+    space = grid.index_spaces[(I - 1 / 2,)]
+    stored = slice(space.origin[0] + 1, space.origin[0] + 1 + space.shape[0])
+    positions = np.array([-1, *faces, 2 * faces[-1] - faces[-2]])
+    u = Field(grid, (I - 1 / 2,), boundary={"west": Dirichlet(0), "east": Neumann(3)})
+    u.set(xarray.DataArray(3 * faces[:0:-1], {"X": faces[:0:-1]}, ("X",)))
+    assert u.shape == (n + 1,) and u.data.tolist() == (3 * positions[stored]).tolist()
+    gaps = [2, 1, *range(2, 2 * n, 2), 2 * n - 1, 2 * n - 2]
+    assert widths(grid, I - 1 / 2).data.tolist() == gaps[stored]
 
 
 def check_special_reductions():
