@@ -1,6 +1,6 @@
 """What a call costs, and the shallow-water example's whole step, beside gt4py.
 
-    python benchmarks/calls.py [--parts small large model] [--peers BACKEND...]
+    python benchmarks/calls.py [--parts small many large model] [--peers BACKEND...]
 
 gt4py is called directly, on arrays in its own layout, and each row has its fastest backend.
 """
@@ -19,7 +19,18 @@ from gt4py.cartesian import gtscript
 from gt4py.cartesian.gtscript import PARALLEL, computation, interval
 from gt4py.cartesian.stencil_object import FrozenStencil
 
-from stencil_dsl import IJK, Bounded, Field, Indices, Periodic, record, stencil, stencil_args
+from stencil_dsl import (
+    IJK,
+    Bounded,
+    Field,
+    Indices,
+    Periodic,
+    function_from_source,
+    record,
+    register_gt4py_backends,
+    stencil,
+    stencil_args,
+)
 from suite import gt4py_peers
 from suite.contestants import GT4PY
 from suite.report import table
@@ -128,6 +139,28 @@ def large(options):
     yield row(times, "recorded", "plain")
 
 
+def many(options):
+    """A frozen gt4py call with 20 fields and two scalars on 4×4×4, by backend."""
+    names = [f"a{n}" for n in range(20)]
+    text = f"def total({', '.join(f'{name}: F' for name in names)}, c: float, d: float):\n"
+    text += f" with computation(PARALLEL), interval(...):\n  a0 = d + c * ({'+'.join(names[1:])})"
+    words = {"F": gtscript.Field[np.float64], "computation": computation, "interval": interval}
+    definition = function_from_source(text, PARALLEL=PARALLEL, **words)
+    definition.__module__ = "calls"
+    register_gt4py_backends()
+    calls, origin, domain = {}, dict.fromkeys(names, (0, 0, 0)), (4, 4, 4)
+    for backend in ("native:cpu", *options.peers):
+        built = gt4py_peers.build(definition, backend, np.dtype(float), options.cache)
+        given = {name: storage.ones(domain, backend=backend) for name in names}
+        given |= {"c": 2.0, "d": 1.0}
+        frozen = built.freeze(origin=origin, domain=domain)
+        label = "ours" if backend == "native:cpu" else f"frozen {backend}"
+        calls[label] = functools.partial(frozen, **given)
+        calls[label]()
+        assert (given["a0"] == 39).all()
+    yield row(race(calls, options.seconds), "ours", "frozen ")
+
+
 def as_plain_gtscript(function, names):
     """The same source, with gt4py's own words and annotations."""
     twin = types.FunctionType(function.__code__, function.__globals__ | vars(gtscript) | names)
@@ -183,7 +216,7 @@ def model(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (small, large, model)}
+    parts = {part.__name__: part for part in (small, many, large, model)}
     cache = os.environ.get("PEER_CACHE_DIR", platformdirs.user_cache_path("stencil-dsl-peers"))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

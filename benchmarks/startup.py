@@ -190,6 +190,26 @@ def workers_gt(runner):
     workers(runner, 2, "gt:cpu_ifirst")
 
 
+def background(runner, count=150):
+    header = """
+import time, stencil_dsl
+from gt4py.cartesian import gtscript
+stencil_dsl.register_gt4py_backends(background={})
+started = time.perf_counter()
+"""
+    script = definitions(count, "@gtscript.stencil('native:cpu')") + WAIT
+    script += """
+print(time.perf_counter() - started)
+a, out = np.ones((8, 8, 8), order="F"), np.zeros((8, 8, 8), order="F")
+for number, each in enumerate(stencils):
+    each(a, a, out, origin=(2, 2, 0), domain=(4, 4, 8))
+    assert abs(out[2:6, 2:6] - (number + 1.5)).max() < 1e-10, number
+"""
+    times = [float(runner.run(header.format(on) + script, workers=2)) for on in (True, False)]
+    measured = "{} through gt4py: in the background {:.2f} s / in turn {:.2f} s"
+    report("background", measured.format(count, *times), times[0] / times[1])
+
+
 def main_thread(runner):
     share = float(runner.run(definitions(40) + BUSY_MAIN_THREAD, workers=1))
     measured = "a Python loop's speed while one worker builds / afterwards"
@@ -203,7 +223,8 @@ def scaling(runner):
 
 
 FIGURES = {
-    f.__name__: f for f in (first, cold, warm, decorate, workers, workers_gt, main_thread, scaling)
+    f.__name__: f
+    for f in (first, cold, warm, decorate, workers, workers_gt, background, main_thread, scaling)
 }
 
 

@@ -87,7 +87,7 @@ def crowded(random, threads=None):
         "is_thin": lambda footprint, _: is_thin and footprint.overlap[1] > 0,
         "WORK_PER_THREAD": 1,
         "ROW_GRAIN": random.choice([1, 4, tiling.ROW_GRAIN]),
-        "hints_for": lambda *_: random.choice([(0, 0), (1, 3), (2, 3), (3, 3)]),
+        "hints_for": lambda *_: tiling.HintChoice(*random.choice([(0, 0), (1, 3), (2, 3), (3, 3)])),
     }
     with (
         mock.patch.multiple(tiling, **constants),

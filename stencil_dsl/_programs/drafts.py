@@ -61,6 +61,8 @@ class Drafter:
             return None
         if _length(producer.stencil) + _length(consumer.stencil) > _MOST_STATEMENTS:
             return None
+        if fusion.may_change_powers(producer.stencil, consumer.stencil):
+            return None
         stencil = fusion.fuse(producer.stencil, consumer.stencil, dict(links))
         self._effort += _length(stencil)
         try:

@@ -1,5 +1,6 @@
 """Running all steps but the last as lean ones, once their kernels are built."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from stencil_backends.contract.future import Build
 from stencil_backends.contract.kernel import Array, Chain, Scalars
 from stencil_backends.steps.binding import Arrays, Binder, BoundStep
 from stencil_backends.steps.ops import Compute, Op
+from stencil_dsl._programs.replay import held_interrupts
 
 FEWEST_STEPS = 4
 """In a shorter run, more is lost by tiling the last step apart from the others."""
@@ -79,15 +81,19 @@ class LeanChain:
         while steps > _MEANWHILE and not self._is_ready:
             self._full(scalars, _MEANWHILE)
             steps -= _MEANWHILE
-        if steps >= FEWEST_STEPS and self._is_ready and self.step and self.step.chain:
+        if not (steps >= FEWEST_STEPS and self._is_ready and self.step and self.step.chain):
+            self._full(scalars, steps)
+            return
+        with contextlib.ExitStack() as last_step:  # it must be made once, whenever Ctrl-C comes
             try:
                 self.step.chain(tuple([scalars[slot] for slot in self._scalars]), steps - 1)
+                last_step.enter_context(held_interrupts())
             except BaseException as error:
                 if self._alone and str(error) != ABANDONED:
-                    self._full(scalars, 1)
+                    with held_interrupts():
+                        self._full(scalars, 1)
                 raise
-            steps = 1
-        self._full(scalars, steps)
+            self._full(scalars, 1)
 
     def _renumbered(self, op: Compute) -> Compute:
         first = len(self._scalars)

@@ -151,12 +151,12 @@ class Program:
                 replay(step, self._slots.arrays, scalars, steps, self._messages)
             else:
                 step.chain(scalars, steps)
+            if step is self._repeated:
+                self._run(self._final, (), 1)
         except BaseException as error:
             if step is not self._final and (not self._messages or self._stopped_together(error)):
                 self._run(self._final, (), 1)
             raise
-        if step is self._repeated:
-            self._run(self._final, (), 1)
 
     def _stopped_together(self, error: BaseException) -> bool:
         """Whether all ranks are known to have raised this at the same place."""

@@ -21,7 +21,7 @@ def replay(
     """`split` has the program's grids that are split over ranks."""
     if not step.runs and not split:
         return
-    with _held_interrupts() as held:
+    with held_interrupts() as held:
         while steps:
             batches = -(-steps // BETWEEN_AGREEMENTS) if split else steps
             steps -= (batch := -(-steps // batches))
@@ -51,7 +51,7 @@ def _stop_together(held: list[Callable[[], object]], split: Collection[Indices])
 
 
 @contextlib.contextmanager
-def _held_interrupts() -> Iterator[list[Callable[[], object]]]:
+def held_interrupts() -> Iterator[list[Callable[[], object]]]:
     """Hold Ctrl-C back: its handler is put in a list, to be called when the time is right."""
     held: list[Callable[[], object]] = []
     handler = signal.getsignal(signal.SIGINT)

@@ -73,7 +73,6 @@ def test_branches_temporaries_and_several_blocks_are_pure():
     "text",
     [
         "out = out + a",
-        "out = 0.3",
         "out = a * K",
         "out = a[0, 0, n]",
         "if a > 0.0:\n    out = a",

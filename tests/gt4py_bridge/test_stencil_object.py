@@ -256,3 +256,33 @@ def test_our_own_stencils_have_a_stencil_object():
     double.stencil_object(field, origin=(1, 0, 0))
     same(field[0], 1)
     same(field[1:], 2)
+
+
+def test_a_repeated_call_notices_what_has_changed_in_place():
+    def copy(src: Real, dst: Real):
+        with computation(PARALLEL), interval(...):
+            dst = src
+
+    src, dst = noise(shape=(4, 1, 1)), zeros((4, 1, 1))
+    origin = {"src": [0, 0, 0], "dst": (0, 0, 0)}
+    frozen = native(copy).freeze(origin=origin, domain=(2, 1, 1))
+
+    def repeated():
+        for _ in range(3):
+            frozen(src=src, dst=dst)
+        return dst[:2].ravel()
+
+    same(repeated(), src[:2].ravel())
+    origin["src"][0] = 2
+    same(repeated(), src[2:].ravel())
+    src.resize((1 << 16, 1, 1), refcheck=False)  # it moves, and comes back to its old shape
+    src.resize((4, 1, 1), refcheck=False)
+    src[...] = 7
+    same(repeated(), [7, 7])
+    dst.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        repeated()
+    dst.flags.writeable = True
+    src.resize((3, 1, 1), refcheck=False)
+    with pytest.raises(ValueError, match="has 3 points"):
+        repeated()

@@ -1,6 +1,7 @@
 """Lean steps: the pass on its own, and programs against the plain calls that they stand for."""
 
 import copy
+import itertools
 import os
 import random
 import signal
@@ -21,6 +22,7 @@ from random_programs import (
     random_fields,
 )
 from stencil_backends.contract.future import Build
+from stencil_backends.cpu.runtime import plans
 from stencil_backends.native.kernel import NativeKernel
 from stencil_backends.steps.ops import Compute
 from stencil_dsl import (
@@ -228,6 +230,61 @@ def test_after_ctrl_c_no_field_is_stale(stencils):
     with pytest.raises(KeyboardInterrupt):
         program.run(10**12)
     assert 1 < count.min() == count.max() == before.min() + 1 == before.max() + 1
+
+
+@pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="Ctrl-C is ignored")
+@pytest.mark.parametrize("plans_before", [1, 2])
+def test_ctrl_c_while_the_last_step_or_refresh_is_planned_leaves_them_made(stencils, plans_before):
+    def interrupted(*arguments):
+        if next(planned) == plans_before:
+            signal.raise_signal(signal.SIGINT)
+        return groups(*arguments)
+
+    program, count, before = counting(stencils)
+    assert "fused" in str(program)
+    planned, groups = itertools.count(), plans.Plans.groups
+    with mock.patch.object(plans.Plans, "groups", interrupted), pytest.raises(KeyboardInterrupt):
+        program.run(8)
+    assert set(count.data[:, :, 1:-1].flat) == {8} and set(before.data[:, :, 1:-1].flat) == {7}
+
+
+def test_a_limiter_is_fused_also_beside_a_write_to_a_component():
+    @stencil
+    def limit(a: F, out: F):
+        with computation(PARALLEL), interval(...):
+            if a > 0.5:
+                out = a
+            else:
+                out = 0.0
+
+    @stencil
+    def keep(a: F, out: Field[IJK, (float, (2,))]):
+        with computation(PARALLEL), interval(...):
+            out[0, 0, 0][1] += a[1, 0, 0]
+
+    def step(a, b, pair):
+        limit(GRID, IJK, a, b)
+        keep(GRID, IJK, b, pair)
+
+    assert fusions(step, *noisy(2), Field(GRID, IJK, data_dims=(2,))) == ["1 fused into 2"]
+
+
+def test_a_literal_is_not_fused_into_an_exponent():
+    @stencil
+    def constant(out: F):
+        with computation(PARALLEL), interval(...):
+            out = 0.3
+
+    @stencil
+    def power(a: F, exponent: F, out: F):
+        with computation(PARALLEL), interval(...):
+            out = a**exponent
+
+    def step(a, b, c):
+        constant(GRID, IJK, b)
+        power(GRID, IJK, a, b, c)
+
+    assert not fusions(step, *noisy(3))
 
 
 def test_a_run_does_not_wait_for_a_fused_kernel_nor_tell_of_its_failure(stencils):

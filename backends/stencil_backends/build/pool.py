@@ -85,6 +85,11 @@ class _Pool:
             self._start_threads()
             return build
 
+    def look_up(self) -> None:
+        with STATE:
+            self._start_threads()
+            STATE.wait_for(lambda: not self._finding)
+
     def _nudge(self, task: Task, urgent: bool) -> None:
         if urgent:
             self._urgent.add(task)
@@ -131,6 +136,7 @@ class _Pool:
                 task = self._unseen.peek()
                 if task is None:
                     self._finding = False
+                    STATE.notify_all()
                     return
                 del self._unseen.tasks[task]
             self._attempt(task, Task.serve_from_cache)
@@ -226,6 +232,11 @@ os.register_at_fork(after_in_child=_pool.after_fork)
 def submit(job: Job[T], settings: Settings) -> Build[T]:
     """Start to load `job` from the cache, or to build it. Equal jobs share one build."""
     return _pool.submit(job, settings)
+
+
+def look_up() -> None:
+    """Wait until every job so far has either been loaded from the cache, or found missing."""
+    _pool.look_up()
 
 
 def jobs_submitted() -> int:

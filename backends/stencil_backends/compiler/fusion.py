@@ -40,6 +40,16 @@ def is_pure(stencil: ir.Stencil) -> bool:
     )
 
 
+def may_change_powers(producer: ir.Stencil, consumer: ir.Stencil) -> bool:
+    """A power with a literal exponent is computed in another way than one with a field's."""
+    values = (each.value for each in ir.statements(_body(producer)) if isinstance(each, ir.Assign))
+    exprs = (expr for each in ir.statements(_body(consumer)) for expr in ir.expressions(each))
+    return any(isinstance(value, ir.Literal) for value in values) and any(
+        isinstance(node, ir.Call) and node.op == "pow" and not isinstance(node.args[1], ir.Literal)
+        for node in ir.walk(*exprs)
+    )
+
+
 def suffix(consumer: ir.Stencil) -> str:
     """No name of `consumer` ends with this."""
     return f"@{len(consumer.fields) + len(consumer.scalars) + len(consumer.temporaries)}"
@@ -95,8 +105,7 @@ def _is_plain(statement: ir.Statement, fields: set[str], outputs: set[str]) -> b
         case ir.If(condition):
             read = condition
         case ir.Assign(target, read):
-            # A power with a literal exponent is computed in another way than one with a field's.
-            if target.is_moved or (target.name in outputs and isinstance(read, ir.Literal)):
+            if target.is_moved:
                 return False
         case _:
             return False

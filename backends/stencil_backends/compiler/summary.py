@@ -55,6 +55,9 @@ def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
         uses_levels=uses_levels,
         notices=tuple(notices),
         reread=_reread(stencil),
+        may_drop_writes=any(
+            ir.is_computed(op.target) for each in stencil.sections for op in flat.ops(each.steps)
+        ),
     )
 
 

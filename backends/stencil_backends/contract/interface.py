@@ -70,6 +70,8 @@ class Interface:
     notices: tuple[Notice, ...]
     reread: tuple[str, ...] = ()
     """The fields that are read at an offset in I or J after they were written."""
+    may_drop_writes: bool = False
+    """Whether it writes at a computed index."""
     min_levels: int = 1
     """The fewest levels that a box may have. Only gt4py's backends ask for more than one."""
 
@@ -80,15 +82,6 @@ class Interface:
     @cached_property
     def used_scalars(self) -> tuple[ScalarUse, ...]:
         return tuple(scalar for scalar in self.scalars if scalar.used)
-
-    @cached_property
-    def may_drop_writes(self) -> bool:
-        """Whether it may write a field at a computed index."""
-        return any(
-            reach.writes and (reach.k_offset is None or field.data_dims)
-            for field in self.used_fields
-            for reach in field.reaches
-        )
 
     def touched(self, box: Box) -> dict[str, Touched]:
         """What `box` touches of each used field. Its origins play no part."""

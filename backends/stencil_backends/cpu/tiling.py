@@ -52,14 +52,17 @@ def stream_bytes() -> int:
     return caches().most * usable_cores() * 9 // 8
 
 
-def hints_for(footprint: Footprint, touched: int, row_bytes: int, threads: int) -> tuple[int, int]:
-    """For a call on so many bytes, its first hints, and those that are worth a trial.
+class HintChoice(NamedTuple):
+    first: int = 0
+    allowed: int = 0
+    """Those that are worth a trial."""
 
-    A smaller call might gain by streaming too, but the next one would lose more.
-    """
+
+def hints_for(footprint: Footprint, touched: int, row_bytes: int, threads: int) -> HintChoice:
+    """A call that touches fewer bytes might gain by streaming too, but the next loses more."""
     if touched > stream_bytes():
-        return footprint.hints * (row_bytes >= _LONG_ROW), footprint.hints
-    return 0, footprint.hints & Hints.FETCH if touched > threads * caches().near else 0
+        return HintChoice(footprint.hints * (row_bytes >= _LONG_ROW), footprint.hints)
+    return HintChoice(0, footprint.hints & Hints.FETCH if touched > threads * caches().near else 0)
 
 
 def is_thin(footprint: Footprint, domains: Sequence[Triple]) -> bool:

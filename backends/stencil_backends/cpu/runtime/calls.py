@@ -38,8 +38,7 @@ class TeamWork(NamedTuple):
     manifest: Manifest[Footprint] | None = None
     library: ctypes.CDLL | None = None
     boxes: Sequence[TiledBox] = ()
-    hints: tuple[int, int] = (0, 0)
-    """Those that the kernel gets at first, and those that are worth a trial."""
+    hints: tiling.HintChoice = tiling.HintChoice()
     axes: tuple[str, ...] = ()
     """Without a kernel, those of each array."""
     messages: Messages | None = None
@@ -83,7 +82,7 @@ def _call_words(work: TeamWork, tables: Tables) -> list[int]:
         exchange=_address_of(work.messages.function) if work.messages else 0,
         threads=work.threads,
         scratch_bytes=work.scratch_bytes,
-        trials=tables.address(trials_words(*work.hints)) if work.hints[1] else 0,
+        trials=tables.address(trials_words(*work.hints)) if work.hints.allowed else 0,
         tasks=len(work.boxes),
         task=tables.address(tasks),
         early_moves=len(early),

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "kernel.h"
+#include "arrays.h"
 #include "interrupts.h"
 #include "trials.h"
 

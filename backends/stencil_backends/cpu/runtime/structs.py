@@ -15,6 +15,7 @@ _HERE = Path(__file__).parent
 _FILES = (
     _HERE / "runtime.c",
     _HERE.with_name("kernel.h"),
+    _HERE / "arrays.h",
     _HERE / "interrupts.h",
     _HERE / "trials.h",
     _HERE / "groups.h",
@@ -26,6 +27,7 @@ sd_move = declared(SOURCES["kernel.h"], "sd_move")
 sd_task = declared(SOURCES["runtime.c"], "sd_task")
 sd_call = declared(SOURCES["runtime.c"], "sd_call")
 sd_chain = declared(SOURCES["runtime.c"], "sd_chain")
+sd_python = declared(SOURCES["arrays.h"], "sd_python")
 sd_trials = declared(SOURCES["trials.h"], "sd_trials")
 sd_part = declared(SOURCES["groups.h"], "sd_part")
 sd_stretch = declared(SOURCES["groups.h"], "sd_stretch")

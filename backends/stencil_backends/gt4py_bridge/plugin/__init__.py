@@ -14,25 +14,33 @@ if TYPE_CHECKING:
     from stencil_backends.contract.kernel import Kernel
 
 
-def register_gt4py_backends() -> None:
+def register_gt4py_backends(background: bool = False) -> None:
     """Make `"native:cpu"` and `"native:gpu"` known to `gtscript.stencil` and `gt4py.storage`.
 
-    Calling it again does nothing.
+    With `background`, `gtscript.stencil` returns once `field_info` is known, and a stencil's first
+    call waits for its build. The latest call of this function decides.
     """
+    _registered().background = bool(background)
+
+
+def _registered() -> Any:
+    """The class of the backends."""
     from stencil_backends.gt4py_bridge.imports import import_gt4py
 
     import_gt4py()
     from stencil_backends.gt4py_bridge.plugin.backend import register
 
-    register()
+    return register()
 
 
 def stencil_object(
     function: Callable[..., Any], definition: "Definition", kernel: "Kernel", settings: "Settings"
 ) -> Any:
     """gt4py's `StencilObject` for a kernel of a native backend."""
-    register_gt4py_backends()
+    _registered()
+    from stencil_backends.gt4py_bridge.plugin.calls import Code
     from stencil_backends.gt4py_bridge.plugin.objects import stencil_class
 
     options = {"name": definition.name, "module": getattr(function, "__module__", "")}
-    return stencil_class(function, definition, kernel, settings, options)()
+    code = Code(kernel.interface, lambda: kernel)
+    return stencil_class(function, definition, code, settings, options)()

@@ -14,12 +14,17 @@ from gt4py.cartesian.stencil_builder import StencilBuilder
 from gt4py.storage.cartesian.layout import layout_maker_factory
 
 from stencil_backends import registry
+from stencil_backends.build import pool
 from stencil_backends.capture import capture
 from stencil_backends.config import configuration
 from stencil_backends.config.settings import NATIVE_BACKENDS, Settings, check_options
 from stencil_backends.contract import storage
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.errors import CompilationError, Site, SourceError
+from stencil_backends.contract.future import Build
+from stencil_backends.contract.interface import Interface
+from stencil_backends.contract.syntax import deep_recursion
+from stencil_backends.gt4py_bridge.plugin.calls import Code
 from stencil_backends.gt4py_bridge.plugin.checks import has_fast_layout
 from stencil_backends.gt4py_bridge.plugin.objects import KEYWORDS, stencil_class
 
@@ -30,12 +35,13 @@ class GTScriptError(GTScriptSyntaxError, CompilationError, ValueError):  # type:
     """A `CompilationError` that is also caught by what models catch around gt4py's backends."""
 
 
-def register() -> None:
+def register() -> type:
     with _registering:
         for name in NATIVE_BACKENDS:
             if name not in gt4py_backends.REGISTRY:
                 attributes = {"name": name, "storage_info": _storage_info(name)}
                 gt4py_backends.register(type("NativeBackend", (_PluginBackend,), attributes))
+    return _PluginBackend
 
 
 def _storage_info(backend: str) -> dict[str, Any]:
@@ -53,6 +59,7 @@ class _PluginBackend(gt4py_backends.Backend):  # type: ignore[misc]
 
     options: ClassVar[dict[str, Any]] = {}
     languages: ClassVar[dict[str, Any]] = {"computation": "c", "bindings": ["python"]}
+    background = False
 
     def __init__(self, builder: StencilBuilder) -> None:
         super().__init__(builder)
@@ -78,11 +85,16 @@ class _PluginBackend(gt4py_backends.Backend):  # type: ignore[misc]
     def generate(self) -> type:
         definition, settings = self.captured
         with _as_gt4py_error(), self._timed("build_time"):
-            kernel = registry.start_build(definition, settings).result()
+            build = registry.start_build(definition, settings)
+            if self.background:
+                pool.look_up()
+            is_awaited = build.ready or not self.background
+            interface = build.result().interface if is_awaited else _analysed(definition, build)
         options = self.builder.options.as_dict()
         del options["build_info"]
         with self._timed("module_time"):
-            return stencil_class(self.builder._definition, definition, kernel, settings, options)
+            code = Code(interface, build.result)
+            return stencil_class(self.builder._definition, definition, code, settings, options)
 
     def load(self) -> type:
         """The cache is looked into by the same step that builds."""
@@ -130,14 +142,22 @@ class _Builder(StencilBuilder):  # type: ignore[misc]
     @property
     def gtir(self) -> object:
         """`check_syntax` only asks that this can be had."""
-        from stencil_backends import compiler, frontend
-
         definition, _ = self.backend.captured
         with _as_gt4py_error():
-            try:
-                return compiler.analyse(frontend.parse(definition))
-            except SourceError as error:
-                raise definition.error(error.message, error.site) from error
+            return _analysed(definition)
+
+
+def _analysed(definition: Definition, build: Build[Any] | None = None) -> Interface:
+    """Worked out in this process, since the workers may all be compiling."""
+    from stencil_backends import compiler, frontend
+
+    try:
+        with deep_recursion():
+            return compiler.analyse(frontend.parse(definition))
+    except SourceError as error:
+        if build is not None:  # it will fail likewise, which need not be told twice
+            build.then(lambda _: None, recover=lambda _: None)
+        raise definition.error(error.message, error.site) from error
 
 
 @contextlib.contextmanager

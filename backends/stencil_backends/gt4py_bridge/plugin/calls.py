@@ -4,22 +4,27 @@ Every call is checked. What a check found is remembered under everything that it
 call like an earlier one only has to describe its arrays.
 """
 
+import copy
 import operator
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gt4py.cartesian.stencil_object import ArgsInfo, StencilObject
 from gt4py.storage.cartesian.utils import get_origin
 
+from stencil_backends.config.settings import Settings
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.autograd import is_tensor, note_write
 from stencil_backends.contract.geometry import Box, Triple
-from stencil_backends.contract.interface import FieldUse
-from stencil_backends.contract.kernel import Array, Kernel
+from stencil_backends.contract.interface import FieldUse, Interface
+from stencil_backends.contract.kernel import Array, Device, Kernel
 from stencil_backends.contract.scalars import converter
+from stencil_backends.contract.storage import on_gpu
+from stencil_backends.cpu.backend import start_runtime
+from stencil_backends.cpu.runtime.arrays import Describe, describer
 from stencil_backends.gt4py_bridge.plugin import checks
 from stencil_backends.steps.binding import Run, bind_call
 from stencil_backends.steps.memo import Memo
@@ -42,29 +47,82 @@ class _Origins:
     """By the arrays' addresses."""
 
 
+class Code(NamedTuple):
+    interface: Interface
+    kernel: Callable[[], Kernel]
+    """It may have to wait for the build."""
+
+
+class _Repeat(NamedTuple):
+    """The latest call with some NumPy arrays and domain."""
+
+    origin: Any
+    placement: _Origins
+    run: Run
+    dtypes: list[np.dtype[Any]]
+    """Its key has their addresses, which must not pass to others."""
+
+
 class OriginCaller:
-    def __init__(self, owner: StencilObject, kernel: Kernel, synchronise: bool) -> None:
+    def __init__(self, owner: StencilObject, code: Code, settings: Settings) -> None:
         self._stencil = stencil = owner.options["name"]
-        self._kernel = kernel
+        self._interface, self._kernel, self._settings = code.interface, code.kernel, settings
+        self._on_host = not on_gpu(settings.backend)
+        self._device: Device = "cpu" if self._on_host else "gpu"
         self._field_info = owner.field_info
         self._domain_info = owner.domain_info
-        self._synchronise = synchronise
-        self._uses = kernel.interface.used_fields
-        self._names = [use.name for use in self._uses]
+        self._synchronise = not self._on_host and settings.gt4py_options.get("device_sync", True)
+        self._uses = code.interface.used_fields
+        names = [use.name for use in self._uses]
+        self._values: Callable[[Mapping[str, Any]], tuple[Any, ...]] = (
+            operator.itemgetter(*names)
+            if len(names) > 1
+            else lambda given: tuple([given[name] for name in names])
+        )
         self._scalars = [
             (use.name, converter(use.dtype, f"Argument '{use.name}' of stencil '{stencil}'"))
-            for use in kernel.interface.used_scalars
+            for use in code.interface.used_scalars
         ]
-        self._on_host = kernel.device == "cpu"
-        self._placements: Memo[_Origins] = Memo(_REMEMBERED)
+        self._describe: Describe = lambda values, count: b""
+        self._placements: Memo[Any] = Memo(2 * _REMEMBERED)
+        """And, under keys of their own, the repeats."""
         type(owner)._domain_origin_cache = self._placements  # for gt4py's `clean_call_args_cache`
 
     def __call__(
         self, given: Mapping[str, Any], domain: Any, origin: Any, advise: bool, exec_info: ExecInfo
     ) -> None:
         """`advise` adds what gt4py's `validate_args` adds to our own checks."""
-        arrays, own_origins = self._arrays(given)
+        arrays = values = self._values(given)
         scalars = tuple([convert(given[name]) for name, convert in self._scalars])
+        key = self._describe(values, len(values)), _hashable(domain), advise
+        repeat = self._placements.get(key)
+        if repeat is not None and _is_same(origin, repeat.origin):
+            _, placement, run, _ = repeat
+        else:
+            arrays, own_origins = self._arrays(values)
+            placement, run = self._bound(arrays, own_origins, domain, origin, advise)
+            if own_origins:  # some argument is no plain array
+                self._note_writes(given)
+            elif key[0]:
+                dtypes = [array.dtype for array in arrays]
+                self._placements.put(key, _Repeat(copy.deepcopy(origin), placement, run, dtypes))
+        if exec_info is not None:
+            exec_info.update(domain=placement.domain, origin=dict(placement.origin))
+            exec_info["run_start_time"] = perf_counter()
+        run(arrays, scalars)
+        if self._synchronise and arrays:
+            arrays[0].device.synchronize()
+        if exec_info is not None:
+            exec_info["run_end_time"] = perf_counter()
+
+    def _bound(
+        self,
+        arrays: tuple[Array, ...],
+        own_origins: tuple[Any, ...],
+        domain: Any,
+        origin: Any,
+        advise: bool,
+    ) -> tuple[_Origins, Run]:
         layouts = [
             (a.shape, a.strides, a.dtype, a.flags.num if self._on_host else a.device.id)
             for a in arrays
@@ -78,27 +136,19 @@ class OriginCaller:
         addresses = tuple(map(address, arrays))
         run = placement.runs.get(addresses)
         if run is None:
-            slots, numbers = tuple(range(len(arrays))), tuple(range(len(scalars)))
-            compute = Compute(0, self._kernel, slots, numbers, placement.boxes)
+            slots, numbers = tuple(range(len(arrays))), tuple(range(len(self._scalars)))
+            compute = Compute(0, self._kernel(), slots, numbers, placement.boxes)
             run = placement.runs.put(addresses, bind_call([compute], arrays))
-        if exec_info is not None:
-            exec_info.update(domain=placement.domain, origin=dict(placement.origin))
-            exec_info["run_start_time"] = perf_counter()
-        if own_origins:  # some argument is no plain array
-            self._note_writes(given)
-        run(arrays, scalars)
-        if self._synchronise and arrays:
-            arrays[0].device.synchronize()
-        if exec_info is not None:
-            exec_info["run_end_time"] = perf_counter()
+            if self._on_host:
+                self._describe = describer(start_runtime(self._settings).result().library)
+        return placement, run
 
-    def _arrays(self, given: Mapping[str, Any]) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+    def _arrays(self, values: tuple[Any, ...]) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
         """The used fields' arrays, and the origins that came with them if any did."""
-        values = tuple([given[name] for name in self._names])
         if self._on_host and set(map(type, values)) == {np.ndarray}:
             return values, ()
         arrays = (
-            checks.as_array(self._stencil, use, value, self._kernel.device)
+            checks.as_array(self._stencil, use, value, self._device)
             for use, value in zip(self._uses, values, strict=True)
         )
         return tuple(arrays), tuple(map(get_origin, values))
@@ -121,7 +171,7 @@ class OriginCaller:
         for at, (use, array) in enumerate(zip(self._uses, arrays, strict=True)):
             checks.check_array(self._stencil, use, array)
             own = own_origins[at] if own_origins else None
-            infos[use.name] = ArgsInfo(self._kernel.device, array, origin=own)
+            infos[use.name] = ArgsInfo(self._device, array, origin=own)
         try:
             origins = StencilObject._normalize_origins(infos, self._field_info, origin)
         except (AssertionError, TypeError, ValueError) as error:
@@ -134,7 +184,7 @@ class OriginCaller:
         box = Box(checks.check_domain(self._stencil, domain, may_be_empty=not advise), starts)
         if 0 in box.domain:
             return _Origins(box.domain, origins, ())
-        touched = self._kernel.interface.touched(box)
+        touched = self._interface.touched(box)
         for use, array, (_, start) in zip(self._uses, arrays, starts, strict=True):
             checks.check_bounds(self._stencil, use, array, start, box.domain, touched[use.name])
             if advise:
@@ -153,6 +203,13 @@ class OriginCaller:
                 f"integer for each of its axes, {use.axes}, and 0 for any data dimension."
             )
         return at.get("I", 0), at.get("J", 0), at.get("K", 0)
+
+
+def _is_same(origin: Any, other: Any) -> bool:
+    try:
+        return (origin == other) is True
+    except ValueError:  # it holds arrays
+        return False
 
 
 def _hashable(position: Any) -> Hashable:

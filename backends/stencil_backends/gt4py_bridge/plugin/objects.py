@@ -9,14 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from gt4py.cartesian.definitions import AccessKind, DomainInfo, FieldInfo, ParameterInfo
 from gt4py.cartesian.gtc.definitions import Boundary
-from gt4py.cartesian.stencil_object import StencilObject
+from gt4py.cartesian.stencil_object import FrozenStencil, StencilObject
 
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.definition import REQUIRED, Definition
 from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Kernel
-from stencil_backends.gt4py_bridge.plugin.calls import ExecInfo, OriginCaller
+from stencil_backends.gt4py_bridge.plugin.calls import Code, ExecInfo, OriginCaller
 
 KEYWORDS = {"domain": None, "origin": None, "validate_args": True, "exec_info": None}
 """What a call takes besides the stencil's own arguments."""
@@ -28,14 +27,13 @@ _LARGE = 10_000
 def stencil_class(
     function: Callable[..., Any],
     definition: Definition,
-    kernel: Kernel,
+    code: Code,
     settings: Settings,
     options: Mapping[str, Any],
 ) -> type:
     """As in gt4py, each stencil has a class of its own, with one instance."""
     version = definition.digest[:10]
     name = f"{definition.name}__{settings.backend.replace(':', '_')}_{version}"
-    synchronise = kernel.device == "gpu" and settings.gt4py_options.get("device_sync", True)
     attributes = {
         "__doc__": function.__doc__,
         "__module__": options["module"],
@@ -44,17 +42,17 @@ def stencil_class(
         "definition_func": staticmethod(function),
         "backend": settings.backend,
         "source": {definition.name: "\n".join(definition.origins[0].lines)},
-        "domain_info": DomainInfo(("I", "J"), "K", kernel.interface.min_levels, 3),
-        "field_info": _field_info(kernel.interface),
+        "domain_info": DomainInfo(("I", "J"), "K", code.interface.min_levels, 3),
+        "field_info": _field_info(code.interface),
         "parameter_info": {
             use.name: ParameterInfo(AccessKind(AccessKind.READ * use.used), np.dtype(use.dtype))
-            for use in kernel.interface.scalars
+            for use in code.interface.scalars
         },
         "constants": {n: v for n, v in settings.externals.items() if isinstance(v, numbers.Number)},
         "options": dict(options),
     }
     result: Any = type(name, (_NativeStencilObject,), attributes)
-    result._caller = OriginCaller(result(), kernel, synchronise)
+    result._caller = OriginCaller(result(), code, settings)
     return result  # type: ignore[no-any-return]
 
 
@@ -87,9 +85,22 @@ class _NativeStencilObject(StencilObject):  # type: ignore[misc]
     def run(self, /, _domain_: Any, _origin_: Any, exec_info: ExecInfo, **arguments: Any) -> None:
         self._caller(self._signature((), arguments), _domain_, _origin_, False, exec_info)
 
+    def freeze(self, *, origin: Any, domain: Any) -> "_Frozen":
+        return _Frozen(self, origin, domain)
+
     @property
     def __signature__(self) -> inspect.Signature:
         return self._signature.full
+
+
+class _Frozen(FrozenStencil):  # type: ignore[misc]
+    """gt4py's own would copy the arguments three times."""
+
+    def __call__(self, /, **arguments: Any) -> None:
+        if "exec_info" in arguments or "origin" in arguments or "domain" in arguments:
+            super().__call__(**arguments)
+        else:
+            self.stencil_object._caller(arguments, self.domain, self.origin, False, None)
 
 
 class _Signature:
@@ -115,6 +126,8 @@ class _Signature:
         )
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not args and kwargs.keys() == self.names:
+            return kwargs
         given = dict(zip(self.positional, args, strict=False), **kwargs) if args else kwargs
         arguments = self.defaults | given
         if len(given) != len(args) + len(kwargs) or arguments.keys() != self.names:
