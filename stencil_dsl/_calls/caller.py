@@ -12,7 +12,13 @@ from stencil_backends.steps.memo import Memo
 from stencil_dsl import _recording
 from stencil_dsl._calls.call import Binding, CheckedCall
 from stencil_dsl._calls.domain import Domain
-from stencil_dsl._calls.operands import Operand, check_devices, operand_of, place_of
+from stencil_dsl._calls.operands import (
+    Operand,
+    check_devices,
+    operand_of,
+    place_of,
+    warn_if_elsewhere,
+)
 from stencil_dsl._calls.parameter import Parameter
 from stencil_dsl._calls.plan import Plan, check_plan, make_plan
 from stencil_dsl._calls.shortcut import Shape, Shortcut, make_shortcut, no_shortcut
@@ -106,6 +112,10 @@ class Caller:
             for (use, what), operand in pairs
             if (place := place_of(operand, use, domain, what)) is not None
         }
+        for parameter in self._parameters:
+            if parameter.faces and parameter.name in places:
+                what = subject(self._stencil, parameter.name)
+                warn_if_elsewhere(places[parameter.name], parameter.faces, what)
 
         def checked_plan() -> Plan:
             plan = make_plan(self._kernel, domain, places)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stencil_backends.contract.arrays import address, device_of
+from stencil_backends.contract.errors import StencilWarning
+from stencil_backends.contract.future import warn
 from stencil_backends.contract.interface import FieldUse
 from stencil_backends.contract.kernel import Array, Device
 from stencil_dsl._calls.domain import Domain
@@ -15,6 +17,7 @@ from stencil_dsl._interop.xarray import own_points
 from stencil_dsl._layouts.layout import Layout
 from stencil_indices import (
     Axis,
+    Flat,
     IndexSpace,
     Indices,
     PointSet,
@@ -22,6 +25,7 @@ from stencil_indices import (
     RemovedDimension,
     UnionCartesian,
 )
+from stencil_indices.regular import RegularSpace
 from stencil_indices.spaces import Convention
 
 
@@ -92,6 +96,19 @@ def place_of(operand: Operand, use: FieldUse, domain: Domain, what: str) -> Plac
         )
         raise ValueError(f"{what} has shape {array.shape}, but {holder} has shape {shape}.")
     return bare_place(array, use, domain)
+
+
+def warn_if_elsewhere(place: Place, faces: str, what: str) -> None:
+    """`faces` are those of the annotation. Along a `Flat` axis, faces and centres are one."""
+    layout = place.layout
+    lines = layout.index_space.lines if isinstance(layout.index_space, RegularSpace) else ()
+    if any(
+        line.axis.on_faces != (line.axis.name in faces) and not isinstance(line.topology, Flat)
+        for line in lines
+    ):
+        annotated = tuple(Axis(axis, axis in faces) for axis in layout.axes)
+        message = f"{what} lies on {layout.space!r}, but is annotated with {annotated!r}."
+        warn(StencilWarning(f"{message} Pass a field on that space, or change the annotation."))
 
 
 def bare_shape(use: FieldUse, domain: Domain) -> tuple[int, ...]:

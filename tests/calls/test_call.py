@@ -29,6 +29,7 @@ from stencil_dsl import (
     Periodic,
     ProductSet,
     RemovedDimension,
+    StencilWarning,
     UnitRange,
     build_config,
     computation,
@@ -369,3 +370,20 @@ def test_checks_hold_under_optimisation_and_import_no_torch(flux, tmp_path):
     )
     assert "below the bottom wall" in done.stdout
     assert done.stdout.endswith("False\n")
+
+
+def test_a_field_that_lies_elsewhere_than_its_annotation_draws_a_warning():
+    @stencil
+    def copy(u: Field[(I - 1 / 2, J, K), float], out: Field[IJK, float]):
+        with computation(PARALLEL), interval(...):
+            out = u
+
+    def call(grid, space):
+        copy(grid, space, Field(grid, space), Field(grid, space))
+
+    call(GRID, (I - 1 / 2, J, K))
+    call(Indices.regular(Flat(), Periodic(2)), IJK)
+    for space in (IJK, (I - 1 / 2, J, K - 1 / 2)):
+        with pytest.warns(StencilWarning, match=r"'u' .* annotated with \(I - 1/2, J, K\)") as told:
+            call(GRID, space)
+        assert [warning.filename for warning in told] == [__file__]

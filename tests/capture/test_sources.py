@@ -125,8 +125,9 @@ def test_a_cell_that_is_edited_and_run_again(tmp_path, monkeypatch):
             results.append(message["content"]["data"]["text/plain"])
 
     with manager.run_kernel(cwd=tmp_path) as client:
-        for factor in (2.0, 5.0):
-            cell = CELL.format(factor=factor)
+        timed = (("%%time\n\n", factor) for factor in (3.0, 4.0, 3.0))
+        for magic, factor in (("", 2.0), ("", 5.0), *timed):
+            cell = magic + CELL.format(factor=factor)
             reply = client.execute_interactive(cell, output_hook=keep, timeout=120)["content"]
             assert reply["status"] == "ok", reply["evalue"]
-    assert np.array(results, float).tolist() == [4.0, 10.0]
+    assert np.array(results, float).tolist() == [4.0, 10.0, 6.0, 8.0, 6.0]

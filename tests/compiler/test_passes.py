@@ -26,6 +26,14 @@ def test_a_temporary_that_nothing_reads_may_be_its_misspelling():
     ]
 
 
+def test_only_a_name_that_is_spelt_alike_is_taken_for_a_misspelling():
+    found = warnings("spare = a\nRESULT = b\nout = a", result=FIELD, wind=FIELD)
+    assert [message.partition("used.")[2] for message, _ in found] == [
+        " 'RESULT' is assigned but never read: is it a misspelling?",
+        "",
+    ]
+
+
 def test_a_field_that_defaults_to_none_may_be_unused():
     assert warnings("out = a", spare=f"{FIELD} = None") == []
 

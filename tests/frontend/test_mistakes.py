@@ -23,6 +23,8 @@ NAMES = {"array": np.ones(3), "items": [1.0], "add": lambda x, y: x + y, "c": 1j
 # The line at fault ends with a #.
 IN_A_COMPUTATION = {
     "b = typo": "'typo' is not defined",
+    "b = sqtr(a)": "Did you mean 'sqrt'",
+    "flux = a\nb = Flux": "Did you mean 'flux'",
     "b = t #\nt = a": "'t' is read before anything is assigned",
     "b = math.nope": "has no attribute 'nope'",
     "b = array[0]": "'array' is an array.*GlobalTable",

@@ -1,6 +1,7 @@
 """What `Field[...]` and `GlobalTable[...]` mean in a stencil's signature."""
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from stencil_backends.contract.dtypes import DTYPES
 def field_type(spec: object) -> FieldType:
     """The meaning of `Field[spec]`: `dtype`, `axes, dtype` or `axes, (dtype, data_dims)`."""
     if isinstance(spec, tuple) and len(spec) == 2 and (axes := axis_names(spec[0])) is not None:
-        return _with_element(spec[1], axes)
+        parts = spec[0] if isinstance(spec[0], tuple | list) else spec[:1]
+        faces = axis_names([part for part in parts if getattr(part, "on_faces", False)])
+        return replace(_with_element(spec[1], axes), faces=faces or "")
     return _with_element(spec, "IJK")
 
 

@@ -4,7 +4,7 @@ import collections.abc
 import enum
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import CodeType, NoneType, SimpleNamespace, UnionType
 from typing import Any, NamedTuple
@@ -73,8 +73,8 @@ class Types(NamedTuple):
                 element = field_type(self.dtypes[hint.dtype])
             except TypeError as error:
                 raise BadHint(str(error)) from error
-            hint = FieldType(element.dtype, hint.axes, hint.data_dims or element.data_dims)
-        return FieldType(self.scalar(hint.dtype), hint.axes, hint.data_dims)
+            hint = replace(hint, dtype=element.dtype, data_dims=hint.data_dims or element.data_dims)
+        return FieldType(self.scalar(hint.dtype), hint.axes, hint.data_dims, hint.faces)
 
     def scalar(self, hint: Any) -> str:
         if isinstance(hint, type) and issubclass(hint, enum.IntEnum):

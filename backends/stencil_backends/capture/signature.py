@@ -80,7 +80,7 @@ def _parameter(name: str, hint: Any, default: Any, keyword_only: bool, types: Ty
         if default is not None and default is not REQUIRED:
             raise BadHint("A field's default can only be None.")
         shape = field.axes, field.data_dims
-        return Formal(name, "field", field.dtype, *shape, keyword_only, default)
+        return Formal(name, "field", field.dtype, *shape, keyword_only, default, field.faces)
     if hasattr(hint, "__class_getitem__") and getattr(hint, "__name__", "") == "Field":
         raise BadHint("Field needs an element type, as in Field[float].")
     dtype = types.scalar(hint)

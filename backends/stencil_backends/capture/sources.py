@@ -7,10 +7,11 @@ import contextlib
 import copy
 import inspect
 import linecache
+import sys
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from stencil_backends.capture.uses import Uses, find_uses
 from stencil_backends.contract.definition import Origin
@@ -62,12 +63,11 @@ def _read(function: FunctionType) -> FunctionText:
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise NoSource("is an `async def`, which GTScript cannot express.")
-    file = _file_of(function)
-    try:
-        found = file.find(code)
-    except (SyntaxError, ValueError):
-        found = None
-    if found is None:
+    for file in _timed_cells(code) or [_file_of(function)]:
+        with contextlib.suppress(SyntaxError, ValueError):
+            if found := file.find(code):
+                break
+    else:
         raise NoSource(
             f"is no longer what '{code.co_filename}' says: the file changed after it was "
             "imported. Reload the module, or start the program again."
@@ -115,6 +115,20 @@ def _file_of(function: FunctionType) -> "_File":
             _files.clear()
         file = _files[name] = _File(lines)
     return file
+
+
+def _timed_cells(code: CodeType) -> "list[_File]":
+    """The cells that `%%time` may have compiled `code` from, newest first.
+
+    IPython keeps only the call of the magic, which has the cell's text as an argument.
+    """
+    if code.co_filename != "<timed exec>" or "IPython" not in sys.modules:
+        return []
+    shell, start = sys.modules["IPython"].get_ipython(), "get_ipython().run_cell_magic('time',"
+    texts = ("".join(entry[2]) for entry in list(linecache.cache.values()) if len(entry) == 4)
+    calls: list[Any] = [ast.parse(text).body[0] for text in texts if text.startswith(start)]
+    cells = (call.value.args[2].value for call in reversed(calls))
+    return [_File(shell.transform_cell(cell).split("\n")) for cell in cells]
 
 
 @lru_cache(maxsize=8)

@@ -14,7 +14,7 @@ from stencil_backends.compiler.summary import summarise
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
-from stencil_backends.contract.errors import Notice, Site, SourceError
+from stencil_backends.contract.errors import Notice, Site, SourceError, spelt_alike
 from stencil_backends.contract.geometry import Alias
 from stencil_backends.contract.interface import Interface
 
@@ -62,13 +62,15 @@ def _unused_fields(stencil: ir.Stencil) -> Iterable[Notice]:
                 written.setdefault(statement.target.name, statement.site)
                 exprs = (statement.value, *ir.operands(statement.target))
             read.update(ref.name for ref in ir.refs(*exprs))
-    idle = next((t for t in stencil.temporaries if t.name in written and t.name not in read), None)
+    idle = {
+        t.shown: t.name for t in stencil.temporaries if t.name in written and t.name not in read
+    }
     for field in stencil.fields:
         if field.name in read or field.name in written or field.optional:
             continue
         message = f"The field '{field.name}' is never used."
-        if idle is None:
+        if (alike := spelt_alike(field.name, idle)) is None:
             yield Notice(message)
         else:
-            hint = f"'{idle.shown}' is assigned but never read: is it a misspelling?"
-            yield Notice(f"{message} {hint}", written[idle.name])
+            hint = f"'{alike}' is assigned but never read: is it a misspelling?"
+            yield Notice(f"{message} {hint}", written[idle[alike]])

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stencil_backends.contract.errors import spelt_alike
+
 NATIVE_BACKENDS = ("native:cpu", "native:gpu")
 
 _PYTHON = ("oir_pipeline", "ignore_np_errstate")
@@ -114,10 +116,8 @@ def checked(subject: str, convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def suggestion(name: object, known: Collection[str]) -> str:
-    import difflib
-
-    close = difflib.get_close_matches(str(name), known, 1)
-    return f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(known)}."
+    close = spelt_alike(str(name), known)
+    return f"Did you mean {close!r}?" if close else f"The choices are {', '.join(known)}."
 
 
 def flag(value: Any) -> bool:

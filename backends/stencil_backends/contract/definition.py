@@ -87,6 +87,8 @@ class FieldType:
     axes: str = "IJK"
     """Empty for a table."""
     data_dims: tuple[int, ...] = ()
+    faces: str = ""
+    """The axes that it names as faces. If there are any, it names an index space."""
 
     def __repr__(self) -> str:
         element = f"({self.dtype}, {self.data_dims})" if self.data_dims else self.dtype
@@ -147,6 +149,8 @@ class Formal:
     keyword_only: bool = False
     default: bool | int | float | Required | None = REQUIRED
     """For a callable, `None` says that the function has a default for it."""
+    faces: str = ""
+    """As in a `FieldType`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """What can go wrong in a build, and where in the user's code."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,3 +47,11 @@ class SourceError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def spelt_alike(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is likeliest to be a misspelling of, if any is close."""
+    import difflib
+
+    folded = {each.casefold(): each for each in known}
+    return next(map(folded.get, difflib.get_close_matches(name.casefold(), folded, 1)), None)

@@ -15,6 +15,7 @@ from stencil_backends.contract.definition import (
     Unusable,
     Word,
 )
+from stencil_backends.contract.errors import spelt_alike
 from stencil_backends.contract.syntax import dotted
 from stencil_backends.contract.vocabulary import BUILT_IN
 from stencil_backends.frontend import access, tensors, values
@@ -135,8 +136,14 @@ class Evaluator:
             return values.usable(scope.variables[path], path, self.output)
         name = path.partition(".")[0]
         captured = scope.code.names.get(path, UNDEFINED)
-        if captured != UNDEFINED or name not in scope.code.assigned:
-            return values.usable(captured, path if captured != UNDEFINED else name, self.output)
+        if captured != UNDEFINED:
+            return values.usable(captured, path, self.output)
+        if name not in scope.code.assigned:
+            known = (each for each, value in scope.code.names.items() if value != UNDEFINED)
+            alike = spelt_alike(name, (*BUILT_IN, *known, *scope.variables))
+            raise Mistake(
+                f"'{name}' {UNDEFINED.reason}" + f" Did you mean '{alike}'?" * bool(alike)
+            )
         # As in gt4py: a sweep may define a temporary by its own value on the level before.
         if path in assigned_in(scope.statement):
             return self.output.variable(scope, name)
