@@ -10,10 +10,12 @@ After this pass every read of a temporary finds a value, so storage needs no cle
 
 import itertools
 from collections import defaultdict
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from stencil_backends.compiler.coverage import covered_reads
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Region
@@ -57,16 +59,13 @@ def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
 
     before: dict[int, list[ir.Block]] = defaultdict(list)
     first: dict[int, list[ir.Statement]] = defaultdict(list)
-    notices: dict[str, Notice] = {}
+    suspects: dict[Component, list[int]] = {}
     for component, numbers in users.items():
         temporary = temporaries[component[0]]
         uses = tuple(scans[number].use(component) for number in numbers)
         gaps = _find_gaps(uses, "K" in temporary.axes)
         if gaps.culprit is not None:
-            use, offset = gaps.culprit
-            site = scans[numbers[use]].exposed[component][offset]
-            message = f"'{temporary.shown}' may be read where it was not written. It is 0 there."
-            notices.setdefault(temporary.shown, Notice(message, site))
+            suspects[component] = numbers
         home, *others = touching[temporary.name]
         if gaps.inside and not others and temporary.name not in scans[home].across_levels:
             first[home].append(_zero(temporary, component))
@@ -76,7 +75,24 @@ def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
     blocks: list[ir.Block] = []
     for number, block in enumerate(stencil.blocks):
         blocks += [*before[number], replace(block, body=(*first[number], *block.body))]
-    return replace(stencil, blocks=tuple(blocks)), list(notices.values())
+    return replace(stencil, blocks=tuple(blocks)), _notices(stencil, suspects) if suspects else []
+
+
+def _notices(stencil: ir.Stencil, suspects: dict[Component, list[int]]) -> list[Notice]:
+    """`suspects` come with the blocks that use them. Reads that are proved covered do not count."""
+    temporaries, covered = {t.name: t for t in stencil.temporaries}, covered_reads(stencil)
+    scans = [_Scan(block, temporaries, covered) for block in stencil.blocks]
+    notices: dict[Hashable, Notice] = {}
+    for component, numbers in suspects.items():
+        temporary = temporaries[component[0]]
+        uses = tuple(scans[number].use(component) for number in numbers)
+        if culprit := _find_gaps(uses, "K" in temporary.axes).culprit:
+            site = scans[numbers[culprit[0]]].exposed[component][culprit[1]]
+            message = f"'{temporary.shown}' may be read where it was not written. It is 0 there."
+            # One for all calls of a helper, but not for the namesakes in other helpers.
+            owner = site.chain[-1][0] if site.chain else None
+            notices.setdefault((temporary.shown, owner), Notice(message, site))
+    return list(notices.values())
 
 
 def always_written_first(
@@ -132,8 +148,13 @@ class _Written:
 class _Scan:
     """Follows one block at one level."""
 
-    def __init__(self, block: ir.Block, temporaries: dict[str, ir.Variable]) -> None:
-        self.block = block
+    def __init__(
+        self,
+        block: ir.Block,
+        temporaries: dict[str, ir.Variable],
+        covered: Container[tuple[int, ir.Ref]] = (),
+    ) -> None:
+        self.block, self.covered = block, covered
         self.temporaries = temporaries
         self.bits: dict[tuple[Component, int], int] = {}
         self.names: dict[str, None] = {}
@@ -157,19 +178,19 @@ class _Scan:
         now = replace(start, in_region=dict(start.in_region))
         for statement in body:
             match statement:
-                case ir.Assign(target, value, site):
-                    self.read((value, *ir.operands(target)), now, site)
+                case ir.Assign(target, value):
+                    self.read((value, *ir.operands(target)), now, statement)
                     bit = self.write(target)
                     now.here |= bit
                     now.everywhere |= bit if uniform else 0
-                case ir.If(condition, then, otherwise, site):
-                    self.read((condition,), now, site)
+                case ir.If(condition, then, otherwise):
+                    self.read((condition,), now, statement)
                     alike = uniform and ir.is_uniform(condition)
                     one, other = [self.body(b, now, uniform=alike) for b in (then, otherwise)]
                     now.here = one.here & other.here
                     now.everywhere = now.here if uniform else now.everywhere
-                case ir.While(condition, repeated, site):
-                    self.read((condition,), now, site)
+                case ir.While(condition, repeated):
+                    self.read((condition,), now, statement)
                     self.body(repeated, now, uniform=False)
                 case ir.Horizontal(region, inside):
                     entry = replace(now, here=now.here | now.in_region.get(region, 0))
@@ -189,11 +210,13 @@ class _Scan:
             return 0
         return 1 << self.bits.setdefault(((target.name, index), target.offset[2]), len(self.bits))
 
-    def read(self, exprs: tuple[ir.Expr, ...], now: _Written, site: Site) -> None:
+    def read(self, exprs: tuple[ir.Expr, ...], now: _Written, statement: ir.Statement) -> None:
         for ref in ir.refs(*exprs):
             if (temporary := self.temporaries.get(ref.name)) is None:
                 continue
             self.note(ref)
+            if self.covered and (id(statement), ref) in self.covered:
+                continue
             written = now.everywhere if ref.offset[0] or ref.offset[1] else now.here
             k = ref.offset[2] if ref.level is None else None
             index = ir.constant_index(ref)
@@ -201,7 +224,7 @@ class _Scan:
             for at in every if index is None else [index]:
                 bit = None if k is None else self.bits.get(((ref.name, at), k))
                 if bit is None or not written >> bit & 1:
-                    self.exposed.setdefault((ref.name, at), {}).setdefault(k, site)
+                    self.exposed.setdefault((ref.name, at), {}).setdefault(k, statement.site)
 
 
 @lru_cache(maxsize=1024)
