@@ -275,6 +275,9 @@ def test_a_repeated_call_notices_what_has_changed_in_place():
     same(repeated(), src[:2].ravel())
     origin["src"][0] = 2
     same(repeated(), src[2:].ravel())
+    for start in (1, 2):
+        origin["src"] = (start, 0, 0)
+        same(repeated(), src[start : start + 2].ravel())
     src.resize((1 << 16, 1, 1), refcheck=False)  # it moves, and comes back to its old shape
     src.resize((4, 1, 1), refcheck=False)
     src[...] = 7

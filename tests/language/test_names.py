@@ -10,7 +10,7 @@ from gt4py.cartesian import gtscript
 from gt4py.cartesian.gtscript import __INLINED, PARALLEL, computation, float32, float64, interval
 from numpy.testing import assert_array_equal as same
 
-from gtscript_calls import Real, native, noise, zeros
+from gtscript_calls import Real, native, noise, row, zeros
 from stencil_backends.capture import function_from_source
 from stencil_backends.contract.errors import CompilationError
 
@@ -155,3 +155,27 @@ def test_a_recursive_helper_is_refused():
 
     with pytest.raises(CompilationError, match="_endless"):
         native(stencil)
+
+
+@pytest.mark.parametrize("scheme", [0, 1, 2])
+def test_a_helper_need_return_only_in_the_branch_that_an_external_takes(scheme):
+    def scaled(x):
+        from __externals__ import SCHEME
+
+        if SCHEME == 0:
+            return 2.0 * x, x
+        if SCHEME == 1:
+            return x, 5.0 * x
+
+    def stencil(a: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            one, other = scaled(a)
+            out = one + other
+
+    a, out = row([1, 2]), row([0, 0])
+    if scheme == 2:
+        with pytest.raises(CompilationError, match="returns nothing"):
+            native(stencil, externals={"SCHEME": scheme})
+    else:
+        native(stencil, externals={"SCHEME": scheme})(a, out)
+        assert out.ravel().tolist() == [[3, 6], [6, 12]][scheme]

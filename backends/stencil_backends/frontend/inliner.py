@@ -20,6 +20,7 @@ from stencil_backends.frontend.operands import (
     Tensor,
     describe,
     is_number,
+    known_truth,
 )
 from stencil_backends.frontend.output import InRegions, Output
 from stencil_backends.frontend.scopes import Code, Scope, signature_of
@@ -149,7 +150,10 @@ class Inliner:
                     target = self._merge(results[-1], target)
             branches.append(inside)
         if results.count(None) == 1:
-            raise Mistake("The helper returns a value in only one branch of this `if`.")
+            if (holds := known_truth(test, output, roughly=False)) is None:
+                raise Mistake("The helper returns a value in only one branch of this `if`.")
+            output.add(*branches[not holds])
+            return None if results[not holds] is None else target
         then, otherwise = branches
         if otherwise and not then:
             condition, then, otherwise = ir.Call("not", (condition,)), otherwise, then

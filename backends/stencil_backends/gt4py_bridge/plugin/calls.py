@@ -103,9 +103,9 @@ class OriginCaller:
             placement, run = self._bound(arrays, own_origins, domain, origin, advise)
             if own_origins:  # some argument is no plain array
                 self._note_writes(given)
-            elif key[0]:
+            elif key[0] and _is_settled(origin):
                 dtypes = [array.dtype for array in arrays]
-                self._placements.put(key, _Repeat(copy.deepcopy(origin), placement, run, dtypes))
+                self._placements.put(key, _Repeat(copy.copy(origin), placement, run, dtypes))
         if exec_info is not None:
             exec_info.update(domain=placement.domain, origin=dict(placement.origin))
             exec_info["run_start_time"] = perf_counter()
@@ -203,6 +203,12 @@ class OriginCaller:
                 f"integer for each of its axes, {use.axes}, and 0 for any data dimension."
             )
         return at.get("I", 0), at.get("J", 0), at.get("K", 0)
+
+
+def _is_settled(origin: Any) -> bool:
+    """Whether a shallow copy keeps its value."""
+    parts = origin.values() if type(origin) is dict else (origin,)
+    return set(map(type, parts)) <= {tuple, type(None)}
 
 
 def _is_same(origin: Any, other: Any) -> bool:
