@@ -146,7 +146,7 @@ def many(options):
     text += f" with computation(PARALLEL), interval(...):\n  a0 = d + c * ({'+'.join(names[1:])})"
     words = {"F": gtscript.Field[np.float64], "computation": computation, "interval": interval}
     definition = function_from_source(text, PARALLEL=PARALLEL, **words)
-    definition.__module__ = "calls"
+    definition.__module__, definition.__exec_source__ = "calls", text
     register_gt4py_backends()
     calls, origin, domain = {}, dict.fromkeys(names, (0, 0, 0)), (4, 4, 4)
     for backend in ("native:cpu", *options.peers):
