@@ -97,7 +97,7 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
     if isinstance(function, np.ufunc):
         return function.nin == count
     try:
-        inspect.signature(function).bind(*range(count))
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
     except TypeError:
         return False
     except ValueError:  # it does not tell

@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 import random
 
@@ -212,6 +213,8 @@ def test_arrays_and_functions_may_leave_out_the_flat_axes():
         assert filled(values, *axes, data_dims=(2,)) == abs(pairs).tolist()
     assert filled(np.square, Periodic(2)) == [0.25, 2.25]
     assert filled(lambda x, y, z=7: z + 0 * x, Periodic(2)) == [0, 0]
+    wrapper = functools.wraps(lambda x: x)(lambda x, y, z: 2 * x)
+    assert filled(wrapper, Periodic(2)) == [1, 3]
     assert filled([1, 2], Periodic(2), data_dims=(2,)) == [[1, 2], [1, 2]]  # components first
     with pytest.raises(ValueError, match=r"shape \(3, 2\), but needs \(2, 1, 3\)"):
         filled(np.transpose(values), *upright)
