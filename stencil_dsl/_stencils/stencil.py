@@ -130,7 +130,7 @@ class Stencil:
             )
         if template.missing_externals and self._build is not None:
             # It was meant to be completed like this, so its own failure is no news.
-            self._build.then(lambda kernel: None, recover=lambda error: None)
+            self._build.dismiss()
         stencil = Stencil(self._function, self._settings.with_options({"externals": values}), bound)
         if callables and not values and not stencil._callables:
             self._variants.put(template.key(callables), stencil)

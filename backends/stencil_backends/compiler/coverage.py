@@ -129,14 +129,14 @@ class _Prover:
             self._read(statement, ir.operands(expr), path)
 
     def _assign(self, target: ir.Ref, value: ir.Expr, path: Formula) -> None:
-        before, value = self._now(target), self._now(value)
+        is_telling = isinstance(value, ir.Literal) or target.dtype == "bool"
+        before, told = self._now(target), self._now(value) if is_telling else None
         self._forget([target.name])
         if target.is_moved or ir.is_computed(target):
             return
         self._written[target] = self._logic.either(path, self._written.get(target, NEVER))
         if not target.index and isinstance(after := self._now(target), ir.Ref):
-            is_telling = isinstance(value, ir.Literal) or target.dtype == "bool"
-            new = value if is_telling else replace(after, name=f"{after.name} assigned")
+            new = told or replace(after, name=f"{after.name} assigned")
             self._history[after.name] = _Assigned(path, new, before)
 
     def _forget(self, names: Iterable[str]) -> None:

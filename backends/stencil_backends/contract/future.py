@@ -118,12 +118,16 @@ class Build(Generic[T]):
             self._listen(lambda: after._continue(self, follow, recover))
         return after
 
+    def dismiss(self) -> None:
+        """Should it fail, no wait for all builds is to report that."""
+        self.then(lambda value: None, recover=lambda error: None)
+
     def speak_for(self, other: "Build[Any]") -> None:
         """If this build fails, `other` is of no use, so its own failure is not reported as well."""
 
         def silence() -> None:
             if self._error is not None and not isinstance(self._error, UnrunnableError):
-                other.then(lambda value: None, recover=lambda error: None)
+                other.dismiss()
 
         with STATE:
             self._listen(silence)

@@ -156,7 +156,7 @@ def _analysed(definition: Definition, build: Build[Any] | None = None) -> Interf
             return compiler.analyse(frontend.parse(definition))
     except SourceError as error:
         if build is not None:  # it will fail likewise, which need not be told twice
-            build.then(lambda _: None, recover=lambda _: None)
+            build.dismiss()
         raise definition.error(error.message, error.site) from error
 
 
