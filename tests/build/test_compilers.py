@@ -155,12 +155,15 @@ def test_a_forked_child_works_alone_where_openmp_cannot_end_its_threads(box):
     result(scale), Field(grid, space).sum()
     if (child := os.fork()) == 0:
         signal.alarm(60)
-    print(result(scale), Field(grid, space).sum())
-    os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    found = result(scale), Field(grid, space).sum()
+    # The parent prints when the child has ended, or their words could mix.
+    status = child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    print(*found)
+    os._exit(status)
     """
     compiler = f"cc -include {shlex.quote(str(header))}"
     done = box.run(STENCILS, LARGE, script, CC=compiler, OMP_NUM_THREADS=2)
-    assert sorted(done.stdout.split()) == ["0.0", "0.0", "2.0", "2.0"]
+    assert done.stdout == "2.0 0.0\n" * 2
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
