@@ -20,10 +20,11 @@ from stencil_indices import I, J, K
 # fmt: off
 __all__ = [
     "BACKWARD", "FORWARD", "IJ", "IJK", "IK", "JK", "PARALLEL", "__INLINED", "GlobalTable", "acos",
-    "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "compile_assert", "computation",
-    "cos", "cosh", "erf", "erfc", "exp", "float32", "float64", "floor", "function", "gamma",
-    "horizontal", "int32", "int64", "interval", "isfinite", "isinf", "isnan", "log", "log10", "mod",
-    "region", "round_away_from_zero", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+    "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "compile_assert",
+    "computation", "cos", "cosh", "erf", "erfc", "exp", "expm1", "float32", "float64", "floor",
+    "function", "gamma", "horizontal", "hypot", "int32", "int64", "interval", "isfinite", "isinf",
+    "isnan", "log", "log1p", "log2", "log10", "mod", "region", "round_away_from_zero", "sin",
+    "sinh", "sqrt", "tan", "tanh", "trunc",
 ]
 # fmt: on
 
@@ -133,6 +134,18 @@ def mod(x: Any, y: Any) -> Any:
 
 
 @_word
+def atan2(y: Any, x: Any) -> Any:
+    """The angle of the point `(x, y)`, in radians from -π to π."""
+    return np.atan2(y, x)
+
+
+@_word
+def hypot(x: Any, y: Any) -> Any:
+    """`sqrt(x**2 + y**2)`, also where the squares would overflow or underflow."""
+    return np.hypot(x, y)
+
+
+@_word
 def round_away_from_zero(x: Any) -> Any:
     """The nearest whole number, with halves going away from zero. `round` takes them to even."""
     whole = np.trunc(x)
@@ -163,6 +176,9 @@ sqrt = _math("sqrt", np.sqrt, "The square root of `x`.")
 cbrt = _math("cbrt", np.cbrt, "The cube root of `x`, which may be negative.")
 exp = _math("exp", np.exp, "e to the power `x`.")
 log = _math("log", np.log, "The natural logarithm of `x`.")
+expm1 = _math("expm1", np.expm1, "exp(x) - 1, also accurate for small `x`.")
+log1p = _math("log1p", np.log1p, "log(1 + x), also accurate for small `x`.")
+log2 = _math("log2", np.log2, "The logarithm of `x` to base 2.")
 log10 = _math("log10", np.log10, "The logarithm of `x` to base 10.")
 gamma = _math("gamma", np.vectorize(math.gamma, [float]), "The gamma function of `x`.")
 erf = _math("erf", np.vectorize(math.erf, [float]), "The error function of `x`.")

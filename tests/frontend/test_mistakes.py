@@ -41,8 +41,6 @@ IN_A_COMPUTATION = {
     "b = add": "a function where a number is needed",
     "b = a(1)": "'a' is a computed value, not a function",
     "b = sqrt(a, a)": "'sqrt' takes one argument",
-    "b = a // 2": r"floor\(a / b\)",
-    "b = (a > 0) & (a < 1)": "a and b",
     "b = 1.0 if I == 0 else a": "only K is a value",
     "b = I": "only K is a value",
     "b = a[0, 0]": r"as in a\[0, 0, 0\]",

@@ -18,6 +18,7 @@ UNARY(fabs) UNARY(sqrt) UNARY(cbrt) UNARY(exp) UNARY(log) UNARY(log10) UNARY(tga
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(erf) UNARY(erfc)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) BINARY(pow) BINARY(fmod) BINARY(copysign)
+UNARY(log1p) UNARY(expm1) UNARY(log2) BINARY(atan2) BINARY(hypot)
 extern "C" double fma(double, double, double);
 
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }

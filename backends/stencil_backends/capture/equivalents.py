@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.contract.definition import Constant, Word
-from stencil_backends.contract.vocabulary import BUILT_IN, CASTS, UNARY_MATH
+from stencil_backends.contract.vocabulary import BINARY_MATH, BUILT_IN, CASTS, UNARY_MATH
 
 _WORDS: dict[object, str] = {
     **{
         vars(module)[name]: name
         for module in (builtins, math, operator, np)
-        for name in (*UNARY_MATH, *CASTS, "mod")
+        for name in (*UNARY_MATH, *BINARY_MATH, *CASTS, "mod")
         if name in vars(module)
     },
     min: "min",
@@ -43,6 +43,13 @@ _HELPERS: dict[tuple[object, ...], Callable[..., Any]] = {
     (operator.sub, np.subtract): lambda a, b: a - b,
     (operator.mul, np.multiply): lambda a, b: a * b,
     (operator.truediv, np.divide): lambda a, b: a / b,
+    (operator.floordiv, np.floor_divide): lambda a, b: a // b,
+    (operator.and_, np.bitwise_and): lambda a, b: a & b,
+    (operator.or_, np.bitwise_or): lambda a, b: a | b,
+    (operator.xor, np.bitwise_xor): lambda a, b: a ^ b,
+    (operator.invert, np.invert): lambda a: ~a,
+    (operator.lshift, np.left_shift): lambda a, b: a << b,
+    (operator.rshift, np.right_shift): lambda a, b: a >> b,
     (operator.pow, np.power, pow): lambda a, b: a**b,
     (math.pow,): lambda a, b: (1.0 * a) ** b,
     (operator.neg, np.negative): lambda a: -a,
@@ -54,6 +61,7 @@ _HELPERS: dict[tuple[object, ...], Callable[..., Any]] = {
     (operator.ge, np.greater_equal): lambda a, b: a >= b,
     (np.logical_and,): lambda a, b: not (not a or not b),
     (np.logical_or,): lambda a, b: not (not a and not b),
+    (np.logical_xor,): lambda a, b: (not a) != (not b),
     (operator.not_, np.logical_not): lambda a: not a,
     (np.where,): lambda condition, x, y: x if condition else y,
     (np.clip,): _clip,

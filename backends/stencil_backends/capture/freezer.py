@@ -28,7 +28,7 @@ from stencil_backends.contract.definition import (
     Value,
 )
 from stencil_backends.contract.dtypes import DTYPES
-from stencil_backends.contract.vocabulary import BUILT_IN
+from stencil_backends.contract.vocabulary import BUILT_IN, OURS_ALONE
 
 MAX_OBJECTS = 10_000
 """How many helpers, and how many objects with attributes, one stencil may refer to."""
@@ -214,7 +214,8 @@ class Freezer:
 
     def _means_word(self, name: str, value: Any) -> bool:
         """Whether `gamma` or `K` is GTScript's, given the user's value. To gt4py it always is."""
-        if self._plain_gtscript or value is UNDEFINED or isinstance(value, ModuleType):
+        is_reserved = self._plain_gtscript and name not in OURS_ALONE
+        if is_reserved or value is UNDEFINED or isinstance(value, ModuleType):
             return True
         is_foreign = isinstance(value, BuiltinFunctionType) or _is_from_library(value)
         return is_foreign and callable(value) and getattr(value, "__name__", "") == name

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stencil_backends.compiler.types import BITWISE
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import is_float
 
@@ -21,10 +22,14 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.remainder},
     **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
     **{"==": np.equal, "!=": np.not_equal, "not": np.logical_not},
+    **{"//": np.floor_divide, "<<": np.left_shift, ">>": np.right_shift},
+    **{"&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "~": np.invert},
     **{"neg": np.negative, "abs": np.abs, "square": np.square, "pow": _power},
     "cube": lambda a: _power(a, 3),
     "fourth": lambda a: _power(a, 4),
     "half_power": lambda a: np.sqrt(abs(a) if a in (0, -np.inf) else a),
+    "and": lambda a, b: b if a else a,
+    "or": lambda a, b: a if a else b,
     "select": lambda condition, a, b: a if condition else b,
     "min": lambda a, b: b if b < a or b != b else a,
     "max": lambda a, b: b if b > a or b != b else a,
@@ -47,6 +52,8 @@ def _evaluate(expr: ir.Expr, roughly: bool) -> Any:
     if not isinstance(expr, ir.Call) or not (expr.op in _OPERATIONS or expr.op == "cast"):
         return None
     if expr.op in _ROUNDED_FREELY and is_float(expr.dtype) and not roughly:
+        return None
+    if expr.op in BITWISE and is_float(expr.dtype):  # a mistake, which typing reports
         return None
     args = [_evaluate(arg, roughly) for arg in expr.args]
     if any(arg is None for arg in args):

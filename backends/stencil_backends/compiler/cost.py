@@ -6,10 +6,12 @@ _CHEAP = {
     *("+", "-", "*", "<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "neg", "select", "cast"),
     *("abs", "min", "max", "square", "floor", "ceil", "trunc", "round"),
     *("round_away_from_zero", "isfinite", "isinf", "isnan"),
+    *("&", "|", "^", "~", "<<", ">>"),
 }
 _COSTS = {
     **{"cube": 5, "fourth": 5, "/": 8, "sqrt": 12, "half_power": 14},
     **{"exp": 25, "log": 30, "pow": 70, "log10": 35, "tanh": 50},
+    **{"log2": 35, "log1p": 35, "expm1": 30, "hypot": 30, "atan2": 60},
 }
 _LIBRARY_CALL = 100
 

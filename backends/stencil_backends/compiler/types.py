@@ -16,8 +16,16 @@ from stencil_backends.contract.geometry import Bound
 
 _RANK = {dtype: rank for rank, dtype in enumerate(DTYPES)}
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
-_KEEP_INTEGERS = frozenset({"+", "-", "*", "%", "**", "neg", "abs", "min", "max"})
+_LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
+BITWISE = frozenset({"<<", ">>", *_LOGICAL})
+_KEEP_INTEGERS = frozenset({"+", "-", "*", "//", "%", "**", "neg", "abs", "min", "max", *BITWISE})
 _PREDICATES = frozenset({"isfinite", "isinf", "isnan"})
+_ADVICE = {
+    "&": "Put comparisons in parentheses, as in (a > 0) & (b > 0).",
+    "|": "Put comparisons in parentheses, as in (a > 0) | (b > 0).",
+    "~": "Put a comparison in parentheses, as in ~(a > 0).",
+    "^": "For a power, write a ** b.",
+}
 
 
 def infer_types(stencil: ir.Stencil) -> ir.Stencil:
@@ -127,6 +135,12 @@ class _Typer:
             match node:
                 case ir.Literal(int() as n, own) if own[0] == "i" and int(n) not in values_of(own):
                     raise SourceError(f"{n} does not fit in {own}.", site)
+                case ir.Call(op, _, dtype) if op in BITWISE and is_float(dtype):
+                    raise SourceError(
+                        f"The operator {op} takes truths and integers, but is given a "
+                        f"floating-point number. {_ADVICE.get(op, 'Convert it with int(...).')}",
+                        site,
+                    )
         return expr
 
     def expr(self, expr: ir.Expr) -> ir.Expr:
@@ -146,6 +160,8 @@ class _Typer:
         return expr
 
     def call(self, op: str, args: list[ir.Expr]) -> ir.Expr:
+        if op in _LOGICAL and all(arg.dtype == "bool" for arg in args):
+            op = _LOGICAL[op]
         if op == "not":
             return ir.Call(op, (cast(args[0], "bool"),), "bool")
         if op == "select":

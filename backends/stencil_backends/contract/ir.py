@@ -68,9 +68,10 @@ class Ref:
 class Call:
     """An operator or a function.
 
-    `op` is one of `+ - * / % ** < <= > >= == != and or not neg`, `select` (condition, then,
-    otherwise), `cast` (to `dtype`), or a math function by its name in GTScript (`asin`, `min`).
-    Typing turns `**` into `pow`, `square`, `cube`, `fourth` or `half_power`.
+    `op` is one of `+ - * / // % ** & | ^ ~ << >> < <= > >= == != and or not neg`, `select`
+    (condition, then, otherwise), `cast` (to `dtype`), or a math function by its name in GTScript
+    (`asin`, `min`). Typing turns `**` into `pow`, `square`, `cube`, `fourth` or `half_power`, and
+    `& | ^ ~` of truths into `and`, `or`, `!=` and `not`.
     """
 
     op: str

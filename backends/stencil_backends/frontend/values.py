@@ -26,17 +26,17 @@ from stencil_backends.frontend.output import Output
 
 ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.Pow: "**",
+    ast.FloorDiv: "//", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<",
+    ast.RShift: ">>",
 }  # fmt: skip
 COMPARISONS: dict[type[ast.cmpop], str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
 }  # fmt: skip
 _GIVE_FLOATS = {"/", *UNARY_MATH} - {"abs"}
-_FOR_CONSTANTS: dict[type, tuple[Callable[[int, int], int], str]] = {
-    ast.FloorDiv: (operator.floordiv, "GTScript has no //. Write floor(a / b)."),
-    ast.BitAnd: (operator.and_, "GTScript has no &. To join conditions, write `a and b`."),
-    ast.BitOr: (operator.or_, "GTScript has no |. To join conditions, write `a or b`."),
-    ast.BitXor: (operator.xor, "GTScript has no ^. Write a ** b for a power, a != b for xor."),
-}
+_FOR_CONSTANTS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda a, b: a // b if b else 0, "&": operator.and_, "|": operator.or_, "^": operator.xor,
+}  # fmt: skip
+"""Of integer constants these give a literal, whatever the types of their operands."""
 
 
 def usable(value: Operand, name: str, output: Output) -> Operand:
@@ -93,7 +93,7 @@ def operate(op: str, args: Sequence[Operand], output: Output, dtype: str = ir.UN
 
 def unary(op: ast.unaryop, operand: Operand, output: Output) -> Operand:
     if isinstance(op, ast.Invert):
-        raise Mistake("GTScript has no ~. To negate a condition, write `not a`.")
+        return operate("~", [operand], output)
     if isinstance(op, ast.UAdd):
         return numeric(operand, output)
     if isinstance(op, ast.Not):
@@ -110,17 +110,13 @@ def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> O
         return position
     if isinstance(op, ast.Pow) and (power := _large_power(left, right, output)):
         return power
-    if symbol := ARITHMETIC.get(type(op)):
-        return operate(symbol, (left, right), output)
     if isinstance(op, ast.MatMult):
         return tensors.product(numeric(left, output), numeric(right, output))
-    if type(op) not in _FOR_CONSTANTS:
-        raise Mistake("GTScript has no shifts. Multiply or divide by a power of 2.")
-    function, rewrite = _FOR_CONSTANTS[type(op)]
-    a, b = known_integer(left, output), known_integer(right, output)
-    if a is None or b is None or (b == 0 and isinstance(op, ast.FloorDiv)):
-        raise Mistake(rewrite)
-    return output.literal(function(a, b))
+    if (symbol := ARITHMETIC[type(op)]) in _FOR_CONSTANTS:
+        a, b = known_value(left, output), known_value(right, output)
+        if isinstance(a, int) and isinstance(b, int):
+            return output.literal(_FOR_CONSTANTS[symbol](a, b))
+    return operate(symbol, (left, right), output)
 
 
 def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Operand:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from stencil_backends.contract.definition import Constant
-from stencil_backends.contract.vocabulary import CASTS, UNARY_MATH
+from stencil_backends.contract.vocabulary import BINARY_MATH, CASTS, UNARY_MATH
 from stencil_backends.frontend.operands import Mistake, Operand, known_truth
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.values import operate, truth
@@ -26,6 +26,8 @@ def call_word(
     match name, args:
         case _, [x] if name in UNARY_MATH:
             return operate(name, [x], output)
+        case _, [_, _] if name in BINARY_MATH:
+            return operate(name, args, output)
         case "float", [Constant(str() as text)] if text.lower().lstrip("+-") in ("inf", "nan"):
             return output.literal(float(text))
         case "bool", [x]:
@@ -55,7 +57,8 @@ def call_word(
             raise Mistake(f"{name}(...) belongs in a `with` statement.")
         case "I" | "J" | "K" | "region", _:
             raise Mistake(f"'{name}' is not a function. It takes square brackets.")
-    takes = "one argument" if name not in ("min", "max", "mod", *TAKE_LISTS) else "two arguments"
+    is_binary = name in ("min", "max", "mod", *BINARY_MATH, *TAKE_LISTS)
+    takes = "two arguments" if is_binary else "one argument"
     raise Mistake(f"'{name}' takes {takes}, but it is given {len(args)}.")
 
 

@@ -22,6 +22,19 @@
     const T r = (T)(a % b);                                                           \
     return r != 0 && (r < 0) != (b < 0) ? (T)(r + b) : r;                             \
   }                                                                                   \
+  OP T op_floor_divide_##S(T a, T b) {                                                \
+    if (b == 0 || b == -1) return op_mul_##S(a, b);                                   \
+    return (T)(a / b - ((a % b != 0) & ((a < 0) != (b < 0))));                        \
+  }                                                                                   \
+  OP T op_and_##S(T a, T b) { return (T)(a & b); }                                    \
+  OP T op_or_##S(T a, T b) { return (T)(a | b); }                                     \
+  OP T op_xor_##S(T a, T b) { return (T)(a ^ b); }                                    \
+  OP T op_invert_##S(T a) { return (T)~a; }                                           \
+  /* A negative or oversized count shifts all bits out. */                            \
+  OP T op_left_##S(T a, T b) { return (U)b < 8 * sizeof a ? (T)((U)a << b) : 0; }     \
+  OP T op_right_##S(T a, T b) {                                                       \
+    return (T)(a >> ((U)b < 8 * sizeof a ? b : (T)(8 * sizeof a - 1)));               \
+  }                                                                                   \
   OP T op_pow_##S(T a, T b) {                                                         \
     if (b < 0) return a == 1 || a == -1 ? (b & 1 ? a : 1) : 0;                        \
     T r = 1;                                                                          \
@@ -65,6 +78,14 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
   OP T op_mod_##S(T a, T b) {                                                         \
     const T r = OP_LIBM(fmod##F)(a, b);                                               \
     return r == 0 ? OP_LIBM(copysign##F)(0, b) : (r < 0) != (b < 0) ? r + b : r;      \
+  }                                                                                   \
+  /* Agrees with `%`, as floor(a / b) does not: 1 // 0.1 is 9. The difference is a    \
+     multiple of b, so the quotient is whole but for its rounding. */                 \
+  OP T op_floor_divide_##S(T a, T b) {                                                \
+    const T r = OP_LIBM(fmod##F)(a, b);                                               \
+    const T q = (a - r) / b - (T)(r != 0 && (r < 0) != (b < 0));                      \
+    const T low = OP_LIBM(floor##F)(q), whole = q - low > (T)0.5 ? low + 1 : low;     \
+    return b == 0 ? a / b : q == 0 ? OP_LIBM(copysign##F)(0, a / b) : whole;          \
   }
 
 OP_FLOAT(f32, float, f, 3.40282346638528859812e38f)

@@ -25,7 +25,11 @@ C_TYPES = {
 SUFFIXES = dict(zip(C_TYPES, ("b", "i8", "i16", "i32", "i64", "f32", "f64"), strict=True))
 
 _INFIX = frozenset({"<", "<=", ">", ">=", "==", "!=", "/"})
-_WRAPPING = {"+": "add", "-": "sub", "*": "mul", "neg": "neg", "abs": "abs", "pow": "pow"}
+_NAMED = {
+    **{"+": "add", "-": "sub", "*": "mul", "//": "floor_divide", "%": "mod"},
+    **{"&": "and", "|": "or", "^": "xor", "~": "invert", "<<": "left", ">>": "right"},
+}
+"""What ops.h calls the operators."""
 _OWN = frozenset(
     {"min", "max", "isnan", "isinf", "isfinite", "round_away_from_zero"}
     | {"square", "cube", "fourth", "half_power"}
@@ -180,14 +184,13 @@ class Printer(ABC):
             return f"({args[0]} ? {args[1]} : {args[2]})"
         if op in ("+", "-") and ir.Literal(0, dtype) in call.args:
             # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
-            return f"op_{_WRAPPING[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
+            return f"op_{_NAMED[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
         if op in _INFIX or (op in ("+", "-", "*") and is_float(dtype)):
             return f"({args[0]} {op} {args[1]})"
         if op == "neg" and is_float(dtype):
             return f"(-{args[0]})"
-        if op in _OWN or op in ("select", "%") or not is_float(dtype):
-            name = "mod" if op == "%" else _WRAPPING.get(op, op)
-            return f"op_{name}_{SUFFIXES[dtype]}({', '.join(args)})"
+        if op in _OWN or op in ("select", "//", "%") or not is_float(dtype):
+            return f"op_{_NAMED.get(op, op)}_{SUFFIXES[dtype]}({', '.join(args)})"
         return f"{self.function(op, dtype)}({', '.join(args)})"
 
     def logical(self, op: str, dtype: str, first: str, second: str) -> str:
