@@ -60,7 +60,7 @@ def refusal(function, **options):
     try:
         frontend.parse(definition)
     except SourceError as error:
-        return str(definition.error(error.message, error.site))
+        return str(definition.error(error))
     raise AssertionError("The definition was accepted.")
 
 

@@ -31,7 +31,7 @@ def start_build(source: "Source", settings: Settings) -> "Build[Kernel]":
     def explain(error: Exception) -> NoReturn:
         if isinstance(error, SourceError):
             raise compilation_error(
-                source.name, error.message, source.locate(error.site)
+                source.name, error.message, error.where(source.locate)
             ) from error
         kinds = (UnrunnableError, CacheMissError)
         kind = type(error) if isinstance(error, kinds) else CompilationError

@@ -15,6 +15,7 @@ from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import (
     Operand,
     check_devices,
+    check_location,
     operand_of,
     place_of,
     warn_if_elsewhere,
@@ -112,6 +113,9 @@ class Caller:
             for (use, what), operand in pairs
             if (place := place_of(operand, use, domain, what)) is not None
         }
+        for (use, what), operand in pairs if self._kernel.interface.located else ():
+            if use.name in places:
+                check_location(operand, use, places[use.name], domain, what)
         for parameter in self._parameters:
             if parameter.faces and parameter.name in places:
                 what = subject(self._stencil, parameter.name)

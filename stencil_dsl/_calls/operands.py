@@ -111,6 +111,28 @@ def warn_if_elsewhere(place: Place, faces: str, what: str) -> None:
         warn(StencilWarning(f"{message} Pass a field on that space, or change the annotation."))
 
 
+def check_location(
+    operand: Operand, use: FieldUse, place: Place, domain: Domain, what: str
+) -> None:
+    """For a located stencil. On a model's own spaces nothing says where a field lies."""
+    topology = domain.indices.topology
+    space: Any = place.layout.space
+    for found, (n, _) in zip(space, place.shifts(), strict=True) if topology else ():
+        own, is_staggered = domain.space[n], found.name in use.staggered
+        needed = Axis(own.name, own.on_faces != is_staggered)
+        if found is needed or (topology and isinstance(topology[n], Flat)):
+            continue
+        how = "is written at" if use.written else "is read at whole offsets from"
+        how = "is read at half offsets from" if is_staggered else how
+        bare = " A bare array lies on the stencil's own points." * (operand.field is None)
+        fix = f" To interpolate it, write average({use.name}, {own.name})."
+        raise ValueError(
+            f"{what} lies on {found} along {own.name}, but must lie on {needed}: it {how} the "
+            f"stencil's points, which are on {own}.{bare} Pass a field that lies there, or run "
+            f"the stencil on another index space.{fix * (not use.written and not is_staggered)}"
+        )
+
+
 def bare_shape(use: FieldUse, domain: Domain) -> tuple[int, ...]:
     shape = domain.indices.space(domain.space).shape
     return (*(shape["IJK".index(axis)] for axis in use.axes), *use.data_dims)

@@ -54,8 +54,9 @@ def check_plan(stencil: str, plan: Plan) -> None:
     for box in domain.points.boxes:
         if box.shape[2] < interface.min_levels:
             raise ValueError(
-                f"Stencil '{stencil}' has intervals that need {interface.min_levels} levels on "
-                f"this backend, but the subdomain has {box.shape[2]}. Use more, or 'native:cpu'."
+                f"Stencil '{stencil}' has intervals that need {interface.min_levels} levels, but "
+                f"the subdomain has {box.shape[2]}. Use more"
+                + (", or 'native:cpu'." if plan.kernel.family is None else ".")
             )
     if domain.indices.comm is None:
         check_inside_grid(stencil, domain, plan.accesses)

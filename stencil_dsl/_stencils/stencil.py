@@ -196,7 +196,7 @@ class Stencil:
     def _with_options(self, options: Mapping[str, Any]) -> "Stencil":
         if not options:
             return self
-        for name in ("backend", "dtypes", "name"):
+        for name in ("backend", "dtypes", "name", "vertical_extents"):
             if name in options:
                 raise TypeError(
                     f"The {name!r} of stencil '{self._name}' was fixed when it was decorated. Give "
@@ -276,8 +276,8 @@ def stencil(*args: Any, **options: Any) -> Any:
 
     Write `@stencil`, `@stencil(backend, **options)` or `stencil(definition, backend, **options)`.
     The backend defaults to `build_config.backend`. The options are gt4py's (`externals`, `dtypes`,
-    `name`, `rebuild` and its backends' own), and `fast_math`, `compiler_options`, `keep` and
-    `block_size`.
+    `name`, `rebuild` and its backends' own), and `vertical_extents`, `fast_math`,
+    `compiler_options`, `keep` and `block_size`.
     """
     if "definition" in options:
         args += (options.pop("definition"),)
@@ -303,6 +303,7 @@ def _make_stencil(function: Any, /, backend: str | None = None, **options: Any) 
             externals=settings.externals,
             dtypes=settings.dtypes,
             name=settings.name,
+            vertical_extents=settings.vertical_extents,
         )
     except CompilationError as error:
         template = error

@@ -45,7 +45,7 @@ IN_A_COMPUTATION = {
     "b = I": "only K is a value",
     "b = a[0, 0]": r"as in a\[0, 0, 0\]",
     "b = a[n, 0, 0]": "offset along I must be a constant",
-    "b = a[0.5, 0, 0]": "integers",
+    "b = a[0.3, 0, 0]": "integers or halves",
     "b = a[0, 0, K - 1]": "K cannot be part of one",
     "b = a[J + 1, I]": "order I, J, K",
     "b = a[0:2, 0, 0]": "a slice",
@@ -81,7 +81,7 @@ IN_A_COMPUTATION = {
     "if __INLINED(s > 0): #\n    b = a": "plain `if`",
     "if spare is None: #\n    b = a": "which arguments are None",
     "compile_assert(1 > 2)": "Assertion failed",
-    "for m in range(3): #\n    b = a": "Use `while`",
+    "for each in range(n): #\n    b = a": "use `while`",
     "while a > 0:\n    break #": "no `break`",
     "return a": "returns nothing",
 }

@@ -20,6 +20,7 @@ _WORDS: dict[object, str] = {
         for name in (*UNARY_MATH, *BINARY_MATH, *CASTS, "mod")
         if name in vars(module)
     },
+    **{word: word.__name__ for word in (range, enumerate, zip, reversed, len, tuple, sum)},
     min: "min",
     max: "max",
     math.fabs: "abs",

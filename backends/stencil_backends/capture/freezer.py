@@ -86,7 +86,9 @@ class Freezer:
                 "is an array, which a stencil cannot capture. "
                 "Pass it as a Field or a GlobalTable parameter."
             )
-        if type(value) is tuple:
+        if type(value) is range and value[MAX_OBJECTS:]:
+            return Unusable(f"is a range of more than {MAX_OBJECTS:,} numbers, which is the limit.")
+        if type(value) in (tuple, range):
             return tuple(self.freeze(item, snapshot) for item in value)
         if (meaning := equivalent(value)) is not None:
             return self.freeze(meaning, snapshot) if callable(meaning) else meaning
@@ -245,4 +247,4 @@ def _is_from_library(value: Any) -> bool:
         module = value.__globals__.get("__name__")
     else:
         module = (value if isinstance(value, type) else type(value)).__module__
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in _LIBRARIES and module != "stencil_dsl.operators"

@@ -40,11 +40,12 @@ class Template:
         name: str | None = None,
         callables: Mapping[str, Any] | None = None,
         plain_gtscript: bool = False,
+        vertical_extents: bool = False,
     ) -> None:
         function, bound = unwrap(function)
         self._root = Held(function, snapshot := Snapshot())
         self._name = name or function.__name__
-        self._plain = plain_gtscript
+        self._plain, self._vertical_extents = plain_gtscript, vertical_extents
         dtypes = dict(dtypes or {})
         float_type = np.dtype(dtypes.get(float, float_type)).name
         self._types = Types(float_type, np.dtype(dtypes.get(int, int_type)).name, dtypes)
@@ -105,6 +106,7 @@ class Template:
             records=records,
             bound=bound,
             origins=freezer.origins,
+            vertical_extents=self._vertical_extents,
         )
 
     def _hold(self, values: Mapping[str, Any]) -> dict[str, Held]:

@@ -25,7 +25,7 @@ def find_uses(function: ast.FunctionDef) -> Uses:
     read: set[str] = set()
     assigned: set[str] = set()
     augmented: set[str] = set()
-    inner: set[str] = set()  # a lambda's parameter may hide a global that is used elsewhere
+    inner: set[str] = set()  # of lambdas and generators; each may hide a global used elsewhere
     parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     attributes: set[str] = set()
     imports: dict[str, dict[str, str]] = {"__externals__": {}, "__gtscript__": {}}
@@ -44,6 +44,9 @@ def find_uses(function: ast.FunctionDef) -> Uses:
             pending += node.elts
         elif isinstance(node, ast.arg):
             inner.add(node.arg)
+        elif isinstance(node, ast.comprehension):
+            inner.update(each.id for each in ast.walk(node.target) if isinstance(each, ast.Name))
+            pending += (node.iter, *node.ifs)
         elif isinstance(node, ast.Attribute):
             if path := dotted(node):
                 read.add(path)

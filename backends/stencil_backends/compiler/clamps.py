@@ -9,6 +9,7 @@ a warning of its own.
 
 from itertools import islice
 
+from stencil_backends.compiler.level_sets import at_level
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
@@ -83,14 +84,10 @@ def _leaves_box(block: ir.Block, ref: ir.Ref, level: ir.Expr) -> bool:
     if not (isinstance(block.start, Bound) and isinstance(block.stop, Bound)):
         return False
     box = (0, _MANY_LEVELS)
-    for k in (block.start.within(box), block.stop.within(box) - 1):
-        value = value_of(_at_level(level, k))
+    low, high = ref.guard or box
+    start, stop = max(block.start.within(box), low), min(block.stop.within(box), high)
+    for k in (start, stop - 1) if start < stop else ():
+        value = value_of(at_level(level, k))
         if value is not None and not 0 <= value + ref.offset[2] + k * (not ref.absolute) < box[1]:
             return True
     return False
-
-
-def _at_level(expr: ir.Expr, k: int) -> ir.Expr:
-    if isinstance(expr, ir.Level):
-        return ir.Literal(k, expr.dtype)
-    return ir.map_operands(expr, lambda operand: _at_level(operand, k))

@@ -24,18 +24,21 @@ _MOST_EFFORT = 50_000
 grow in each round, and the rounds that are left could take hours."""
 
 
-def find_zones(stencil: flat.Flat, *, whole_box: bool = False) -> flat.Flat:
-    """With `whole_box` every step covers at least the box, as in gt4py: calls are checked so.
+def find_zones(stencil: flat.Flat) -> flat.Flat:
+    return _find(stencil, _Finder(stencil, NOWHERE))
+
+
+def checked_zones(stencil: flat.Flat, *, exactly: bool = False) -> flat.Flat:
+    """Those by which calls are checked. Unless `exactly`, each covers the box, as in gt4py.
 
     In a sweep, regions that feed each other can give ever new formulas for the same few points.
     Then each region is taken from the box and a margin, of which there are only so many.
     """
+    least = NOWHERE if exactly else BOX
     try:
-        return _find(stencil, _Finder(stencil, BOX if whole_box else NOWHERE))
+        return _find(stencil, _Finder(stencil, least))
     except SourceError:
-        if not whole_box:
-            raise
-    return _find(stencil, _Finder(stencil, BOX, roughly=True))
+        return _find(stencil, _Finder(stencil, least, roughly=True))
 
 
 def _find(stencil: flat.Flat, finder: "_Finder") -> flat.Flat:

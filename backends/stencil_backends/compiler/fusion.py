@@ -70,6 +70,8 @@ def fuse(producer: ir.Stencil, consumer: ir.Stencil, links: Mapping[str, Link]) 
         fields=(*consumer.fields, *(field for field in added if field.name not in known)),
         scalars=(*consumer.scalars, *(replace(s, name=s.name + ending) for s in producer.scalars)),
         blocks=(),
+        extended=producer.extended or consumer.extended,
+        as_written=None,
     )
     own = [*producer.temporaries, *(field for field in linked if field.name in written)]
     for block in consumer.blocks:

@@ -1,16 +1,19 @@
 """The way from typed IR to flat ops with zones, as a list of named stages."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.clamps import clamped_reads
 from stencil_backends.compiler.desugar import fix_intervals, split_components
-from stencil_backends.compiler.extents import find_zones
+from stencil_backends.compiler.extents import checked_zones, find_zones
 from stencil_backends.compiler.flatten import flatten
+from stencil_backends.compiler.guards import guard_reads
 from stencil_backends.compiler.hazards import merge_aliases, relax_sweeps, split_self_reads
 from stencil_backends.compiler.inline import recompute
 from stencil_backends.compiler.shadows import shadow_outputs
 from stencil_backends.compiler.summary import summarise
+from stencil_backends.compiler.unassigned import refuse_unassigned
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
@@ -35,16 +38,25 @@ def lower(
     try:
         return interface, find_zones(recompute(ops, recompute_budget))
     except SourceError:  # the least zones of a sweep do not settle, but those of the interface did
-        return interface, find_zones(ops, whole_box=True)
+        return interface, checked_zones(ops, exactly=stencil.extended)
 
 
 def _prepare(typed: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
     """The interface is taken before anything is optimised, so that no optimisation shows in it."""
+    typed = guard_reads(typed)
+    fewest = refuse_unassigned(split_components(typed)) if typed.extended else 1
     stencil = split_components(fix_intervals(typed))
     unused = _unused_fields(stencil)
     complete, unwritten = fill_unwritten(stencil)
     ops = _to_ops(complete)
-    return summarise(ops, [*unused, *unwritten, *clamped_reads(typed)]), complete, ops
+    notices = [*unused, *unwritten, *clamped_reads(typed)]
+    interface = replace(
+        summarise(checked_zones(ops, exactly=typed.extended), notices),
+        min_levels=max(typed.min_levels, fewest),
+        located=typed.located,
+        as_written=typed.as_written,
+    )
+    return interface, complete, ops
 
 
 def _to_ops(stencil: ir.Stencil) -> flat.Flat:
@@ -57,11 +69,9 @@ def _unused_fields(stencil: ir.Stencil) -> Iterable[Notice]:
     read: set[str] = set()
     for block in stencil.blocks:
         for statement in ir.statements(block.body):
-            exprs = ir.expressions(statement)
             if isinstance(statement, ir.Assign):
                 written.setdefault(statement.target.name, statement.site)
-                exprs = (statement.value, *ir.operands(statement.target))
-            read.update(ref.name for ref in ir.refs(*exprs))
+            read.update(ref.name for ref in ir.refs(*ir.inputs(statement)))
     idle = {
         t.shown: t.name for t in stencil.temporaries if t.name in written and t.name not in read
     }

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from stencil_backends.compiler import flat
-from stencil_backends.compiler.extents import find_zones
 from stencil_backends.compiler.hazards import coupling
 from stencil_backends.contract import ir, zones
 from stencil_backends.contract.errors import Notice, SourceError
@@ -15,7 +14,7 @@ _LARGE = (0, 1 << 24)
 
 
 def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
-    stencil = find_zones(stencil, whole_box=True)
+    """`stencil` has its `checked_zones`."""
     _refuse_reads_beyond_box(stencil)
     reaches: dict[str, dict[Reach, zones.Zone]] = defaultdict(dict)
     scalars: set[str] = set()
@@ -32,7 +31,7 @@ def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
                 uses_levels |= ref.absolute
                 if ref.name in stencil.field_names:
                     k = ref.offset[2] if ref.level is None else None
-                    kind = Reach(writes, zones.NOWHERE, start, stop, k)
+                    kind = Reach(writes, zones.NOWHERE, start, stop, k, ref.guard)
                     known = reaches[ref.name].get(kind, zones.NOWHERE)
                     zone = zones.shift(op.zone, *ref.offset[:2])
                     reaches[ref.name][kind] = zones.join(known, zone)
@@ -43,6 +42,7 @@ def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
             field.axes,
             field.data_dims,
             tuple(kind._replace(zone=zone) for kind, zone in reaches[field.name].items()),
+            field.staggered,
         )
         for field in stencil.fields
     )

@@ -7,6 +7,7 @@ acc = acc + a**2   ->   acc = 0.0f
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from stencil_backends.contract import ir
@@ -29,15 +30,25 @@ _ADVICE = {
 
 
 def infer_types(stencil: ir.Stencil) -> ir.Stencil:
-    typer = _Typer(stencil.float_type, stencil.int_type)
-    typer.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
-    typer.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+    typer = _typer(stencil)
     typer.infer_temporaries(stencil)
     return replace(
         stencil,
         temporaries=tuple(replace(t, dtype=typer.types[t.name]) for t in stencil.temporaries),
         blocks=tuple(map(typer.block, stencil.blocks)),
     )
+
+
+def typing(stencil: ir.Stencil) -> Callable[[ir.Expr], ir.Expr]:
+    """Types single expressions of a stencil whose temporaries have their types."""
+    return _typer(stencil).expr
+
+
+def _typer(stencil: ir.Stencil) -> "_Typer":
+    typer = _Typer(stencil.float_type, stencil.int_type)
+    typer.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
+    typer.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+    return typer
 
 
 def typed_constant(expr: ir.Expr, float_type: str, int_type: str) -> ir.Expr:

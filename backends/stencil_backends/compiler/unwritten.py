@@ -12,38 +12,17 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import NamedTuple
 
 from stencil_backends.compiler.coverage import covered_reads
+from stencil_backends.compiler.gaps import Gaps, Read, Use, find_gaps
+from stencil_backends.compiler.unassigned import unassigned_reads
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Notice, Site
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Region
 
 Component = tuple[str, tuple[int, ...]]
 """A temporary's name and a data index."""
-
-
-class _Use(NamedTuple):
-    """What one block does with a component."""
-
-    order: ir.Order
-    start: Bound
-    stop: Bound
-    reads: tuple[int | None, ...]
-    """The K offsets of reads that may come before the block's own write; `None` if computed."""
-    writes: tuple[int, ...]
-    """The K offsets that it is sure to write."""
-
-
-class _Gaps(NamedTuple):
-    """Where reads may find nothing written, for some count of levels."""
-
-    inside: bool
-    below: int
-    above: int
-    culprit: tuple[int, int | None] | None
-    """The use and offset of a read that finds nothing even in a box of many levels."""
+_OPTION = " With vertical_extents=True it is computed on the levels where it is read."
 
 
 def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
@@ -63,7 +42,7 @@ def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
     for component, numbers in users.items():
         temporary = temporaries[component[0]]
         uses = tuple(scans[number].use(component) for number in numbers)
-        gaps = _find_gaps(uses, "K" in temporary.axes)
+        gaps = find_gaps(uses, "K" in temporary.axes)
         if gaps.culprit is not None:
             suspects[component] = numbers
         home, *others = touching[temporary.name]
@@ -83,12 +62,15 @@ def _notices(stencil: ir.Stencil, suspects: dict[Component, list[int]]) -> list[
     temporaries, covered = {t.name: t for t in stencil.temporaries}, covered_reads(stencil)
     scans = [_Scan(block, temporaries, covered) for block in stencil.blocks]
     notices: dict[Hashable, Notice] = {}
+    missed = () if stencil.extended else unassigned_reads(stencil)[0]
+    extensible = {each.name for each in missed if each.is_extensible}
     for component, numbers in suspects.items():
         temporary = temporaries[component[0]]
         uses = tuple(scans[number].use(component) for number in numbers)
-        if culprit := _find_gaps(uses, "K" in temporary.axes).culprit:
+        if culprit := find_gaps(uses, "K" in temporary.axes).culprit:
             site = scans[numbers[culprit[0]]].exposed[component][culprit[1]]
             message = f"'{temporary.shown}' may be read where it was not written. It is 0 there."
+            message += _OPTION * (temporary.name in extensible)
             # One for all calls of a helper, but not for the namesakes in other helpers.
             owner = site.chain[-1][0] if site.chain else None
             notices.setdefault((temporary.shown, owner), Notice(message, site))
@@ -101,7 +83,7 @@ def always_written_first(
     """The variables whose old values are never read, and never survive a block that writes them."""
     if not variables:
         return {}
-    uses: dict[str, list[_Use]] = defaultdict(list)
+    uses: dict[str, list[Use]] = defaultdict(list)
     partly: set[str] = set()
     for block in blocks:
         scan = _Scan(block, variables)
@@ -111,7 +93,7 @@ def always_written_first(
     return {
         name: variables[name]
         for name, own in uses.items()
-        if name not in partly and not any(_find_gaps(tuple(own), True))
+        if name not in partly and find_gaps(tuple(own), True) == Gaps()
     }
 
 
@@ -121,7 +103,7 @@ def _zero(temporary: ir.Variable, component: Component) -> ir.Assign:
     return ir.Assign(target, ir.Literal(0, temporary.dtype), Site(f"{temporary.shown} = 0"))
 
 
-def _zero_blocks(temporary: ir.Variable, component: Component, gaps: _Gaps) -> list[ir.Block]:
+def _zero_blocks(temporary: ir.Variable, component: Component, gaps: Gaps) -> list[ir.Block]:
     body = (_zero(temporary, component),)
     if "K" not in temporary.axes:
         return [ir.Block(ir.Order.FORWARD, BOTTOM, Bound(False, 1), body, Site())]
@@ -152,26 +134,27 @@ class _Scan:
         self,
         block: ir.Block,
         temporaries: dict[str, ir.Variable],
-        covered: Container[tuple[int, ir.Ref]] = (),
+        covered: Container[tuple[int, ir.Ref]] | None = None,
     ) -> None:
+        """Given the `covered` reads, it leaves those out, and heeds the guards of the others."""
         self.block, self.covered = block, covered
         self.temporaries = temporaries
         self.bits: dict[tuple[Component, int], int] = {}
         self.names: dict[str, None] = {}
         self.across_levels: set[str] = set()
-        self.exposed: dict[Component, dict[int | None, Site]] = {}
+        self.exposed: dict[Component, dict[Read, Site]] = {}
         written = self.body(block.body, _Written(), uniform=True)
-        self.certain: dict[Component, dict[int | None, Site]] = {}
+        self.certain: dict[Component, dict[int, Site]] = {}
         for (component, k), bit in self.bits.items():
             if written.here >> bit & 1:
                 self.certain.setdefault(component, {})[k] = block.site
 
-    def use(self, component: Component) -> _Use:
+    def use(self, component: Component) -> Use:
         block = self.block
         assert isinstance(block.start, Bound) and isinstance(block.stop, Bound)
-        writes = tuple(k for k in self.certain.get(component, ()) if k is not None)
+        writes = tuple(self.certain.get(component, ()))
         reads = tuple(self.exposed.get(component, ()))
-        return _Use(block.order, block.start, block.stop, reads, writes)
+        return Use(block.order, block.start, block.stop, reads, writes)
 
     def body(self, body: tuple[ir.Statement, ...], start: _Written, *, uniform: bool) -> _Written:
         """`uniform` says that all points of a plane take the same way to `body`."""
@@ -219,55 +202,10 @@ class _Scan:
                 continue
             written = now.everywhere if ref.offset[0] or ref.offset[1] else now.here
             k = ref.offset[2] if ref.level is None else None
+            read = Read(k, None if self.covered is None else ref.guard)
             index = ir.constant_index(ref)
             every = itertools.product(*map(range, temporary.data_dims))
             for at in every if index is None else [index]:
                 bit = None if k is None else self.bits.get(((ref.name, at), k))
                 if bit is None or not written >> bit & 1:
-                    self.exposed.setdefault((ref.name, at), {}).setdefault(k, statement.site)
-
-
-@lru_cache(maxsize=1024)
-def _find_gaps(uses: tuple[_Use, ...], has_levels: bool) -> _Gaps:
-    """Try each count of levels at which bounds from the bottom and from the top change places."""
-    if not any(use.reads for use in uses):
-        return _Gaps(False, 0, 0, None)
-    offsets = {0} | {k for use in uses for k in (*use.reads, *use.writes) if k is not None}
-    bounds = {BOTTOM, TOP} | {bound for use in uses for bound in (use.start, use.stop)}
-    from_bottom = {b.offset + k for b in bounds if not b.from_end for k in offsets}
-    from_top = {b.offset + k for b in bounds if b.from_end for k in offsets}
-    counts = {max(1, s - e + near) for s in from_bottom for e in from_top for near in (-1, 0, 1)}
-    margin = max(map(abs, offsets))
-    inside, below, above, culprit = False, 0, 0, None
-    for count in sorted(counts):
-        missing, culprit = _missing_levels(uses, has_levels, count, margin)
-        if missing:
-            inside = inside or bool(missing >> margin & (1 << count) - 1)
-            below = max(below, margin - (missing & -missing).bit_length() + 1)
-            above = max(above, missing.bit_length() - margin - count)
-    return _Gaps(inside, below, above, culprit)
-
-
-def _missing_levels(
-    uses: tuple[_Use, ...], has_levels: bool, count: int, margin: int
-) -> tuple[int, tuple[int, int | None] | None]:
-    """Levels that are read but not written, as bits from level `-margin`; and the first reader."""
-    box = ((1 << count) - 1) << margin
-    written, missing, culprit = 0, 0, None
-    for number, use in enumerate(uses):
-        start, stop = max(use.start.within((0, count)), 0), min(use.stop.within((0, count)), count)
-        if start >= stop:
-            continue
-        levels = ((1 << stop - start) - 1) << start if has_levels else 1
-        for read in use.reads:
-            found = written
-            for write in use.writes:
-                if read is not None and (write - read) * use.order > 0:  # on an earlier level
-                    found |= levels << margin + write
-            gap = (box if read is None else levels << margin + read) & ~found
-            if gap:
-                missing |= gap
-                culprit = culprit or (number, read)
-        for write in use.writes:
-            written |= levels << margin + write
-    return missing, culprit
+                    self.exposed.setdefault((ref.name, at), {}).setdefault(read, statement.site)

@@ -61,6 +61,7 @@ class Settings:
     name: str | None = None
     externals: Mapping[str, Any] = field(default_factory=dict)
     dtypes: Mapping[Any, Any] = field(default_factory=dict)
+    vertical_extents: bool = False
     rebuild: bool = False
     fast_math: bool = False
     compiler_options: tuple[str, ...] = ()
@@ -168,6 +169,7 @@ _OWN_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "name": _name,
     "externals": _mapping,
     "dtypes": _mapping,
+    "vertical_extents": flag,
     "rebuild": flag,
     "raise_if_not_cached": flag,
     "fast_math": flag,

@@ -10,7 +10,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from stencil_backends.contract.errors import CompilationError, Site
+from stencil_backends.contract.errors import CompilationError, Site, SourceError
 from stencil_backends.contract.syntax import statements
 
 _SHOWN_LINES = 8
@@ -167,6 +167,7 @@ class Definition:
     """The function's other parameters: callables that were given, or a method's `self`."""
     origins: tuple[Origin, ...] = field(repr=False)
     """One per function. They play no part in the digest."""
+    vertical_extents: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -185,8 +186,8 @@ class Definition:
         function, line = site.chain[-1] if site.chain else (0, 1)
         return self.origins[function].file, self._span(function, line)[0]
 
-    def error(self, message: str, site: Site) -> CompilationError:
-        return compilation_error(self.name, message, self.locate(site))
+    def error(self, mistake: SourceError) -> CompilationError:
+        return compilation_error(self.name, mistake.message, mistake.where(self.locate))
 
     def _show(self, function: int, line: int) -> str:
         return show(self.origins[function], *self._span(function, line))

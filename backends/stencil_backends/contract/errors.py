@@ -1,6 +1,6 @@
 """What can go wrong in a build, and where in the user's code."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,13 +40,16 @@ class Notice(NamedTuple):
 class SourceError(Exception):
     """A mistake in a definition, found by a pass. It reaches the user as a `CompilationError`."""
 
-    def __init__(self, message: str, site: Site) -> None:
-        super().__init__(message, site)
-        self.message = message
-        self.site = site
+    def __init__(self, message: str, site: Site, other: Site | None = None) -> None:
+        """`other` is a second statement that the message speaks of."""
+        super().__init__(message, site, other)
+        self.message, self.site, self.other = message, site, other
 
     def __str__(self) -> str:
         return self.message
+
+    def where(self, locate: Callable[[Site], str]) -> str:
+        return "\n".join(locate(site) for site in (self.site, self.other) if site is not None)
 
 
 def spelt_alike(name: str, known: Iterable[str]) -> str | None:

@@ -20,6 +20,8 @@ class Reach(NamedTuple):
     stop: Bound
     k_offset: int | None
     """`None` if the level is computed, in which case it is kept inside the array at run time."""
+    guard: Span | None = None
+    """The levels to which conditions on `K` keep it."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class FieldUse:
     axes: str
     data_dims: tuple[int, ...]
     reaches: tuple[Reach, ...]
+    staggered: str = ""
 
     @cached_property
     def read(self) -> bool:
@@ -54,7 +57,8 @@ class Touched(NamedTuple):
     read: Spans | None
     written: Spans | None
     any_level: bool
-    """Whether some level is computed. Such accesses add no K span: it is (0, 0) if all are."""
+    """Whether some level is computed. Such accesses add no K span, and nor do those that a guard
+    keeps from every level of the box: it is (0, 0) if there are no others."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,16 @@ class Interface:
     may_drop_writes: bool = False
     """Whether it writes at a computed index."""
     min_levels: int = 1
-    """The fewest levels that a box may have. Only gt4py's backends ask for more than one."""
+    """The fewest levels that a box may have. Only gt4py's backends, and a stencil with vertical
+    extents, ask for more than one."""
+    located: bool = False
+    as_written: "Interface | None" = None
+    """With the branches that constants rule out, if there are any. gt4py counts those."""
+
+    @property
+    def staggered(self) -> dict[str, str] | None:
+        """For a located stencil, the axes along which each used field lies between its points."""
+        return {use.name: use.staggered for use in self.used_fields} if self.located else None
 
     @cached_property
     def used_fields(self) -> tuple[FieldUse, ...]:
@@ -83,7 +96,7 @@ class Interface:
     def used_scalars(self) -> tuple[ScalarUse, ...]:
         return tuple(scalar for scalar in self.scalars if scalar.used)
 
-    def touched(self, box: Box) -> dict[str, Touched]:
+    def touched(self, box: Box, *, guarded: bool = True) -> dict[str, Touched]:
         """What `box` touches of each used field. Its origins play no part."""
         ni, nj, nk = box.domain
         whole = ((0, ni), (0, nj))
@@ -100,9 +113,11 @@ class Interface:
                 if plane is None or start >= stop:
                     continue
                 planes[reach.writes].append(plane)
+                if reach.guard and guarded:
+                    start, stop = max(start, reach.guard[0]), min(stop, reach.guard[1])
                 if reach.k_offset is None:
                     any_level = True
-                else:
+                elif start < stop:
                     levels[reach.writes].append((start + reach.k_offset, stop + reach.k_offset))
             read, written = map(_bounds, planes, levels)
             result[field.name] = Touched(read, written, any_level)

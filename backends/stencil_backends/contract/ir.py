@@ -5,12 +5,13 @@ Types are NumPy's names: "bool", "int8" to "int64", "float32", "float64". Before
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TypeAlias
 
 from stencil_backends.contract.errors import Site
-from stencil_backends.contract.geometry import Bound, Region, Triple
+from stencil_backends.contract.geometry import Bound, Region, Span, Triple
+from stencil_backends.contract.interface import Interface
 
 UNTYPED = ""
 CENTRE: Triple = (0, 0, 0)
@@ -50,6 +51,9 @@ class Ref:
     index: "tuple[Expr, ...]" = ()
     """One index per data dimension."""
     dtype: str = UNTYPED
+    guard: Span | None = field(default=None, compare=False)
+    """The levels on which conditions on `K` let this read matter. On others the element need not
+    exist, and a kernel reads the nearest that does. It is the same element with or without."""
 
     @property
     def leaves_level(self) -> bool:
@@ -58,6 +62,11 @@ class Ref:
     @property
     def leaves_column(self) -> bool:
         return self.offset[0] != 0 or self.offset[1] != 0
+
+    @property
+    def may_miss(self) -> bool:
+        """Whether it has a fixed level, which only its guard keeps inside the array."""
+        return self.guard is not None and self.level is None
 
     @property
     def is_moved(self) -> bool:
@@ -150,6 +159,8 @@ class Variable:
     `__INLINED` removed names it."""
     like: str = ""
     """The temporary whose type it shares, because it holds that one's value at another point."""
+    staggered: str = ""
+    """The axes along which a located stencil reads this field at half offsets."""
 
     @property
     def shown(self) -> str:
@@ -165,6 +176,13 @@ class Stencil:
     blocks: tuple[Block, ...]
     float_type: str
     int_type: str
+    located: bool = False
+    """Whether its source has a half offset, and so says where each field lies."""
+    extended: bool = False
+    """Whether it has `vertical_extents`, and so computes its temporaries just where needed."""
+    min_levels: int = 1
+    as_written: Interface | None = None
+    """What it would touch with the branches that constants rule out, if it had any."""
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
@@ -239,6 +257,21 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     return () if isinstance(statement, Horizontal) else (statement.condition,)
 
 
+def inputs(statement: Statement) -> tuple[Expr, ...]:
+    """Those that it reads."""
+    if isinstance(statement, Assign):
+        return statement.value, *operands(statement.target)
+    return expressions(statement)
+
+
+def unless_empty(statement: Statement) -> list[Statement]:
+    """What is left of a statement whose bodies may have lost all theirs."""
+    match statement:
+        case If(condition, (), (_, *_) as otherwise, site):
+            return [If(Call("not", (condition,)), otherwise, (), site)]
+    return [statement] if isinstance(statement, Assign) or statement.body else []
+
+
 def all_refs(body: tuple[Statement, ...]) -> Iterator[Ref]:
     return (ref for statement in statements(body) for ref in refs(*expressions(statement)))
 
@@ -259,19 +292,26 @@ def map_bodies(
     return replace(statement, body=change(statement.body))
 
 
+def map_expressions(
+    body: tuple[Statement, ...], change: Callable[[Expr], Expr]
+) -> tuple[Statement, ...]:
+    """`body` with each of `expressions` replaced. A target must stay a reference."""
+    result = []
+    for statement in body:
+        statement = map_bodies(statement, lambda inner: map_expressions(inner, change))
+        if isinstance(statement, Assign):
+            target = change(statement.target)
+            assert isinstance(target, Ref)
+            statement = Assign(target, change(statement.value), statement.site)
+        elif not isinstance(statement, Horizontal):
+            statement = replace(statement, condition=change(statement.condition))
+        result.append(statement)
+    return tuple(result)
+
+
 def map_body(body: tuple[Statement, ...], change: Callable[[Ref], Ref]) -> tuple[Statement, ...]:
     """`body` with each reference replaced, targets too."""
-
-    def visit(statement: Statement) -> Statement:
-        if isinstance(statement, Assign):
-            target = change(map_indices(statement.target, lambda index: map_refs(index, change)))
-            return Assign(target, map_refs(statement.value, change), statement.site)
-        statement = map_bodies(statement, lambda inner: map_body(inner, change))
-        if isinstance(statement, If | While):
-            return replace(statement, condition=map_refs(statement.condition, change))
-        return statement
-
-    return tuple([visit(statement) for statement in body])
+    return map_expressions(body, lambda expr: map_refs(expr, change))
 
 
 def has_level(expr: Expr) -> bool:

@@ -1,7 +1,11 @@
-"""Offsets and indices: `a[1, 0, 0]`, `a[I + 1]`, `a[0, 0, 0][n]`, `a.A[n]` and `a.at(K=n)`."""
+"""Offsets and indices: `a[1, 0, 0]`, `a[I + 1]`, `a[0, 0, 0][n]`, `a.A[n]` and `a.at(K=n)`.
+
+A half offset is a `float` in its reference until `locating` makes it whole.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from stencil_backends.contract import ir
 from stencil_backends.frontend.operands import (
@@ -12,6 +16,7 @@ from stencil_backends.frontend.operands import (
     describe,
     is_number,
     known_integer,
+    known_offset,
     known_value,
 )
 from stencil_backends.frontend.output import Output
@@ -24,19 +29,23 @@ def at_offset(
     base: Operand, name: str, entries: Sequence[Operand], output: Output, *, in_helper: bool
 ) -> Operand:
     """A helper may give all three offsets for whatever it is passed."""
+    steps = by_axis(entries, output)
     if isinstance(base, ir.Literal | ir.Scalar):
+        offsets = (
+            output.with_constants(step) for step in (dict(steps).values() if steps else entries)
+        )
+        output.located |= any(isinstance(known_offset(each, output), float) for each in offsets)
         return base
     if not is_number(base):
         raise Mistake(f"'{name}' is {describe(base)}, which cannot be indexed.")
     axes = output.variables[base.name].axes if isinstance(base, ir.Ref) else "IJK"
-    by_axis = [axis for entry in entries if (axis := as_axis(entry))]
-    if by_axis and len(by_axis) == len(entries) and axes:
-        named = "".join(axis.axis for axis in by_axis)
+    if steps and axes:
+        named = "".join(axis for axis, _ in steps)
         if list(named) != sorted(set(named)):
             raise Mistake("Name each axis at most once, and in the order I, J, K.")
         if not in_helper and not set(named) <= set(axes):
             raise Mistake(f"'{name}' has only the axes ({', '.join(axes)}).")
-        return _moved(base, {axis.axis: output.literal(axis.by) for axis in by_axis}, output)
+        return _moved(base, dict(steps), output)
     if len(entries) == len(axes):
         return _moved(base, dict(zip(axes, entries, strict=True)), output)
     if in_helper and len(entries) == 3 and axes:
@@ -83,21 +92,56 @@ def at_index(base: Operand, name: str, entries: Sequence[Operand], output: Outpu
     return base.items[flat] if isinstance(base, Tensor) else single(base, output)
 
 
-def _moved(base: Operand, by_axis: dict[str, Operand], output: Output) -> Operand:
-    offset, level = dict.fromkeys("IJK", 0), None
-    for axis, entry in by_axis.items():
-        if axis != "K" and known_value(entry, output) is None:
+def by_axis(entries: Sequence[Operand], output: Output) -> list[tuple[str, Operand]] | None:
+    """The axis and the offset of each entry, if all are such as `I + 1` or `K - 1/2`."""
+    named: list[tuple[str, Operand]] = []
+    for entry in entries:
+        if axis := as_axis(entry):
+            named.append((axis.axis, output.literal(axis.by)))
+        elif (step := _step_from_level(entry, output)) is not None:
+            named.append(("K", step))
+        else:
+            return None
+    return named or None
+
+
+def _step_from_level(entry: Operand, output: Output) -> ir.Expr | None:
+    """The `n` of `K + n`, if it follows from constants."""
+    match entry:
+        case ir.Level():
+            return output.literal(0)
+        case ir.Call("+" | "-" as op, (left, right)):
+            if op == "+" and ir.has_level(right):
+                left, right = right, left
+            inner = _step_from_level(left, output)
+            if inner is None or known_value(output.with_constants(right), output) is None:
+                return None
+            is_first = op == "+" and isinstance(left, ir.Level)
+            return right if is_first else ir.Call(op, (inner, right))
+    return None
+
+
+def _moved(base: Operand, steps: dict[str, Operand], output: Output) -> Operand:
+    offset: dict[str, Any] = dict.fromkeys("IJK", 0)
+    level = None
+    for axis, entry in steps.items():
+        value = known_value(constant := output.with_constants(entry), output)
+        if axis == "K" and not isinstance(value, float):
+            value = known_integer(entry, output, roughly=False)
+        if value is None and axis == "K":
+            level = single(entry, output)
+        elif value is None:
             raise Mistake(
                 f"The offset along {axis} must be a constant, but it is {describe(entry)}. "
                 "Only the offset along K can be computed."
             )
-        step = _integer(entry, output, constant=axis != "K")
-        if not isinstance(step, ir.Literal):
-            level = step
-        elif abs(step.value) > _MAX_OFFSET:
-            raise Mistake(f"The offset {step.value} is past the limit of {_MAX_OFFSET:,}.")
+        elif (step := known_offset(constant, output)) is None:
+            raise Mistake(f"Offsets are integers or halves, as in 3/2, but one is {value!r}.")
+        elif abs(step) > _MAX_OFFSET:
+            raise Mistake(f"The offset {step} is past the limit of {_MAX_OFFSET:,}.")
         else:
-            offset[axis] = int(step.value)
+            offset[axis] = step
+            output.located |= isinstance(step, float)
     return _move(base, ir.Ref("", (offset["I"], offset["J"], offset["K"]), level), output)
 
 
@@ -109,8 +153,9 @@ def _move(base: Operand, to: ir.Ref, output: Output) -> Operand:
 
 
 def _integer(entry: Operand, output: Output, *, constant: bool = False) -> ir.Expr:
+    entry = output.with_constants(entry) if constant else entry
     if (value := known_integer(entry, output, roughly=constant)) is not None:
         return output.literal(value)
     if isinstance(other := known_value(entry, output), float):
-        raise Mistake(f"Offsets and indices are integers, but one is {other!r}.")
+        raise Mistake(f"Levels and indices are integers, but one is {other!r}.")
     return single(entry, output)

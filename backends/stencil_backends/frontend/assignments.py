@@ -2,12 +2,11 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import UNDEFINED, Unusable
-from stencil_backends.frontend import tensors, values
+from stencil_backends.frontend import sequences, tensors, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
     EXPRESSIONS,
@@ -28,8 +27,9 @@ def assign(
     output = evaluator.output
     pairs: list[tuple[ir.Ref, ir.Expr]] = []
     names: dict[str, Operand] = {}
-    for node, item in _unpacked(target, value, output):
-        name = node.id if isinstance(node, ast.Name) else None
+    for node, item in sequences.unpacked(target, value, output):
+        if name := node.id if isinstance(node, ast.Name) else None:
+            _free(scope, name)
         if name and not is_number(item) and not isinstance(scope.variables.get(name), EXPRESSIONS):
             names[name] = _for_name(scope, name, item, output)
         else:
@@ -52,6 +52,7 @@ def declare(scope: Scope, node: ast.AnnAssign, output: Output) -> None:
         raise Mistake(f"'{text}' {hint.reason}")
     if hint.axes not in ("IJK", "IJ"):
         raise Mistake(f"Typed temporaries must be IJ, or IJK, but '{name}' is {hint}.")
+    _free(scope, name)
     if name not in scope.variables:
         output.variable(scope, name, hint)
     elif isinstance(known := scope.variables[name], ir.Ref):
@@ -65,16 +66,16 @@ def kept(value: ir.Expr, label: str, output: Output) -> ir.Expr:
     return value if ir.is_uniform(value) else output.store(label, value)
 
 
-def _unpacked(
-    target: ast.expr, value: Operand, output: Output
-) -> Iterator[tuple[ast.expr, Operand]]:
-    if not isinstance(target, ast.Tuple):
-        yield target, value
-    elif isinstance(value, tuple) and len(value) == len(target.elts):
-        for node, item in zip(target.elts, value, strict=True):
-            yield from _unpacked(node, values.usable(item, "An item", output), output)
-    else:
-        raise Mistake(f"There are {len(target.elts)} targets on the left for {describe(value)}.")
+def _free(scope: Scope, name: str) -> None:
+    """Makes a name ready to be assigned, if a `for` has had it."""
+    if name in scope.looping:
+        raise Mistake(
+            f"'{name}' is the variable of a `for`, and cannot be assigned. Use another name or, to "
+            f"write the field that it stands for, `{name}[0, 0, 0] = ...`."
+        )
+    if name in scope.looped:
+        scope.looped.remove(name)
+        scope.variables.pop(name, None)
 
 
 def _for_name(scope: Scope, name: str, value: Operand, output: Output) -> Operand:
@@ -105,6 +106,8 @@ def _target(evaluator: Evaluator, scope: Scope, node: ast.expr) -> ir.Ref:
         if isinstance(node, ast.Subscript):
             _check_new(node, name, scope)
         output.variable(scope, name)
+    elif name in scope.looping and scope.calls:
+        raise Mistake(f"A helper cannot write through '{name}'. Return the values instead.")
     elif not is_number(scope.variables[name]) and output.depth == scope.depth and node is root:
         output.variable(scope, name)  # as in `if scale is None: scale = 1.0`
     if isinstance(scope.variables[name], ir.Scalar):
@@ -131,11 +134,6 @@ def _check_writable(ref: ir.Ref, name: str, output: Output) -> None:
     if "IJ" not in axes:
         kind = f"has only the axes ({', '.join(axes)})" if axes else "is a GlobalTable"
         raise Mistake(f"Cannot assign to field '{name}': it {kind}, and so is read-only.")
-    if axes == "IJ" and output.order is ir.Order.PARALLEL:
-        raise Mistake(
-            f"Cannot assign to field '{name}' in a PARALLEL computation, as it has no K axis. "
-            "Use computation(FORWARD) or computation(BACKWARD)."
-        )
 
 
 def _elements(target: ir.Ref, value: Operand, output: Output) -> list[tuple[ir.Ref, ir.Expr]]:

@@ -13,7 +13,7 @@ from stencil_backends.frontend import assignments, clauses
 from stencil_backends.frontend.inliner import Estimator, Inliner
 from stencil_backends.frontend.operands import Mistake, known_truth
 from stencil_backends.frontend.output import MAX_STATEMENTS, TOO_LARGE, InRegions, Output
-from stencil_backends.frontend.scopes import Code, Scope
+from stencil_backends.frontend.scopes import Code, Scope, assigned_in
 from stencil_backends.frontend.shifting import shift_locals
 
 _OUTSIDE = (
@@ -22,7 +22,8 @@ _OUTSIDE = (
 )
 
 
-def read_stencil(definition: Definition) -> ir.Stencil:
+def read_stencil(definition: Definition, output: Output) -> ir.Stencil:
+    """`output` is new, and is left with what else the reading has found."""
     for parameter in definition.parameters:
         if parameter.kind == "callable":
             raise SourceError(f"No helper is bound to its parameter '{parameter.name}'.", Site())
@@ -30,16 +31,16 @@ def read_stencil(definition: Definition) -> ir.Stencil:
         raise SourceError(TOO_LARGE, Site())
     codes = [Code(*entry) for entry in enumerate(definition.functions)]
     root = codes[0]
-    reserved = root.assigned | set(root.signature.parameters)
+    output.reserved = root.assigned | set(root.signature.parameters)
 
     def check_size() -> None:
         try:
-            _run(definition, root, Estimator(definition, codes, Output(definition, reserved)))
+            draft = Output(definition, settles=output.settles)
+            _run(definition, root, Estimator(definition, codes, draft))
         except SourceError as error:
             if error.message == TOO_LARGE:  # other mistakes are for the real pass to find
                 raise
 
-    output = Output(definition, reserved)
     blocks = _run(definition, root, Inliner(definition, codes, output, check_size))
     scalars = (ir.Scalar(p.name, p.dtype) for p in definition.parameters if p.kind == "scalar")
     return ir.Stencil(
@@ -50,6 +51,8 @@ def read_stencil(definition: Definition) -> ir.Stencil:
         blocks=tuple(blocks),
         float_type=definition.float_type,
         int_type=definition.int_type,
+        located=output.located,
+        extended=output.located or definition.vertical_extents,
     )
 
 
@@ -73,6 +76,8 @@ class _TopLevel:
         self._inliner, self._scope = inliner, scope
         self._evaluator, self._output = inliner.evaluator, inliner.output
         self._blocks: list[ir.Block] = []
+        self._constants: set[str] = set()
+        """The temporaries that held one at the end of the last block."""
 
     def run(self) -> list[ir.Block]:
         for node in self._live(self._scope.code.node.body):
@@ -81,25 +86,29 @@ class _TopLevel:
                     self._declaration(node)
                 elif isinstance(node, ast.With):
                     self._computation(node)
+                elif isinstance(node, ast.Assign):
+                    self._constant(node)
                 elif isinstance(node, ast.Return) and node.value is None:
                     break
-                elif isinstance(node, ast.Return | ast.For | ast.FunctionDef | ast.Import):
+                elif isinstance(node, ast.Return | ast.FunctionDef | ast.Import):
                     self._inliner.run([node], self._scope)  # says what is wrong with it
                 else:
                     raise Mistake(_OUTSIDE)
         return self._blocks
 
     def _live(self, body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-        """The statements that constant conditions leave, less those that compute nothing."""
+        """The statements that constant conditions and loops leave, less those without effect."""
         for node in body:
             with self._inliner.at(node, self._scope):
                 if self._inliner.run_inert(node, self._scope):
                     continue
-                branch = self._branch(node) if isinstance(node, ast.If) else None
-            if branch is None:
-                yield node
-            else:
-                yield from self._live(branch)
+                if isinstance(node, ast.If):
+                    yield from self._live(self._branch(node))
+                elif isinstance(node, ast.For):
+                    for _ in self._inliner.passes(node, self._scope):
+                        yield from self._live(node.body)
+                else:
+                    yield node
 
     def _branch(self, node: ast.If) -> list[ast.stmt]:
         holds = known_truth(self._evaluator.evaluate(node.test, self._scope), self._output)
@@ -119,9 +128,23 @@ class _TopLevel:
         target = self._evaluator.evaluate(node.target, self._scope)
         is_plane = isinstance(target, ir.Ref) and output.variables[target.name].axes == "IJ"
         output.order = ir.Order.FORWARD if is_plane else ir.Order.PARALLEL
-        with output.body() as inside:
+        with output.body(everywhere=True) as inside:
             self._inliner.run([node], self._scope)
         self._add(inside, BOTTOM, Bound(False, 1) if is_plane else TOP)
+
+    def _constant(self, node: ast.Assign) -> None:
+        """`reach = 2` names a constant for all the computations that follow."""
+        output = self._output
+        output.order = ir.Order.PARALLEL
+        if not output.fields.isdisjoint(assigned_in(node)):
+            raise Mistake(_OUTSIDE)
+        with output.body(everywhere=True) as inside:
+            self._inliner.run([node], self._scope)
+        for statement in inside:
+            target = statement.target if isinstance(statement, ir.Assign) else None
+            if target is None or output.with_constants(target) == target:
+                raise Mistake(_OUTSIDE)
+        self._add(inside, BOTTOM, TOP)
 
     def _computation(self, node: ast.With) -> None:
         given = clauses.read_clauses(node, self._evaluator, self._scope)
@@ -147,18 +170,23 @@ class _TopLevel:
 
     def _interval(self, node: ast.With, given: dict[str, ast.Call]) -> None:
         bounds = clauses.interval(given["interval"], self._evaluator, self._scope)
-        with self._output.body() as inside:
+        if self._output.order is not ir.Order.PARALLEL:
+            self._inliner.forget_assigned(node, self._scope)
+        with self._output.body(everywhere=bounds == (BOTTOM, TOP)) as inside:
             if "horizontal" in given:
                 self._inliner.run_in_regions(given["horizontal"], node.body, self._scope)
             else:
                 self._inliner.run(node.body, self._scope)
+        if bounds != (BOTTOM, TOP):
+            self._output.forget(ir.written(tuple(inside)))
         self._add(inside, *bounds)
 
     def _add(self, body: list[ir.Statement], start: Bound | ir.Expr, stop: Bound | ir.Expr) -> None:
         output = self._output
         if body:
-            separate = _one_by_one(shift_locals(tuple(body), output))
+            separate = _one_by_one(shift_locals(tuple(body), output, self._constants))
             self._blocks.append(ir.Block(output.order, start, stop, separate, output.site))
+        self._constants = output.constant_names
 
 
 def _check_order(blocks: Sequence[ir.Block]) -> None:

@@ -1,7 +1,8 @@
 """Evaluates the source's expressions to operands."""
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from stencil_backends.contract import ir
@@ -18,7 +19,7 @@ from stencil_backends.contract.definition import (
 from stencil_backends.contract.errors import spelt_alike
 from stencil_backends.contract.syntax import dotted
 from stencil_backends.contract.vocabulary import BUILT_IN
-from stencil_backends.frontend import access, tensors, values
+from stencil_backends.frontend import access, sequences, tensors, values
 from stencil_backends.frontend.operands import (
     CALLABLES,
     Closure,
@@ -38,8 +39,7 @@ Inline: TypeAlias = Callable[[Operand, Sequence[Operand], Mapping[str, Operand]]
 
 _NOT_GTSCRIPT: dict[type, str] = {
     ast.List: "a list. Use a tuple, or a temporary with data dimensions",
-    ast.ListComp: "a list comprehension. Write out its elements",
-    ast.GeneratorExp: "a generator. Write out its terms, or use a `while` loop",
+    ast.ListComp: "a list. Write tuple(... for ...)",
     ast.Dict: "a dict. Use separate names",
     ast.JoinedStr: "an f-string",
     ast.NamedExpr: "the operator :=. Assign in a statement of its own",
@@ -54,7 +54,7 @@ class Evaluator:
         self.output = output
         self._inline = inline
         self._records = [dict(record) for record in definition.records]
-        self._has_side_effects = any(function.shared for function in definition.functions)
+        self.has_side_effects = any(function.shared for function in definition.functions)
         self._optional = {p.name for p in definition.parameters if p.default is None}
 
     def evaluate(self, node: ast.expr, scope: Scope) -> Operand:
@@ -83,6 +83,9 @@ class Evaluator:
                 return self._attribute(node, scope)
             case ast.Tuple(items):
                 return self._sequence(items, scope, self.evaluate)
+            case ast.GeneratorExp(element, clauses):
+                inner = replace(scope, variables=dict(scope.variables))
+                return tuple(self._generated(element, clauses, inner))
             case ast.Constant(str() | None as text):
                 return Constant(text)
             case ast.Lambda(args):
@@ -117,7 +120,7 @@ class Evaluator:
 
     def _as_of_now(self, value: Operand, label: str) -> Operand:
         """An expression can wait to be computed, unless some helper changes its caller's data."""
-        if not self._has_side_effects:
+        if not self.has_side_effects:
             return value
         if isinstance(value, tuple):
             return tuple(self._as_of_now(item, label) for item in value)
@@ -174,11 +177,11 @@ class Evaluator:
         if isinstance(node.slice, ast.Constant) and node.slice.value is Ellipsis:
             return base
         entries = self._entries(node.slice, scope)
-        if isinstance(base, tuple) or (as_axis(base) and len(entries) == 1):
+        if entries and (isinstance(base, tuple) or (as_axis(base) and len(entries) == 1)):
             return self._item(base, name, entries)
         if isinstance(owner, ast.Subscript) and not self._is_item(owner, scope):
             return access.at_index(base, name, entries, output)
-        if not all(map(as_axis, entries)) and _mentions_level(node.slice, scope):
+        if not access.by_axis(entries, output) and _mentions_level(node.slice, scope):
             raise Mistake(
                 "Offsets are relative to the current point, so K cannot be part of one. Write "
                 f"{name}[0, 0, -1] or {name}[K - 1] for the level below, "
@@ -198,14 +201,14 @@ class Evaluator:
         return isinstance(owner, ast.Name) and isinstance(scope.variables.get(owner.id), tuple)
 
     def _item(self, base: Operand, name: str, entries: Sequence[Operand]) -> Operand:
-        index = known_integer(entries[0], self.output) if len(entries) == 1 else None
-        if index is None:
+        index = known_integer(self.output.with_constants(entries[0]), self.output)
+        if index is None or len(entries) > 1:
             raise Mistake(
                 f"Only a constant integer can index '{name}'. "
                 "For a computed index, pass a GlobalTable parameter."
             )
-        if axis := as_axis(base):
-            return Edge(axis.axis, index < 0, index + axis.by)
+        if (axis := as_axis(base)) and not axis.by % 1:
+            return Edge(axis.axis, index < 0, index + int(axis.by))
         if not isinstance(base, tuple) or not -len(base) <= index < len(base):
             raise Mistake(f"'{name}' is {describe(base)}, and has no item {index}.")
         return values.usable(base[index], f"{name}[{index}]", self.output)
@@ -216,7 +219,36 @@ class Evaluator:
             return (entries,)
         return tuple(values.usable(entry, "An index", self.output) for entry in entries)
 
+    def items(self, node: ast.expr, scope: Scope) -> tuple[Operand, ...]:
+        """What a `for` over `node` runs through."""
+        return sequences.items_of(self._list(node, scope), self.output)
+
+    def _generated(
+        self, element: ast.expr, clauses: Sequence[ast.comprehension], scope: Scope
+    ) -> Iterator[Operand]:
+        if not clauses:
+            self.output.count()
+            yield self.evaluate(element, scope)
+            return
+        items = self.items(clauses[0].iter, scope)
+        with self.output.unrolled(len(items)):
+            for item in items:
+                scope.variables |= sequences.loop_variables(clauses[0].target, item, self.output)
+                if all(self._selects(test, scope) for test in clauses[0].ifs):
+                    yield from self._generated(element, clauses[1:], scope)
+
+    def _selects(self, test: ast.expr, scope: Scope) -> bool:
+        value = self.output.with_constants(self.evaluate(test, scope))
+        if (holds := known_truth(value, self.output)) is None:
+            raise Mistake(
+                "The `if` of a generator must follow from constants. For a condition on fields or "
+                "scalars, write `x if condition else 0` as its term."
+            )
+        return holds
+
     def _list(self, node: ast.expr, scope: Scope) -> Operand:
+        if isinstance(node, ast.ListComp):
+            node = ast.GeneratorExp(node.elt, node.generators)
         return self.evaluate(ast.Tuple(node.elts) if isinstance(node, ast.List) else node, scope)
 
     def _sequence(
@@ -301,8 +333,9 @@ class Evaluator:
     def _choose(self, node: ast.IfExp, scope: Scope) -> Operand:
         test = values.truth(self.evaluate(node.test, scope), self.output)
         # SymPy ends a Piecewise with `x if True else None`.
-        if isinstance(test, Constant) or isinstance(node.test, ast.Constant):
-            holds = known_truth(test, self.output)
+        holds = known_truth(test, self.output, roughly=False)
+        is_choice = isinstance(test, Constant) or isinstance(node.test, ast.Constant)
+        if is_choice or self.output.leaves_unread(holds):
             return self.evaluate(node.body if holds else node.orelse, scope)
         then = self._only_if(test, node.body, scope)
         otherwise = self._only_if(values.unary(ast.Not(), test, self.output), node.orelse, scope)

@@ -10,7 +10,7 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.definition import Constant, Definition, FieldType, Helper, Partial
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.syntax import import_source, statements
-from stencil_backends.frontend import assignments, clauses, values
+from stencil_backends.frontend import assignments, clauses, loops, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
     CALLABLES,
@@ -23,7 +23,7 @@ from stencil_backends.frontend.operands import (
     known_truth,
 )
 from stencil_backends.frontend.output import InRegions, Output
-from stencil_backends.frontend.scopes import Code, Scope, signature_of
+from stencil_backends.frontend.scopes import Code, Scope, assigned_in, signature_of
 
 MAX_CALL_DEPTH = 200
 _MANY_CALLS = 1000
@@ -31,8 +31,7 @@ _SMALL = 16
 """An argument of up to this many constants, scalars and operators gets no temporary."""
 
 _REWRITES: dict[type, str] = {
-    ast.For: "GTScript has no `for` loop. Use `while` with a counter, or write the passes out.",
-    ast.Break: "GTScript has no `break`. Put what ends the loop in its condition.",
+    ast.Break: "GTScript has no `break`. Put what ends the loop in a `while`'s condition.",
     ast.Continue: "GTScript has no `continue`. Put the rest of the pass under an `if`.",
     ast.Assert: "GTScript has no `assert`. For constants, use compile_assert(...).",
     ast.FunctionDef: "A function cannot be defined here. Define it outside, or use a lambda.",
@@ -90,6 +89,12 @@ class Inliner:
         if inside:
             self.output.add(InRegions(first, tuple(inside), self.output.site, tuple(others)))
 
+    def passes(self, node: ast.For, scope: Scope) -> Iterator[None]:
+        """Sets the variables of a `for` for one pass after another."""
+        items = self.evaluator.items(node.iter, scope)
+        items = tuple(self._argument("item", item) for item in items)
+        return loops.passes(node, items, scope, self.output)
+
     def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
         """Runs a statement if it is one of those that compute nothing, and says whether it was."""
         match node:
@@ -115,6 +120,9 @@ class Inliner:
                 self._if(node, scope, ())
             case ast.While():
                 self._while(node, scope)
+            case ast.For():
+                for _ in self.passes(node, scope):
+                    self._run_to_end(node.body, scope)
             case ast.With():
                 given = clauses.read_clauses(node, self.evaluator, scope)
                 if list(given) != ["horizontal"]:
@@ -139,8 +147,9 @@ class Inliner:
         """`rest` follows the `if`, and runs in each branch that has not returned."""
         output = self.output
         test = values.truth(self.evaluator.evaluate(node.test, scope), output)
-        if isinstance(test, Constant):
-            return self.run([*(node.body if test.value else node.orelse), *rest], scope)
+        holds = known_truth(test, output, roughly=False)
+        if isinstance(test, Constant) or output.leaves_unread(holds):
+            return self.run([*(node.body if holds else node.orelse), *rest], scope)
         condition = output.settle(values.single(test, output))
         branches, results, target = [], [], None
         for body in (node.body, node.orelse):
@@ -150,20 +159,15 @@ class Inliner:
                     target = self._merge(results[-1], target)
             branches.append(inside)
         if results.count(None) == 1:
-            if (holds := known_truth(test, output, roughly=False)) is None:
-                raise Mistake("The helper returns a value in only one branch of this `if`.")
-            output.add(*branches[not holds])
-            return None if results[not holds] is None else target
-        then, otherwise = branches
-        if otherwise and not then:
-            condition, then, otherwise = ir.Call("not", (condition,)), otherwise, then
-        if then:
-            output.add(ir.If(condition, tuple(then), tuple(otherwise), output.site))
+            raise Mistake("The helper returns a value in only one branch of this `if`.")
+        then, otherwise = map(tuple, branches)
+        output.add(*ir.unless_empty(ir.If(condition, then, otherwise, output.site)))
         return target
 
     def _fork(self, scope: Scope) -> Scope:
         """For a branch that runs to the helper's end."""
-        return replace(scope, variables=dict(scope.variables), depth=self.output.depth)
+        variables, looped = dict(scope.variables), set(scope.looped)
+        return replace(scope, variables=variables, looped=looped, depth=self.output.depth)
 
     def _merge(self, value: Operand, target: Operand | None) -> Operand:
         """Assigns what a branch returns to the temporaries that all branches share."""
@@ -180,6 +184,7 @@ class Inliner:
         output = self.output
         if node.orelse:
             raise Mistake("A `while` has no `else` in GTScript. Put those statements after it.")
+        self.forget_assigned(node, scope)
         with output.aside() as preparation:
             condition = output.settle(self._condition(node.test, scope))
         output.add(*preparation)
@@ -191,6 +196,12 @@ class Inliner:
                 output.assign(flag, self._condition(node.test, scope))
         if inside:
             output.add(ir.While(flag or condition, tuple(inside), output.site))
+
+    def forget_assigned(self, node: ast.stmt, scope: Scope) -> None:
+        """For statements that repeat: on a later pass, what they assign is no constant."""
+        assigned = (scope.variables.get(name) for name in assigned_in(node))
+        names = [each.name for each in assigned if isinstance(each, ir.Ref)]
+        self.output.forget(None if self.evaluator.has_side_effects else names)
 
     def _run_to_end(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         if self.run(body, scope) is not None:

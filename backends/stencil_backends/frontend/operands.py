@@ -28,7 +28,8 @@ class Shifted:
     """An axis and a constant, as in `a[I + 1]`."""
 
     axis: str
-    by: int
+    by: float
+    """Whole along K, where `K + 1/2` is a number."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,10 @@ def known_value(
         return None
     if isinstance(operand, ir.Literal):
         return rounded(operand.value, "float32") if operand.dtype == "float32" else operand.value
+    match operand:  # a half offset needs no NumPy
+        case ir.Call("/", (ir.Literal(float(n), types.float_type), ir.Literal(2, types.int_type))):
+            if n.is_integer() and abs(n) < 1 << 24:
+                return n / 2
     if not all(isinstance(node, ir.Literal | ir.Call) for node in ir.walk(operand)):
         return None
     from stencil_backends.compiler.constants import value_of  # and with it NumPy
@@ -87,6 +92,14 @@ def known_value(
 def known_integer(operand: Operand, types: DefaultTypes, *, roughly: bool = True) -> int | None:
     value = known_value(operand, types, roughly=roughly)
     return int(value) if isinstance(value, int) else None
+
+
+def known_offset(operand: Operand, types: DefaultTypes) -> float | None:
+    """An `int`, or a `float` that lies halfway between two."""
+    value = known_value(operand, types)
+    if value is None or 2 * value % 1 != 0:
+        return None
+    return value if value % 1 else int(value)
 
 
 def known_truth(operand: Operand, types: DefaultTypes, *, roughly: bool = True) -> bool | None:

@@ -1,7 +1,7 @@
 """The stencil as it grows: its variables, and the statements of the body at hand."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from stencil_backends.contract.definition import Definition, FieldType
 from stencil_backends.contract.dtypes import values_of
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.geometry import Region
-from stencil_backends.frontend.operands import Mistake
+from stencil_backends.frontend.operands import Mistake, Operand, known_value
 from stencil_backends.frontend.scopes import Scope
 
 MAX_STATEMENTS = 100_000
@@ -21,6 +21,7 @@ TOO_LARGE = (
 _UNANNOTATED = FieldType(ir.UNTYPED)
 _MAX_DEPTH = 48
 """Deeper expressions are split, for the sake of recursive passes and of compilers."""
+_LONGEST_CONSTANT = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,22 @@ class InRegions(ir.Horizontal):
     others: tuple[Region, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class HalfLevel(ir.Level):
+    """`K`, moved half a level up. Unless it is moved back or never needed, it is a mistake."""
+
+
 class Output:
-    def __init__(self, definition: Definition, reserved: frozenset[str]) -> None:
+    def __init__(self, definition: Definition, *, settles: bool) -> None:
+        self.settles = settles
+        """Whether a branch that constants rule out is left unread."""
+        self.has_settled_branches = False
+        """Whether it has met such a branch outside a `for`."""
+        self.located = False
+        self._passes = 0
+        """Of the open `for` loops together; 0 if there is none."""
+        self._constants: dict[str, ir.Expr] = {}
+        """The temporaries that hold a constant at the statement at hand."""
         self.float_type, self.int_type = definition.float_type, definition.int_type
         self.variables = {
             p.name: ir.Variable(p.name, p.dtype, p.axes, p.data_dims)
@@ -43,7 +58,8 @@ class Output:
         self.site = Site()
         self.depth = 0
         """How many conditions, loops and regions are open."""
-        self._reserved = reserved
+        self.reserved: frozenset[str] = frozenset()
+        """The stencil's own names."""
         self._serial = itertools.count(1)
         self._statements: list[ir.Statement] = []
         self.size = 0
@@ -70,7 +86,7 @@ class Output:
 
     def temporary(self, label: str) -> ir.Ref:
         """A new temporary, with a name that the user has not taken."""
-        while (name := f"{label}_{next(self._serial)}") in self._reserved:
+        while (name := f"{label}_{next(self._serial)}") in self.reserved:
             pass
         self.locals.add(name)
         return self.declare(ir.Variable(name, ir.UNTYPED, label=label))
@@ -84,8 +100,10 @@ class Output:
     def variable(self, scope: Scope, name: str, hint: FieldType = _UNANNOTATED) -> ir.Ref:
         """The temporary behind a name that the user assigns. Each call of a helper has its own."""
         unique, label = (self.temporary(name).name, name) if scope.calls else (name, "")
-        ref = self.declare(ir.Variable(unique, hint.dtype, hint.axes, hint.data_dims, label))
-        scope.variables[name] = ref
+        variable = ir.Variable(unique, hint.dtype, hint.axes, hint.data_dims, label)
+        if hint is _UNANNOTATED:  # it may be one whose name a `for` had meanwhile
+            variable = self.variables.get(unique, variable)
+        scope.variables[name] = ref = self.declare(variable)
         return ref
 
     def store(self, label: str, value: ir.Expr) -> ir.Ref:
@@ -97,9 +115,71 @@ class Output:
     def assign(self, target: ir.Ref, value: ir.Expr) -> None:
         value = self.settle(value)
         self.add(ir.Assign(ir.map_indices(target, self.settle), value, self.site))
+        self._note_constant(target, value)
 
     def add(self, *statements: ir.Statement) -> None:
         self._statements += statements
+        if self._constants:
+            self.forget(ir.written(tuple(s for s in statements if not isinstance(s, ir.Assign))))
+
+    def with_constants(self, operand: Operand) -> Operand:
+        """`operand` with its value in place of each temporary that holds a constant."""
+        if not self._constants or not isinstance(operand, ir.Ref | ir.Call):
+            return operand
+        return ir.map_refs(operand, lambda ref: self._constants.get(ref.name, ref))
+
+    @property
+    def constant_names(self) -> set[str]:
+        return set(self._constants)
+
+    def forget(self, names: Iterable[str] | None = None) -> None:
+        """These temporaries, or all, may hold anything from here on."""
+        for name in list(self._constants) if names is None else names:
+            self._constants.pop(name, None)
+
+    def _note_constant(self, target: ir.Ref, value: ir.Expr) -> None:
+        variable, known = self.variables[target.name], self._constants
+        is_plain = variable.axes == "IJK" and not target.is_moved and not target.index
+        if (
+            not is_plain
+            or target.name in self.fields
+            or not all(
+                isinstance(node, ir.Literal | ir.Call)
+                or (type(node) is ir.Ref and node.name in known)
+                for node in ir.walk(value)
+            )
+        ):
+            known.pop(target.name, None)
+            return
+        value = ir.map_refs(value, lambda ref: known[ref.name])
+        value = ir.Call("cast", (value,), variable.dtype) if variable.dtype else value
+        if sum(1 for _ in ir.walk(value)) <= _LONGEST_CONSTANT:
+            known[target.name] = value
+        elif (number := known_value(value, self)) is not None:
+            known[target.name] = self.literal(number)
+        else:
+            known.pop(target.name, None)
+
+    def leaves_unread(self, holds: bool | None) -> bool:
+        """Whether only the branch that this truth selects is to be read."""
+        self.has_settled_branches |= holds is not None and not self._passes
+        return holds is not None and (self.settles or self._passes > 0)
+
+    def check_passes(self, count: int) -> None:
+        if (total := count * max(self._passes, 1)) > MAX_STATEMENTS:
+            raise Mistake(
+                f"A `for` is unrolled, and this one makes {total:,} passes"
+                f"{', with those around it' * (total > count)}. The limit is {MAX_STATEMENTS:,}. "
+                "Use `while` with a counter."
+            )
+
+    @contextmanager
+    def unrolled(self, count: int) -> Iterator[None]:
+        """While a `for` makes so many passes."""
+        self.check_passes(count)
+        outer, self._passes = self._passes, count * max(self._passes, 1)
+        yield
+        self._passes = outer
 
     def count(self, statements: int = 1) -> None:
         self.size += statements
@@ -111,14 +191,19 @@ class Output:
         return self._shallow(value)[0]
 
     @contextmanager
-    def body(self) -> Iterator[list[ir.Statement]]:
-        """Collects the statements of an interval, a branch, a loop or a region."""
+    def body(self, *, everywhere: bool = False) -> Iterator[list[ir.Statement]]:
+        """Collects the statements of an interval, a branch, a loop or a region.
+
+        The constants that they assign hold afterwards only if they run `everywhere`.
+        """
         self.depth += 1
+        before = self._constants if everywhere else dict(self._constants)
         try:
             with self.aside() as statements:
                 yield statements
         finally:
             self.depth -= 1
+            self._constants = before
 
     @contextmanager
     def aside(self) -> Iterator[list[ir.Statement]]:
@@ -132,9 +217,10 @@ class Output:
     def moved(self, expr: ir.Expr, to: ir.Ref) -> ir.Expr:
         """`expr` as evaluated at the point that `to` refers to."""
         if isinstance(expr, ir.Level):
-            k = to.offset[2]
+            k, half = divmod(to.offset[2] + isinstance(expr, HalfLevel) / 2, 1)
+            expr = HalfLevel(expr.dtype) if half else ir.Level(expr.dtype)
             level = expr if to.level is None else _sum(None if to.absolute else expr, to.level)
-            return ir.Call("+", (level, self.literal(k))) if k else level
+            return ir.Call("+", (level, self.literal(int(k)))) if k else level
         expr = ir.map_operands(expr, lambda operand: self.moved(operand, to))
         return self.moved_reference(expr, to) if isinstance(expr, ir.Ref) else expr
 

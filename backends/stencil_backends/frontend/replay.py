@@ -1,6 +1,6 @@
 """Statements that compute a helper's local variable again, at another point."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from stencil_backends.contract import ir
@@ -41,7 +41,10 @@ class Replay:
         versions: Mapping[str, int],
         open_guards: Sequence[tuple[Assigned, bool]],
         in_region: bool,
+        counters: Container[str],
     ) -> None:
+        """The `counters` of the open loops are the same at every point."""
+        self._counters = counters
         self._output, self._in_memory, self._versions = output, in_memory, versions
         self._open_guards, self._in_region = open_guards, in_region
         self._known: dict[tuple[History | Repetition, ir.Ref, Local | None], ir.Expr] = {}
@@ -60,6 +63,8 @@ class Replay:
 
     def _read(self, history: History | None, ref: ir.Ref) -> ir.Expr:
         is_there = history and history.complete and self._in_memory.get(slot_of(ref)) is history
+        if ref.name in self._counters and self._in_memory.get(slot_of(ref)) is history:
+            return ir.Ref(ref.name)
         if is_there and not self._in_region and not ref.leaves_level:
             return ref
         return self._of(history, ref.name, replace(ref, name="", index=()))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import Bound
+from stencil_backends.frontend.extending import assigned_once
 
 
 def check_stencil(stencil: ir.Stencil) -> None:
@@ -20,6 +21,8 @@ class _Rules:
     def __init__(self, stencil: ir.Stencil) -> None:
         self.shown = {each.name: each.shown for each in (*stencil.fields, *stencil.temporaries)}
         self.parameters = frozenset(field.name for field in stencil.fields)
+        self.axes = {each.name: each.axes for each in (*stencil.fields, *stencil.temporaries)}
+        self.is_extended, self.once = stencil.extended, assigned_once(stencil)
         self.existing = set(self.parameters)
         """The variables that have values before the interval at hand."""
 
@@ -32,9 +35,10 @@ class _Rules:
             refs = [ref for ref in ir.refs(*ir.expressions(statement)) if ref.is_moved]
             moved += ((ref, statement.site) for ref in refs if ref.name in written)
             if isinstance(statement, ir.Assign):
-                message = _assignment(statement.target, refs, block.order) if refs else None
+                message = self.plane(statement.target.name, block.order)
+                message = message or _assignment(statement.target, refs, block.order)
             elif isinstance(statement, ir.While):
-                message = self.loop(statement)
+                message = self.loop(statement, block.order)
             else:
                 message = _region(statement) if isinstance(statement, ir.Horizontal) else None
             if message:
@@ -44,8 +48,22 @@ class _Rules:
                 yield message, site
         self.existing |= written
 
-    def loop(self, loop: ir.While) -> str | None:
+    def plane(self, name: str, order: ir.Order) -> str | None:
+        if order or "K" in self.axes[name]:
+            return None
+        return (
+            f"Cannot assign to field '{self.shown[name]}' in a PARALLEL computation, as it has no "
+            "K axis. Use computation(FORWARD) or computation(BACKWARD)."
+        )
+
+    def loop(self, loop: ir.While, order: ir.Order) -> str | None:
         written = ir.written(loop.body)
+        for ref in ir.all_refs((loop,)) if self.is_extended and not order else ():
+            if ref.name in written and ref.leaves_level:
+                return (
+                    f"This loop writes '{self.shown[ref.name]}' and reads it on another level, but "
+                    "each point runs through a loop on its own. Read a copy that is made before."
+                )
         for ref in ir.all_refs(loop.body):
             if ref.name in written and ref.leaves_column:
                 return (
@@ -73,12 +91,14 @@ class _Rules:
         is_one_level = isinstance(block.start, Bound) and block.stop == block.start.following
         if not ref.leaves_level or block.order is not ir.Order.PARALLEL or is_one_level:
             return None
+        if ref.name in self.once and self.is_extended:
+            return None
         how = "k-offsets" if ref.level is None else "`VariableKOffset` and/or `AbsoluteKIndex`"
         return (
             f"Not allowed to write and read with {how} in PARALLEL loops: "
             f"`{self.shown[ref.name]}`. Read it in a later computation, or sweep with "
             "computation(FORWARD) or computation(BACKWARD)."
-        )
+        ) + " With vertical_extents=True it is computed where it is read." * (ref.name in self.once)
 
 
 def _interval(block: ir.Block) -> str | None:

@@ -55,6 +55,10 @@ class Scope:
     """How many conditions and loops were open when it was called."""
     statement: ast.stmt = field(default_factory=ast.Pass)
     """The one at hand."""
+    looping: frozenset[str] = frozenset()
+    """The variables of the `for` loops that are open."""
+    looped: set[str] = field(default_factory=set)
+    """Those of loops that have ended, and that nothing has assigned since."""
 
     def site(self, node: ast.stmt | ast.expr) -> Site:
         text = self.code.lines[node.lineno - 1].strip()
@@ -67,7 +71,7 @@ def assigned_in(root: ast.stmt) -> frozenset[str]:
     for node in statements(root):
         if isinstance(node, ast.Assign):
             pending += node.targets
-        elif isinstance(node, ast.AugAssign | ast.AnnAssign):
+        elif isinstance(node, ast.AugAssign | ast.AnnAssign | ast.For):
             pending.append(node.target)
     for target in pending:
         if isinstance(target, ast.Name):

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
+from stencil_backends.frontend.counters import find_counters, hold_counters
 from stencil_backends.frontend.histories import (
     Assigned,
     Carried,
@@ -35,12 +36,17 @@ from stencil_backends.frontend.replay import Replay, Unrepeatable
 Body = tuple[ir.Statement, ...]
 
 
-def shift_locals(body: Body, output: Output) -> Body:
-    """For the statements of one interval."""
+def shift_locals(body: Body, output: Output, constants: set[str]) -> Body:
+    """For the statements of one interval, before which the `constants` hold one value."""
+    counters: set[str] = set()
+    if any(isinstance(each, ir.While) for each in ir.statements(body)):
+        planes = {name for name in ir.written(body) if "K" not in output.variables[name].axes}
+        counters = find_counters(body, constants, output.fields | planes)
+    body = hold_counters(body, counters, output.recalled)
     own = {name for name in ir.written(body) & output.locals if "K" in output.variables[name].axes}
     if not own or not any(ref.name in own and ref.is_moved for ref in ir.all_refs(body)):
         return body
-    return _Walk(output, own, body).body(body)
+    return hold_counters(_Walk(output, own, body, counters).body(body), counters, output.recalled)
 
 
 def _selected_by_level(*exprs: ir.Expr) -> set[ir.Ref]:
@@ -65,8 +71,10 @@ class _Block:
 class _Walk:
     """Follows the statements in order, and knows the history of each local."""
 
-    def __init__(self, output: Output, own: set[str], whole: Body) -> None:
-        self.output, self.own = output, own
+    def __init__(self, output: Output, own: set[str], whole: Body, counters: set[str]) -> None:
+        self.output, self.own, self.counters = output, own, counters
+        self.counting: set[str] = set()
+        """The counters of the loops that are open."""
         self.locals: Locals = {}
         self.versions: Counter[str] = Counter()
         self.writes = Counter(target.name for target in ir.targets(whole))
@@ -177,9 +185,11 @@ class _Walk:
         loop = Repetition(self.guards, before, {slot: History(False) for slot in slots})
         self.locals |= loop.starts
         self.versions.update(written)
+        outer, self.counting = self.counting, self.counting | (self.counters & written)
         loop.condition = self.history(statement.condition, statement.site)
         condition = self.resolved(statement.condition, statement.site)
         body, after = self.nested(statement.body, _Block(self.locals), partial=True)
+        self.counting = outer
         loop.ends = {slot: after[slot] for slot in slots}
         self.locals |= {slot: Looped(not self.partial, loop, slot) for slot in slots}
         return ir.While(condition, body, statement.site)
@@ -207,6 +217,8 @@ class _Walk:
     def looks_back(self, ref: ir.Ref) -> bool:
         """Whether `ref` may lie on a level that the sweep has passed."""
         order = self.output.order
+        if ref.offset[2] % 1:  # a sweep passes no half level
+            return False
         return bool(order) and (ref.level is not None or ref.offset[2] * order < 0)
 
     def is_carried(self, ref: ir.Ref) -> bool:
@@ -251,7 +263,9 @@ class _Walk:
 
     def replay(self) -> Replay:
         in_region = any(block.region for block in self.blocks)
-        return Replay(self.output, self.locals, self.versions, self.guards, in_region)
+        return Replay(
+            self.output, self.locals, self.versions, self.guards, in_region, self.counting
+        )
 
     def resolved(self, expr: ir.Expr, site: Site) -> ir.Expr:
         replay = self.replay()

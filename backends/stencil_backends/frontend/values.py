@@ -19,6 +19,7 @@ from stencil_backends.frontend.operands import (
     as_axis,
     describe,
     known_integer,
+    known_offset,
     known_truth,
     known_value,
 )
@@ -63,7 +64,7 @@ def numeric(operand: Operand, output: Output) -> ir.Expr | Tensor:
             f"Pass the numbers in a Field[{axis.axis}, int] parameter."
         )
     level = ir.Level(output.int_type)
-    return ir.Call("+", (level, output.literal(axis.by))) if axis.by else level
+    return ir.Call("+", (level, output.literal(int(axis.by)))) if axis.by else level
 
 
 def single(operand: Operand, output: Output) -> ir.Expr:
@@ -166,16 +167,21 @@ def truth(operand: Operand, output: Output) -> Operand:
 def _along_axis(
     op: ast.operator, left: Operand, right: Operand, output: Output
 ) -> Shifted | Edge | None:
-    """`I + 1` and `I[0] - 2`."""
+    """`I + 1`, `I - 1/2` and `I[0] - 2`. With a half or a temporary, `K` stays a number."""
     if isinstance(op, ast.Add) and (isinstance(right, Edge) or as_axis(right)):
         left, right = right, left
     start = left if isinstance(left, Edge) else as_axis(left)
-    if start is None or (step := known_integer(right, output)) is None:
-        return None
-    step = step if isinstance(op, ast.Add) else -step
+    sign = 1 if isinstance(op, ast.Add) else -1
     if isinstance(start, Edge):
-        return replace(start, offset=start.offset + step)
-    return replace(start, by=start.by + step)
+        count = known_integer(output.with_constants(right), output)
+        return None if count is None else replace(start, offset=start.offset + sign * count)
+    if start is None:
+        return None
+    if start.axis == "K":
+        step: float | None = known_integer(right, output)
+    else:
+        step = known_offset(output.with_constants(right), output)
+    return None if step is None else replace(start, by=start.by + sign * step)
 
 
 def _large_power(base: Operand, exponent: Operand, output: Output) -> ir.Literal | None:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from stencil_backends.contract.definition import Constant
 from stencil_backends.contract.vocabulary import BINARY_MATH, CASTS, UNARY_MATH
+from stencil_backends.frontend import sequences
 from stencil_backends.frontend.operands import Mistake, Operand, known_truth
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.values import operate, truth
 
-TAKE_LISTS = ("select", "reduce")
+TAKE_LISTS = ("select", "reduce", *sequences.WORDS)
 
 
 def call_word(
@@ -19,6 +20,8 @@ def call_word(
     output: Output,
     call: Callable[[Operand, Sequence[Operand]], Operand],
 ) -> Operand:
+    if name in sequences.WORDS:
+        return sequences.call_on_sequences(name, args, keywords, output)
     if name == "select":
         args = [*args, *keywords.values()]
     elif keywords:

@@ -151,7 +151,7 @@ class NativeKernel:
             return submit(StencilJob(source, variant, generator), self._backend.settings).result()
         except SourceError as error:
             if not variant.aliases:
-                where = source.locate(error.site)
+                where = error.where(source.locate)
                 raise compilation_error(source.name, error.message, where) from error
             alias = variant.aliases[0]
             reason = "a `while` loop would then read at an offset what it writes"

@@ -89,6 +89,10 @@ class Printer(ABC):
         """The first level of a variable to which a computed index may go, and one past the last."""
 
     @abstractmethod
+    def keeps_inside(self, name: str) -> bool:
+        """Whether a guarded read of a variable could leave it. A temporary has room for any."""
+
+    @abstractmethod
     def report(self, fault: int) -> str:
         """A statement that tells the caller of a dropped write."""
 
@@ -115,6 +119,13 @@ class Printer(ABC):
             pairs = enumerate(zip(ref.index, self.variables[ref.name].data_dims, strict=True), 3)
             found += (ComputedIndex(n, self(at), "0", str(size - 1)) for n, (at, size) in pairs)
         return found
+
+    def nearest_level(self, ref: ir.Ref) -> str | None:
+        """The level of a read that may miss its field, kept inside the array."""
+        if not ref.may_miss or not self.keeps_inside(ref.name):
+            return None
+        start, stop = self.level_limits(ref.name)
+        return f"op_clamp({plus('k', ref.offset[2])}, {start}, {stop} - 1)"
 
     def guarded(self, target: ir.Ref, store: str) -> list[str]:
         """`store`, which is dropped if a computed index of its `target` lies outside."""

@@ -6,7 +6,7 @@ from stencil_backends.compiler import flat
 from stencil_backends.contract import ir, zones
 from stencil_backends.contract.dtypes import is_float
 from stencil_backends.cpu.codegen.blueprint import Blueprint
-from stencil_backends.cpu.codegen.schedule import Pass, is_thin
+from stencil_backends.cpu.codegen.schedule import Pass, Stage, is_thin
 from stencil_backends.cpu.codegen.stages import StagePrinter, math_header
 from stencil_backends.cpu.footprint import BOX_MEMBERS, PITCH_GRAIN, Footprint, field_members
 from stencil_backends.native.job import Manifest
@@ -14,6 +14,7 @@ from stencil_backends.native.printer import C_TYPES, comment, ops_header
 from stencil_backends.native.text import block, indented, plus
 from stencil_backends.native.variant import Copy, Variant
 
+_APART = "__attribute__((noinline)) static"
 _INLINED_STAGES = 6
 """Beyond this, one function for all stages would take too long to compile."""
 _LIGHT = 32
@@ -42,20 +43,9 @@ class _Writer:
         self.uses_math = False
 
     def file(self) -> list[str]:
-        functions = []
-        inline = (
-            "OP"
-            if len(self.blueprint.stages) <= _INLINED_STAGES
-            else "__attribute__((noinline)) static"
-        )
-        outer, middle = self.order[0].lower(), self.order[1].lower()
-        for number, stage in enumerate(self.blueprint.stages):
-            fetched = self.blueprint.traffic.fetched.get(number, [])
-            streamed = () if is_thin(stage.steps, self.order) else self.blueprint.traffic.streamed
-            printer = StagePrinter(stage, self.memory, streamed, fetched, self.faults)
-            parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
-            functions += [*block(f"{inline} void stage{number}({parameters})", printer.body()), ""]
-            self.uses_math |= printer.uses_math
+        functions = [
+            line for each in enumerate(self.blueprint.stages) for line in self.stage(*each)
+        ]
         name = self.blueprint.stencil.name
         headers = ["kernel.h", "ops.h", *(["math.h"] if self.uses_math else [])]
         lines = [comment(f"The stencil {name}, with loops over {', '.join(self.order)}")]
@@ -64,6 +54,46 @@ class _Writer:
         if self.blueprint.refresh is not None:
             lines += ["", *_refresh(self.blueprint.refresh)]
         return lines
+
+    def stage(self, number: int, stage: Stage) -> list[str]:
+        """Along a row of levels, only the ends keep guarded reads inside, which is slow."""
+        traffic, outer, middle = self.blueprint.traffic, *map(str.lower, self.order[:2])
+        inline = "OP" if len(self.blueprint.stages) <= _INLINED_STAGES else _APART
+
+        def function(qualifiers: str, name: str, body: list[str]) -> list[str]:
+            parameters = f"context *c, int64_t {outer}, int64_t {middle}, sd_span row"
+            return [*block(f"{qualifiers} void {name}{number}({parameters})", body), ""]
+
+        def row(*, is_inside: bool) -> list[str]:
+            streamed = () if is_thin(stage.steps, self.order) else traffic.streamed
+            fetched = traffic.fetched.get(number, [])
+            printer = StagePrinter(stage, self.memory, streamed, fetched, self.faults, is_inside)
+            body = printer.body()
+            self.uses_math |= printer.uses_math
+            return body
+
+        fields = self.blueprint.stencil.field_names
+        reads = (ref for ref, _ in stage.accesses() if ref.may_miss and ref.name in fields)
+        guarded = sorted({(self.memory.name(ref.name), -ref.offset[2]) for ref in reads})
+        if not guarded or self.order[2] != "K":
+            return function(inline, "stage", row(is_inside=False))
+        at = f"{number}(c, {outer}, {middle}"
+        parts = [
+            "sd_span inside = row;",
+            *(
+                f"inside = sd_meet(inside, sd_grow(c->arg.{n}.levels, {k}, {k}));"
+                for n, k in guarded
+            ),
+            "if (sd_is_empty(inside)) inside = (sd_span){row.stop, row.stop};",
+            f"if (row.start < inside.start) ends{at}, (sd_span){{row.start, inside.start}});",
+            f"if (!sd_is_empty(inside)) middle{at}, inside);",
+            f"if (inside.stop < row.stop) ends{at}, (sd_span){{inside.stop, row.stop}});",
+        ]
+        return [
+            *function(_APART, "ends", row(is_inside=False)),
+            *function("OP", "middle", row(is_inside=True)),
+            *function(inline, "stage", parts),
+        ]
 
     def structures(self) -> list[str]:
         """A call fills the first two."""

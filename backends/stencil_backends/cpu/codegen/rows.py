@@ -46,8 +46,10 @@ class Row:
         return Dimension(stride, origin, ring).term(position)
 
     def _known_positions(self, ref: ir.Ref) -> dict[str, tuple[Dimension, str]]:
+        at = dict(zip("IJK", map(plus, "ijk", ref.offset), strict=True))
+        at["K"] = self.printer.nearest_level(ref) or at["K"]
         return {
-            axis: (dimension, plus(axis.lower(), ref.offset["IJK".index(axis)]))
+            axis: (dimension, at[axis])
             for axis, dimension in self.memory.place(ref.name).axes.items()
             if axis != "K" or ref.level is None
         }

@@ -54,8 +54,10 @@ class StagePrinter(Printer):
         streamed: tuple[str, ...],
         fetched: list[ir.Ref],
         faults: list[str],
+        is_inside: bool = False,
     ) -> None:
-        """See `Traffic` for `streamed` and `fetched`."""
+        """See `Traffic` for `streamed` and `fetched`. `is_inside` says that no read can miss."""
+        self.is_inside = is_inside
         super().__init__(memory.stencil.variables, faults)
         self.stage, self.memory, self.streamed = stage, memory, streamed
         self.fetched, self.row = fetched, Row(memory, self)
@@ -185,6 +187,9 @@ class StagePrinter(Printer):
     def level_limits(self, name: str) -> Iterable[str]:
         levels = self.memory.place(name).levels
         return [self.row.constant("const int64_t", end, "level") for end in levels]
+
+    def keeps_inside(self, name: str) -> bool:
+        return name in self.memory.stencil.field_names and not self.is_inside
 
     def report(self, fault: int) -> str:
         return f"c->fault = op_max_i64(c->fault, {fault});"

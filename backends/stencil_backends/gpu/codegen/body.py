@@ -156,9 +156,13 @@ class BodyPrinter(Printer):
             self.word(Param("limit", name, n), self.context.name(name) + end) for n, end in ends
         ]
 
+    def keeps_inside(self, name: str) -> bool:
+        return name in self.context.stencil.field_names
+
     def element(self, ref: ir.Ref) -> str:
         variable = self.variables[ref.name]
         at = dict(enumerate(map(plus, "ijk", ref.offset)))
+        at[2] = self.nearest_level(ref) or at[2]
         at |= enumerate(map(str, ir.constant_index(ref) or ()), 3)
         at |= {index.dimension: index.clamped for index in self.computed_indices(ref)}
         dimensions = [*map("IJK".index, variable.axes), *range(3, len(at))]

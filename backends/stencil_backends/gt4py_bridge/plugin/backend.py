@@ -78,6 +78,7 @@ class _PluginBackend(gt4py_backends.Backend):  # type: ignore[misc]
                 dtypes=settings.dtypes,
                 name=options.name,
                 plain_gtscript=True,
+                vertical_extents=settings.vertical_extents,
             )
             _refuse_reserved(definition)
         return definition, settings
@@ -157,7 +158,7 @@ def _analysed(definition: Definition, build: Build[Any] | None = None) -> Interf
     except SourceError as error:
         if build is not None:  # it will fail likewise, which need not be told twice
             build.dismiss()
-        raise definition.error(error.message, error.site) from error
+        raise definition.error(error) from error
 
 
 @contextlib.contextmanager
@@ -172,4 +173,4 @@ def _refuse_reserved(definition: Definition) -> None:
     for parameter in definition.parameters:
         if parameter.name in KEYWORDS:
             message = f"'{parameter.name}' is a keyword of every call. Rename the parameter."
-            raise definition.error(message, Site())
+            raise definition.error(SourceError(message, Site()))

@@ -6,7 +6,7 @@ call like an earlier one only has to describe its arrays.
 
 import copy
 import operator
-from collections.abc import Callable, Hashable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
@@ -74,6 +74,9 @@ class OriginCaller:
         self._synchronise = not self._on_host and settings.gt4py_options.get("device_sync", True)
         self._uses = code.interface.used_fields
         names = [use.name for use in self._uses]
+        written = (code.interface.as_written or code.interface).used_fields
+        self._dropped = tuple(use for use in written if use.name not in names)
+        """Those that only dropped code uses. As in gt4py, they still limit an inferred domain."""
         self._values: Callable[[Mapping[str, Any]], tuple[Any, ...]] = (
             operator.itemgetter(*names)
             if len(names) > 1
@@ -92,6 +95,8 @@ class OriginCaller:
         self, given: Mapping[str, Any], domain: Any, origin: Any, advise: bool, exec_info: ExecInfo
     ) -> None:
         """`advise` adds what gt4py's `validate_args` adds to our own checks."""
+        if domain is None and self._dropped:
+            domain = self._largest_domain(given, origin)
         arrays = values = self._values(given)
         scalars = tuple([convert(given[name]) for name, convert in self._scalars])
         key = self._describe(values, len(values)), _hashable(domain), advise
@@ -167,29 +172,53 @@ class OriginCaller:
         origin: Any,
         advise: bool,
     ) -> _Origins:
-        infos: dict[str, ArgsInfo | None] = dict.fromkeys(self._field_info)
-        for at, (use, array) in enumerate(zip(self._uses, arrays, strict=True)):
-            checks.check_array(self._stencil, use, array)
-            own = own_origins[at] if own_origins else None
-            infos[use.name] = ArgsInfo(self._device, array, origin=own)
-        try:
-            origins = StencilObject._normalize_origins(infos, self._field_info, origin)
-        except (AssertionError, TypeError, ValueError) as error:
-            raise ValueError(f"Stencil '{self._stencil}' got origin={origin!r}. {error}") from error
+        infos, origins = self._normalised(self._uses, arrays, own_origins, origin)
         starts = tuple((use.name, self._start(use, origins[use.name])) for use in self._uses)
         if domain is None:
-            domain = StencilObject._get_max_domain(
-                infos, self._domain_info, self._field_info, origins
-            )
+            domain = self._max_domain(infos, origins)
         box = Box(checks.check_domain(self._stencil, domain, may_be_empty=not advise), starts)
         if 0 in box.domain:
             return _Origins(box.domain, origins, ())
+        if box.domain[2] < self._interface.min_levels:
+            raise ValueError(
+                f"Stencil '{self._stencil}' has intervals that need {self._interface.min_levels} "
+                f"levels, but its domain has {box.domain[2]}."
+            )
         touched = self._interface.touched(box)
         for use, array, (_, start) in zip(self._uses, arrays, starts, strict=True):
             checks.check_bounds(self._stencil, use, array, start, box.domain, touched[use.name])
             if advise:
                 checks.advise_on_layout(use, array)
         return _Origins(box.domain, origins, (box,))
+
+    def _normalised(
+        self,
+        uses: Sequence[FieldUse],
+        arrays: Sequence[Array],
+        own_origins: Sequence[Any],
+        origin: Any,
+    ) -> tuple[dict[str, ArgsInfo | None], dict[str, tuple[int, ...]]]:
+        """The arrays and their origins, as gt4py has them."""
+        infos: dict[str, ArgsInfo | None] = dict.fromkeys(self._field_info)
+        for at, (use, array) in enumerate(zip(uses, arrays, strict=True)):
+            checks.check_array(self._stencil, use, array)
+            own = own_origins[at] if own_origins else None
+            infos[use.name] = ArgsInfo(self._device, array, origin=own)
+        try:
+            return infos, StencilObject._normalize_origins(infos, self._field_info, origin)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ValueError(f"Stencil '{self._stencil}' got origin={origin!r}. {error}") from error
+
+    def _max_domain(self, infos: Mapping[str, ArgsInfo | None], origins: Mapping[str, Any]) -> Any:
+        fields = {name: each for name, each in self._field_info.items() if infos[name]}
+        return StencilObject._get_max_domain(infos, self._domain_info, fields, origins)
+
+    def _largest_domain(self, given: Mapping[str, Any], origin: Any) -> Triple:
+        uses = [*self._uses, *(use for use in self._dropped if given[use.name] is not None)]
+        arrays = [checks.as_array(self._stencil, u, given[u.name], self._device) for u in uses]
+        own = [get_origin(given[use.name]) for use in uses]
+        ni, nj, nk = self._max_domain(*self._normalised(uses, arrays, own, origin))
+        return ni, nj, nk
 
     def _start(self, use: FieldUse, origin: tuple[int, ...]) -> Triple:
         spatial = len(use.axes)

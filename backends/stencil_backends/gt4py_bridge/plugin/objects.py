@@ -34,6 +34,7 @@ def stencil_class(
     """As in gt4py, each stencil has a class of its own, with one instance."""
     version = definition.digest[:10]
     name = f"{definition.name}__{settings.backend.replace(':', '_')}_{version}"
+    seen = code.interface.as_written or code.interface
     attributes = {
         "__doc__": function.__doc__,
         "__module__": options["module"],
@@ -43,10 +44,10 @@ def stencil_class(
         "backend": settings.backend,
         "source": {definition.name: "\n".join(definition.origins[0].lines)},
         "domain_info": DomainInfo(("I", "J"), "K", code.interface.min_levels, 3),
-        "field_info": _field_info(code.interface),
+        "field_info": _field_info(seen),
         "parameter_info": {
             use.name: ParameterInfo(AccessKind(AccessKind.READ * use.used), np.dtype(use.dtype))
-            for use in code.interface.scalars
+            for use in seen.scalars
         },
         "constants": {n: v for n, v in settings.externals.items() if isinstance(v, numbers.Number)},
         "options": dict(options),
@@ -149,7 +150,8 @@ def _aggregate(exec_info: Mapping[str, Any], totals: MutableMapping[str, Any]) -
 
 
 def _field_info(interface: Interface) -> dict[str, FieldInfo]:
-    touched = interface.touched(Box((_LARGE,) * 3, ()))
+    """As gt4py has it, which heeds no condition."""
+    touched = interface.touched(Box((_LARGE,) * 3, ()), guarded=False)
     result = {}
     for use in interface.fields:
         areas = [spans for spans in touched.get(use.name, ())[:2] if spans]

@@ -1,0 +1,124 @@
+"""Mark each read with the levels on which conditions on `K` let it matter.
+
+    d = a - a[0, 0, -1]                  d = a - a[0, 0, -1]         both from level 1
+    out = d if K > 0 else b      ->      out = d if K > 0 else b     b on level 0
+
+Calls are checked on those levels alone. A kernel may still evaluate the read on others.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from stencil_backends.compiler.level_sets import ALL, outcomes, span_of
+from stencil_backends.contract import ir
+from stencil_backends.contract.geometry import BOTTOM, TOP
+
+Body = tuple[ir.Statement, ...]
+_MOST_PARTS = 64
+"""Of a flag's value, with those of the flags that it reads."""
+
+
+def guard_reads(stencil: ir.Stencil) -> ir.Stencil:
+    """For typed IR. Each statement keeps its place."""
+    every = (each for block in stencil.blocks for each in ir.statements(block.body))
+    if not any(ir.has_level(expr) for each in every for expr in ir.inputs(each)):
+        return stencil
+    guarder = _Guarder(stencil)
+    blocks = [replace(b, body=guarder.body(b.body, ALL)[0]) for b in reversed(stencil.blocks)]
+    return replace(stencil, blocks=tuple(reversed(blocks)))
+
+
+class _Guarder:
+    """Goes from the last statement to the first."""
+
+    def __init__(self, stencil: ir.Stencil) -> None:
+        self.flags = _flags(stencil)
+        self.with_levels = {
+            v.name for v in (*stencil.fields, *stencil.temporaries) if "K" in v.axes
+        }
+        refs = (ref for block in stencil.blocks for ref in ir.all_refs(block.body))
+        self.followed = {t.name for t in stencil.temporaries} & self.with_levels
+        """The temporaries whose value on a level matters on that level only."""
+        self.followed -= {ref.name for ref in refs if ref.leaves_level or ir.is_computed(ref)}
+        self.needs: dict[str, int] = defaultdict(int)
+        self.loops = 0
+
+    def body(self, body: Body, reached: int) -> tuple[Body, int]:
+        """The new body, and the levels on which any of it matters."""
+        result, matters = [], 0
+        for statement in reversed(body):
+            statement, own = self.statement(statement, reached)
+            result.append(statement)
+            matters |= own
+        return tuple(reversed(result)), matters
+
+    def statement(self, statement: ir.Statement, reached: int) -> tuple[ir.Statement, int]:
+        match statement:
+            case ir.Assign(target, value, site):
+                if target.name in self.followed and not self.loops:
+                    reached &= self.needs[target.name] or ALL
+                target = ir.map_indices(target, lambda index: self.expr(index, reached))
+                return ir.Assign(target, self.expr(value, reached), site), reached
+            case ir.If(condition, then, otherwise, site):
+                true, false = outcomes(condition, self.flags)
+                otherwise, one = self.body(otherwise, reached & false)
+                then, other = self.body(then, reached & true)
+                matters = one | other
+                return ir.If(self.expr(condition, matters), then, otherwise, site), matters
+            case ir.While(condition, repeated, site):
+                self.loops += 1
+                repeated, _ = self.body(repeated, reached & outcomes(condition, self.flags).true)
+                self.loops -= 1
+                return ir.While(self.expr(condition, reached), repeated, site), reached
+        inside, matters = self.body(statement.body, reached)
+        return replace(statement, body=inside), matters
+
+    def expr(self, expr: ir.Expr, matters: int) -> ir.Expr:
+        match expr:
+            case ir.Call("select", (test, then, otherwise)):
+                true, false = outcomes(test, self.flags)
+                levels = [matters, matters & true, matters & false]
+                return replace(expr, args=tuple(map(self.expr, (test, then, otherwise), levels)))
+            case ir.Call("and" | "or" as op, (one, other), dtype):
+                levels = [matters, matters & outcomes(one, self.flags)[op == "or"]]
+                if dtype == "bool" and levels[1] == matters:  # as in `a[0, 0, -1] > 0 and K > 0`
+                    levels[0] &= outcomes(other, self.flags)[op == "or"]
+                return replace(expr, args=tuple(map(self.expr, (one, other), levels)))
+        expr = ir.map_operands(expr, lambda operand: self.expr(operand, matters))
+        if not isinstance(expr, ir.Ref):
+            return expr
+        self.needs[expr.name] |= matters
+        is_guarded = expr.name in self.with_levels and matters != ALL
+        return replace(expr, guard=span_of(matters)) if is_guarded else expr
+
+
+def _flags(stencil: ir.Stencil) -> dict[str, ir.Expr]:
+    """The temporaries that are assigned once, before all their reads and wherever those are."""
+    writes = Counter(target.name for block in stencil.blocks for target in ir.targets(block.body))
+    plain = (t.name for t in stencil.temporaries if "K" in t.axes and not t.data_dims)
+    once = {name for name in plain if writes[name] == 1}
+    flags: dict[str, ir.Expr] = {}
+    sizes: dict[str, int] = {}
+    unsure: set[str] = set()
+
+    def visit(body: Body, assigned: set[str]) -> list[str]:
+        own = []
+        for statement in body:
+            refs = ir.refs(*ir.inputs(statement))
+            unsure.update(ref.name for ref in refs if ref.name not in assigned or ref.is_moved)
+            if not isinstance(statement, ir.Assign):
+                for inner in (statement.body, getattr(statement, "otherwise", ())):
+                    assigned.difference_update(visit(inner, assigned))
+            elif (name := statement.target.name) in once and not statement.target.is_moved:
+                names = (getattr(part, "name", "") for part in ir.walk(statement.value))
+                if (size := sum(sizes.get(each, 1) for each in names)) <= _MOST_PARTS:
+                    flags[name], sizes[name] = statement.value, size
+                    assigned.add(name)
+                    own.append(name)
+        return own
+
+    assigned: set[str] = set()
+    for block in stencil.blocks:
+        own = visit(block.body, assigned)
+        assigned.difference_update(() if (block.start, block.stop) == (BOTTOM, TOP) else own)
+    return {name: value for name, value in flags.items() if name not in unsure}
