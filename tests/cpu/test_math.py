@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.resources
 import itertools
+import math
 import platform
 import shutil
 import subprocess
@@ -15,14 +16,28 @@ import pytest
 # In units in the last place, for float64 and float32, as docs/math.md states them.
 BOUNDS = {
     "exp": (1.0, 1.0),
+    "expm1": (0.9, 0.52),
     "log": (1.0, 1.0),
+    "log1p": (0.9, 0.51),
+    "log2": (0.51, 0.51),
     "log10": (0.51, 0.51),
     "tanh": (1.1, 0.51),
     "pow": (1.0, 0.53),
     "root": (1.0, 0.51),
+    "hypot": (0.76, 0.51),
+    "atan2": (0.9, 0.51),
 }
 TYPES = {"float64": ("f64", "double"), "float32": ("f32", "float")}
-BINARY = ("pow", "root")
+POWERS = ("pow", "root")
+BINARY = (*POWERS, "hypot", "atan2")
+# The references that are not simply mpmath's or NumPy's function of the same name.
+MPMATH = {
+    "pow": mpmath.power,
+    "root": mpmath.power,
+    "log2": lambda x: mpmath.log(x, 2),
+    "atan2": lambda y, x: mpmath.atan2(abs(y), x) * math.copysign(1, y),  # mpmath has no -0.0
+}
+NUMPY = {"pow": np.power, "root": np.power, "atan2": np.arctan2}
 FLAGS = "-std=c11 -O2 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall"
 X86 = platform.machine() == "x86_64"
 NATIVE = "-march=native" if X86 else "-mcpu=native"
@@ -72,9 +87,27 @@ def arguments(name: str, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     uniform = functools.partial(random.uniform, size=SAMPLES)
     lowest, highest = np.log(float(info.smallest_subnormal)), np.log(float(info.max))
     anywhere, signs = np.exp(uniform(lowest, highest)), np.sign(uniform(-1, 1))
+    if name in ("hypot", "atan2"):
+        subnormal, huge = uniform(0, 2) * float(info.tiny), uniform(0.25, 1) * float(info.max)
+        near_one = uniform(1, 8)
+        pairs = [
+            (anywhere, random.permutation(anywhere)),
+            (anywhere, anywhere * np.exp(uniform(-40, 0))),
+            (near_one, near_one * uniform(0.45, 0.55)),  # where atan2 changes its reduction
+            (near_one, subnormal),
+            *((size, size * uniform(0, 1)) for size in (near_one, subnormal, huge)),
+        ]
+        sizes = random.permuted(np.concatenate(pairs, axis=1), axis=0)
+        return tuple((sizes * random.choice([-1, 1], sizes.shape)).astype(dtype))
     if name == "exp":
         x = [uniform(lowest - 1, highest + 1), uniform(lowest, lowest + 40), uniform(-2, 2)]
         x.append(signs * np.exp(uniform(lowest, 0)))
+    elif name == "expm1":
+        x = [signs * anywhere, uniform(-42, 42), uniform(highest - 2, highest + 1)]
+        x += [signs * uniform(0.33, 0.41), signs * np.exp(uniform(-42, 0))]
+    elif name == "log1p":
+        x = [anywhere, -np.exp(uniform(lowest, 0)), np.exp(uniform(np.log(info.eps), 0)) - 1]
+        x += [uniform(0.38, 0.44), uniform(-0.31, -0.22), np.exp(uniform(-42, 42))]
     elif name == "tanh":
         x = [signs * anywhere, uniform(-22, 22), uniform(-1, 1)]
     else:
@@ -92,8 +125,9 @@ def arguments(name: str, dtype: str) -> tuple[np.ndarray, np.ndarray]:
 @functools.cache
 def exact(name: str, dtype: str) -> list[mpmath.mpf]:
     x, y = (each.tolist() for each in arguments(name, dtype))
+    function = MPMATH.get(name) or getattr(mpmath, name)
     with mpmath.workprec(100):
-        return list(map(mpmath.power, x, y) if name in BINARY else map(getattr(mpmath, name), x))
+        return list(map(function, x, y) if name in BINARY else map(function, x))
 
 
 def ulps(found: float, wanted: mpmath.mpf, info: np.finfo) -> float:
@@ -121,9 +155,10 @@ def test_special_values_are_those_of_c(evaluate, name, dtype):
     values = np.concatenate([values, -values])
     exponents = np.array([0.9, 0.5, info.tiny, -0.3, -0.9], dtype) if name == "root" else values
     x, y = (each.ravel() for each in np.meshgrid(values, exponents))
+    function = NUMPY.get(name) or getattr(np, name)
     with np.errstate(all="ignore"):
         wide = x.astype(np.longdouble)  # for which NumPy calls the C library
-        wanted = (wide**y if name in BINARY else getattr(np, name)(wide)).astype(dtype)
+        wanted = (function(wide, y) if name in BINARY else function(wide)).astype(dtype)
     found = evaluate(name, dtype, x, y)
     ends = ~np.isfinite(wanted) | (wanted == 0)
     np.testing.assert_array_equal(found[ends], wanted[ends])
@@ -151,13 +186,26 @@ def test_results_that_the_type_can_hold_are_exact(evaluate, dtype):
     assert (evaluate("pow", dtype, x, 0) == 1).all()
     n = np.arange(info.minexp - info.nmant, info.maxexp)
     assert (evaluate("pow", dtype, 2, n) == np.ldexp(1.0, n)).all()
+    assert (evaluate("log2", dtype, np.ldexp(1.0, n)) == n).all()
+    tiny = np.ldexp([[1.5], [-1.5]], n[n < -60]).astype(dtype).ravel()
+    for name in ("expm1", "log1p", "atan2"):
+        assert (evaluate(name, dtype, tiny, 1) == tiny).all()
+
+    assert (evaluate("hypot", dtype, x, 0) == abs(x)).all()
+    for sides in [(3, 4, 5), (21, 20, 29), (4059, 4060, 5741)]:
+        a, b, c = (np.ldexp(float(side), n[:-12]) for side in sides)
+        assert (evaluate("hypot", dtype, a, b) == c).all()
+    directions = [0, 1, 1, 1, 0], [1, 1, 0, -1, -1]
+    for size in (info.smallest_subnormal, 3, info.max):
+        angles = evaluate("atan2", dtype, *np.multiply(directions, size))
+        assert (angles == (np.arange(5) * np.pi / 4).astype(dtype)).all()
 
     pairs = itertools.product(range(-200, 200), range(60))
     powers = [(b, n, b**n) for b, n in pairs if abs(b**n) < 2 ** (info.nmant + 1)]
     base, exponent, power = zip(*powers, strict=True)
     assert evaluate("pow", dtype, base, exponent).tolist() == list(power)
     roots = np.arange(64)
-    for name, degree in itertools.product(BINARY, (2, 4)):
+    for name, degree in itertools.product(POWERS, (2, 4)):
         assert (evaluate(name, dtype, roots**degree, 1 / degree) == roots).all()
 
 

@@ -62,6 +62,7 @@ SD_INLINE double sd_two_to(double n) { return sd_real(sd_bits(n + (0x1p52 + 1023
 #define SD_LN2_LO_F 0x1.7f7d1cp-20f
 #define SD_LN2 0x1.62e42fefa39efp-1
 #define SD_LOG2_E 0x1.71547652b82fep+0
+#define SD_LOG2_E_LO 0x1.777d0ffda0d24p-56
 #define SD_LOG10_E_HI 0x1.bcb7b1526e50ep-2
 #define SD_LOG10_E_LO 0x1.95355baaafad3p-57
 
@@ -118,6 +119,37 @@ SD_INLINE double sd_expm1_short(double r) {
   return sd_mad(r2 * r2, sd_mad(r2, c45, c23), sd_mad(r2, c01, r));
 }
 
+/* e^x - 1 for |x| < 700, to be rounded to float. */
+SD_INLINE double sd_expm1_wide(double x) {
+  double n = __builtin_rint(x * SD_LOG2_E), scale = sd_two_to(n);
+  return sd_mad(sd_expm1_short(sd_mad(n, -SD_LN2, x)), scale, scale - 1.0);
+}
+
+/* 2^n ((1 - 2^-n) + r + r^2 / 2 + ...). The first two terms may cancel, which would magnify the
+   error of sd_exp_reduced, so the series is longer and the rounding of r is made up for. */
+SD_INLINE double sd_expm1_f64(double x) {
+  double n = __builtin_rint(x * SD_LOG2_E);
+  sd_pair reduced = sd_sum(sd_mad(n, -SD_LN2_HI, x), n * -SD_LN2_LO);
+  double r = reduced.hi, r2 = r * r, r4 = r2 * r2;
+  double c01 = sd_mad(r, 0x1.5555555555555p-5, 0x1.5555555555556p-3);
+  double c23 = sd_mad(r, 0x1.6c16c16c167e1p-10, 0x1.11111111109b4p-7);
+  double c45 = sd_mad(r, 0x1.a01a01a47adc4p-16, 0x1.a01a01a7c3d59p-13);
+  double c67 = sd_mad(r, 0x1.27e4e1f5246c7p-22, 0x1.71de0daf7a6ccp-19);
+  double c89 = sd_mad(r, 0x1.1f66de051eb02p-29, 0x1.af38a71a18cb9p-26);
+  double series = sd_mad(r4, sd_mad(r4, c89, sd_mad(r2, c67, c45)), sd_mad(r2, c23, c01));
+  sd_pair constant = sd_sum(1.0, -sd_two_to(n > 100.0 ? -100.0 : -n));
+  sd_pair linear = sd_sum(constant.hi, r);
+  double lost = sd_mad(reduced.lo, 1.0 + r, constant.lo + linear.lo);
+  double sum = linear.hi + sd_mad(r2, 0.5, sd_mad(r2 * r, series, lost));
+  double usual = __builtin_copysign(2.0 * sum * sd_two_to(n - 1.0), x); /* n may be 1024 */
+  return x < -40.0 ? -1.0 : x > 710.0 ? SD_INF : usual;
+}
+
+SD_INLINE float sd_expm1_f32(float x) {
+  float usual = __builtin_copysignf((float)sd_expm1_wide(x), x);
+  return x < -40.0f ? -1.0f : x > 89.0f ? (float)SD_INF : usual;
+}
+
 /* ---- log: x = 2^k (1 + f), and log(1 + f) = 2 atanh(s), with s = f / (2 + f), |s| < 0.172 ---- */
 
 typedef struct { double k, f; } sd_parts;
@@ -146,10 +178,9 @@ SD_INLINE float sd_log_endsf(float x, float usual) {
   return x > 0.0f ? high : low;
 }
 
-/* log x to within 2^-55, for a positive finite x; lo may be as large as 0.07.
+/* log x + extra to within 2^-55, from x's parts and a tiny `extra`; lo may be as large as 0.07.
    With h = f^2 / 2, 2s = f - h + s h. The rounding of s then only touches a term of third order. */
-SD_INLINE sd_pair sd_log_plain(double x) {
-  sd_parts p = sd_split(x);
+SD_INLINE sd_pair sd_log_plain(sd_parts p, double extra) {
   double s = p.f / (2.0 + p.f), z = s * s, z2 = z * z, h = 0.5 * p.f * p.f;
   double c01 = sd_mad(z, 0x1.99999999952d7p-2, 0x1.5555555555558p-1);
   double c23 = sd_mad(z, 0x1.c71c62e3f11e6p-3, 0x1.2492492df281ap-2);
@@ -157,12 +188,12 @@ SD_INLINE sd_pair sd_log_plain(double x) {
   double c46 = sd_mad(z2, 0x1.2b5900de53b32p-3, c45);
   double series = sd_mad(z2 * z2, c46, sd_mad(z2, c23, c01));
   sd_pair linear = sd_sum(p.k * SD_LN2_HI, p.f);
-  double small = sd_mad(s, sd_mad(z, series, h), sd_mad(p.k, SD_LN2_LO, linear.lo));
+  double small = sd_mad(s, sd_mad(z, series, h), sd_mad(p.k, SD_LN2_LO, linear.lo + extra));
   return (sd_pair){linear.hi, small - h};
 }
 
 SD_INLINE double sd_log_f64(double x) {
-  sd_pair ln = sd_log_plain(x);
+  sd_pair ln = sd_log_plain(sd_split(x), -0.0);
   return sd_log_ends(x, ln.hi + ln.lo);
 }
 
@@ -211,14 +242,35 @@ SD_INLINE double sd_log_short(double x) {
   return sd_mad(s * z, sd_mad(z * z, c23, c01), sd_mad(p.k, SD_LN2, s + s));
 }
 
-SD_INLINE double sd_log10_f64(double x) {
-  sd_pair ln = sd_log_long(x), scaled = sd_product(ln.hi, SD_LOG10_E_HI);
-  double lost = sd_mad(ln.lo, SD_LOG10_E_HI, sd_mad(ln.hi, SD_LOG10_E_LO, scaled.lo));
-  return sd_log_ends(x, scaled.hi + lost);
+/* (hi + lo) log x. */
+SD_INLINE double sd_log_times(double x, double hi, double lo) {
+  sd_pair ln = sd_log_long(x), scaled = sd_product(ln.hi, hi);
+  return sd_log_ends(x, scaled.hi + sd_mad(ln.lo, hi, sd_mad(ln.hi, lo, scaled.lo)));
+}
+
+SD_INLINE double sd_log2_f64(double x) { return sd_log_times(x, SD_LOG2_E, SD_LOG2_E_LO); }
+SD_INLINE double sd_log10_f64(double x) { return sd_log_times(x, SD_LOG10_E_HI, SD_LOG10_E_LO); }
+
+SD_INLINE float sd_log2_f32(float x) {
+  return sd_log_endsf(x, (float)(sd_log_short(x) * SD_LOG2_E));
 }
 
 SD_INLINE float sd_log10_f32(float x) {
   return sd_log_endsf(x, (float)(sd_log_short(x) * SD_LOG10_E_HI));
+}
+
+/* Where k is 0, f is x itself. Elsewhere the rounding of 1 + x is made up for, to first order. */
+SD_INLINE double sd_log1p_f64(double x) {
+  double sum = 1.0 + x, extra = (x - (sum - 1.0)) / sum;
+  sd_parts p = sd_split_normal(sum);
+  sd_pair ln = sd_log_plain((sd_parts){p.k, p.k == 0.0 ? x : p.f}, p.k == 0.0 ? 0.0 : extra);
+  return sd_log_ends(sum, __builtin_copysign(ln.hi + ln.lo, x));
+}
+
+/* A double holds enough of 1 + x, unless x is so small that it is the result. */
+SD_INLINE float sd_log1p_f32(float x) {
+  float usual = sd_log_endsf(1.0f + x, (float)sd_log_short(1.0 + x));
+  return __builtin_fabsf(x) < 0x1p-25f ? x : usual;
 }
 
 /* ---- pow: |x|^y = e^(y log |x|), times a factor for the sign ---- */
@@ -261,7 +313,7 @@ SD_INLINE float sd_pow_f32(float x, float y) {
    Such a power neither magnifies the error of the logarithm nor leaves the range of its type. */
 
 SD_INLINE double sd_root_f64(double x, double y) {
-  sd_pair ln = sd_log_plain(x), major = sd_product(y, ln.hi);
+  sd_pair ln = sd_log_plain(sd_split(x), -0.0), major = sd_product(y, ln.hi);
   double minor = sd_mad(y, ln.lo, major.lo);
   double n = __builtin_rint(sd_mad(minor, SD_LOG2_E, major.hi * SD_LOG2_E));
   sd_pair e = sd_exp_reduced(major.hi, minor, n);
@@ -293,8 +345,80 @@ SD_INLINE double sd_tanh_f64(double x) {
 
 SD_INLINE float sd_tanh_f32(float x) {
   double twice = 2.0 * __builtin_fabsf(x);
-  twice = twice > 40.0 ? 40.0 : twice;
-  double n = __builtin_rint(twice * SD_LOG2_E), scale = sd_two_to(n);
-  double less = sd_mad(sd_expm1_short(sd_mad(n, -SD_LN2, twice)), scale, scale - 1.0);
+  double less = sd_expm1_wide(twice > 40.0 ? 40.0 : twice);
   return __builtin_copysignf((float)(less / (less + 2.0)), x);
+}
+
+/* ---- hypot: the root of x^2 + y^2, which is infinite if either is, even beside a NaN ---- */
+
+/* The scale keeps the larger square and its rounding error in range. One step of Newton's method
+   makes up for the rounding of the squares, their sum and the root. */
+SD_INLINE double sd_hypot_f64(double x, double y) {
+  double a = __builtin_fabs(x), b = __builtin_fabs(y), big = a > b ? a : b, small = a > b ? b : a;
+  double scale = big > 0x1p400 ? 0x1p-700 : big < 0x1p-400 ? 0x1p700 : 1.0;
+  double back = sd_real(2 * sd_bits(1.0) - sd_bits(scale));
+  sd_pair major = sd_product(big * scale, big * scale);
+  sd_pair minor = sd_product(small * scale, small * scale), sum = sd_sum(major.hi, minor.hi);
+  double root = __builtin_sqrt(sum.hi);
+  double lost = sd_residual(-root, root, sum.hi) + (sum.lo + (major.lo + minor.lo));
+  double usual = (root + lost / (root + root)) * back, finite = sum.hi > 0.0 ? usual : sum.hi;
+  return ((a == SD_INF) | (b == SD_INF)) ? SD_INF : finite;
+}
+
+SD_INLINE float sd_hypot_f32(float x, float y) {
+  float a = __builtin_fabsf(x), b = __builtin_fabsf(y), infinity = (float)SD_INF;
+  float usual = (float)__builtin_sqrt(sd_mad(a, a, (double)b * b));
+  return ((a == infinity) | (b == infinity)) ? infinity : usual;
+}
+
+/* ---- atan2: |angle| = n pi / 4 + atan t, with t = top / bottom, |t| <= 1/2 ---- */
+
+/* The leading part ends in three zero bits, so that its product with n is exact. */
+#define SD_QUARTER_PI_HI 0x1.921fb54442d18p-1
+#define SD_QUARTER_PI_LO 0x1.1a62633145c07p-55
+
+typedef struct { double n, top; sd_pair bottom; } sd_angle;
+
+/* Near a diagonal, t is (small - big) / (small + big), whose top is exact. Elsewhere it is
+   small / big. Zeros and infinities lie on an axis or a diagonal: t is 0, or NaN beside a NaN. */
+SD_INLINE sd_angle sd_atan2_reduced(double y, double x) {
+  double a = __builtin_fabs(x), b = __builtin_fabs(y), big = a < b ? b : a, small = a < b ? a : b;
+  double diagonal = ((small + small >= big) & (small > 0.0)) ? 1.0 : 0.0;
+  double side = __builtin_copysign(1.0, x), sign = a < b ? -side : side;
+  double axis = a < b ? 2.0 : 2.0 - 2.0 * side;
+  double top = sd_mad(-diagonal, big, small), at_ends = small >= 0.0 ? 0.0 : small;
+  sd_pair bottom = sd_sum(big, diagonal * small);
+  int ends = (big == 0.0) | (big == SD_INF);
+  return (sd_angle){sd_mad(sign, diagonal, axis), sign * (ends ? at_ends : top),
+                    {ends ? 1.0 : bottom.hi, ends ? 0.0 : bottom.lo}};
+}
+
+/* The scale keeps the bottom, its inverse and the remainder of the division in range. */
+SD_INLINE double sd_atan2_f64(double y, double x) {
+  double scale = __builtin_fabs(x) + __builtin_fabs(y) > 0x1p500 ? 0x1p-200 : 0x1p200;
+  sd_angle a = sd_atan2_reduced(y * scale, x * scale);
+  double inverse = 1.0 / a.bottom.hi, t = a.top * inverse, z = t * t, z2 = z * z, z4 = z2 * z2;
+  double t_lost = sd_mad(-t, a.bottom.lo, sd_residual(-t, a.bottom.hi, a.top)) * inverse;
+  double c01 = sd_mad(z, 0x1.99999999998e1p-3, -0x1.5555555555555p-2);
+  double c23 = sd_mad(z, 0x1.c71c71c01b24cp-4, -0x1.2492492488296p-3);
+  double c45 = sd_mad(z, 0x1.3b138e6372dcap-4, -0x1.745d16026efd7p-4);
+  double c67 = sd_mad(z, 0x1.e1a7b2562efc5p-5, -0x1.110ea50256abfp-4);
+  double c89 = sd_mad(z, 0x1.7b20b751c966ap-5, -0x1.ad44da04adea3p-5);
+  double cab = sd_mad(z, 0x1.99b4e0c058248p-6, -0x1.37d750492dd9bp-5);
+  double higher = sd_mad(z4, -0x1.2dfbaab9786efp-7, sd_mad(z2, cab, c89));
+  double series = sd_mad(z4, sd_mad(z4, higher, sd_mad(z2, c67, c45)), sd_mad(z2, c23, c01));
+  sd_pair linear = sd_sum(a.n * SD_QUARTER_PI_HI, t);
+  double slope = sd_mad(z, -0.8, 1.0); /* of atan t, roughly */
+  double lost = sd_mad(t_lost, slope, sd_mad(a.n, SD_QUARTER_PI_LO, linear.lo));
+  return __builtin_copysign(linear.hi + sd_mad(t * z, series, lost), y);
+}
+
+SD_INLINE float sd_atan2_f32(float y, float x) {
+  sd_angle a = sd_atan2_reduced(y, x);
+  double t = a.top / a.bottom.hi, z = t * t, z2 = z * z;
+  double c01 = sd_mad(z, 0x1.99998e5d08a30p-3, -0x1.55555551ac2b1p-2);
+  double c23 = sd_mad(z, 0x1.c690dd60717cfp-4, -0x1.248f71a7107c9p-3);
+  double c45 = sd_mad(z, 0x1.12136866c2b52p-4, -0x1.6ddf9d2833e45p-4);
+  double series = sd_mad(z2 * z2, sd_mad(z2, -0x1.0c35bd6f32a2ep-5, c45), sd_mad(z2, c23, c01));
+  return __builtin_copysignf((float)sd_mad(t * z, series, sd_mad(a.n, SD_QUARTER_PI_HI, t)), y);
 }
