@@ -11,6 +11,7 @@ from stencil_backends import frontend
 from stencil_backends.capture import capture
 from stencil_backends.compiler import flat
 from stencil_backends.compiler.flatten import flatten
+from stencil_backends.compiler.level_sets import OPEN
 from stencil_backends.compiler.versions import rename_versions
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Bound
@@ -34,8 +35,8 @@ def lines(text):
     return textwrap.dedent(text).strip("\n").rstrip()
 
 
-def typed(text, **parameters):
-    """The stencil with this body. Keywords declare further parameters."""
+def typed(text, vertical_extents=False, **parameters):
+    """The stencil with this body. Other keywords declare further parameters."""
     body = lines(text)
     if not _HEADER.search(body):
         body = "\n".join(_block(_WHOLE, body.splitlines()))
@@ -45,7 +46,8 @@ def typed(text, **parameters):
     named = {name: kind for name, kind in PARAMETERS.items() if re.search(rf"\b{name}\b", body)}
     signature = ", ".join(f"{name}: {kind}" for name, kind in (named | parameters).items())
     function = function_from_source("\n".join(_block(f"def f({signature}):", body.splitlines())))
-    return frontend.parse(capture(function, float_type="float64", int_type="int64"))
+    types = {"float_type": "float64", "int_type": "int64"}
+    return frontend.parse(capture(function, vertical_extents=vertical_extents, **types))
 
 
 def flattened(text, **parameters):
@@ -131,6 +133,8 @@ def _ref(ref):
         place = f"[{i}, {j}, <{expression(ref.level)}>{f'{k:+}' if k else ''}]"
     else:
         place = f"[{i}, {j}, {k}]" if any(ref.offset) else ""
+    if ref.guard:
+        place += "{{{}:{}}}".format(*(end if end < OPEN else "" for end in ref.guard))
     return ref.name + place + "".join(f"[{expression(index)}]" for index in ref.index)
 
 
@@ -195,4 +199,4 @@ def _renumbered(text):
             names.append(match[0])
         return f"{match[1]}{names.index(match[0]) + 1}"
 
-    return re.sub(r"(\w*#[a-z]*)\d+", number, text)
+    return re.sub(r"(\w*#[a-z]*|[a-z]\w*[:'])\d+", number, text)

@@ -39,7 +39,7 @@ def stencil_args(
                 name: indices.origin_of(index_space, field.index_space, box.start)
                 for name, field in fields.items()
             },
-            box.shape,
+            (*box.shape, 1)[:3],
         )
         for box in indices.share(index_space, subdomain).boxes
     ]

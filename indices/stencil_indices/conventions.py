@@ -21,10 +21,12 @@ def regular_conventions(flat: tuple[bool, ...]) -> Mapping[Key, Mapping[Key, Con
         return 0 if Axis(axis.name, on_faces=True) in field else RemovedDimension
 
     def row(stencil: Key) -> Mapping[Key, Convention]:
-        pairs = list(zip(stencil, flat, strict=True))
-        return MappingProxyType({key: tuple(shift(*pair, key) for pair in pairs) for key in KEYS})
+        pairs = list(zip(stencil, flat, strict=False))
+        keys = (key for key in KEYS if len(stencil) == 3 or key[-1].name != "K")
+        return MappingProxyType({key: tuple(shift(*pair, key) for pair in pairs) for key in keys})
 
-    return MappingProxyType({stencil: row(stencil) for stencil in KEYS if len(stencil) == 3})
+    wide = (key for key in KEYS if [axis.name for axis in key[:2]] == ["I", "J"])
+    return MappingProxyType({stencil: row(stencil) for stencil in wide})
 
 
 def checked_conventions(

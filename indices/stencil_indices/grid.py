@@ -159,7 +159,7 @@ class Indices:
         ):
             raise ValueError(
                 f"The index space {stencil_space!r} only holds fields. Stencils run on the spaces "
-                "with three axes."
+                "with I and J."
             )
         row = self.index_conventions.get(stencil_space, {})
         if field_space not in row:

@@ -1,11 +1,13 @@
 """Where a call runs: its grid, index space and subdomain."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from stencil_dsl._fields.field import Field
-from stencil_indices import Indices, PointSet
+from stencil_indices import Indices, PointSet, ProductSet, RemovedDimension, UnionCartesian
+from stencil_indices.spaces import Convention
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,29 @@ class Domain:
     refreshes: bool
     """Whether the layers of the written fields are refreshed afterwards."""
     points: PointSet = field(compare=False)
-    """Of all ranks together."""
+    """Of all ranks together. On a space without K they have one level."""
+
+    @property
+    def has_levels(self) -> bool:
+        return len(self.indices.space(self.space).shape) == 3
+
+    def convention(self, field_space: Any) -> Convention:
+        """Along I, J and K."""
+        return (*self.indices.convention(self.space, field_space), RemovedDimension)[:3]
+
+    def share(self, written: Iterable[Any]) -> PointSet:
+        """What this rank computes to fill fields on these spaces."""
+        return with_levels(self.indices.share(self.space, self.subdomain, written))
 
     def __str__(self) -> str:
         return repr(self.space) + ("" if self.subdomain == "definition" else f", {self.subdomain}")
+
+
+def with_levels(points: PointSet) -> PointSet:
+    if points.ndim == 3:
+        return points
+    boxes = [ProductSet.from_spans((*box.spans, (0, 1))) for box in points.boxes]
+    return UnionCartesian(*boxes) if boxes else ProductSet.from_spans([(0, 0)] * 3)
 
 
 def check_grid(stencil: str, indices: object, space: object) -> None:
@@ -53,12 +74,12 @@ def domain_of(
 
 @functools.lru_cache(maxsize=64)
 def _domain(indices: Indices, space: Any, subdomain: Any, update_pbcs: bool | None) -> Domain:
-    if len(indices.space(space).shape) != 3:
+    is_plane = space in indices.index_conventions and indices.axes(space) == "IJ"
+    if len(indices.space(space).shape) != 3 and not is_plane:
         raise ValueError(
-            f"The index space {space!r} only holds fields. Stencils run on the spaces with three "
-            "axes."
+            f"The index space {space!r} only holds fields. Stencils run on the spaces with I and J."
         )
-    points = indices.points(space, subdomain)
+    points = with_levels(indices.points(space, subdomain))
     if update_pbcs is None:
         update_pbcs = subdomain != "covering" and not points.empty
     return Domain(indices, space, subdomain, bool(update_pbcs), points)

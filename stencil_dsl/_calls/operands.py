@@ -1,7 +1,7 @@
 """What a call passes for a field parameter: a `Field`, a bare array, or a table."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from stencil_backends.contract.arrays import address, device_of
@@ -57,7 +57,17 @@ class Place:
         return [(n, by) for n, by in enumerate(self.convention) if by is not RemovedDimension]
 
 
+def check_axes(use: FieldUse, domain: Domain, what: str) -> None:
+    if "K" in use.axes and not domain.has_levels:
+        raise ValueError(
+            f"{what} has the axis K, which the index space {domain.space!r} lacks. Run the stencil "
+            "on a space with three axes or, if the field has no levels, annotate it as "
+            "Field[IJ, ...]."
+        )
+
+
 def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
+    check_axes(use, domain, what)
     if isinstance(value, Field):
         return Operand(value._view, value._serial, value)
     if value is None:
@@ -115,12 +125,13 @@ def check_location(
     operand: Operand, use: FieldUse, place: Place, domain: Domain, what: str
 ) -> None:
     """For a located stencil. On a model's own spaces nothing says where a field lies."""
-    topology = domain.indices.topology
+    if (topology := domain.indices.topology) is None:
+        return
     space: Any = place.layout.space
-    for found, (n, _) in zip(space, place.shifts(), strict=True) if topology else ():
-        own, is_staggered = domain.space[n], found.name in use.staggered
-        needed = Axis(own.name, own.on_faces != is_staggered)
-        if found is needed or (topology and isinstance(topology[n], Flat)):
+    for found, (n, _) in zip(space, place.shifts(), strict=True):
+        own, needed = domain.space[n], likely_domain(use, domain).space[n]
+        is_staggered = needed is not own
+        if found is needed or isinstance(topology[n], Flat):
             continue
         how = "is written at" if use.written else "is read at whole offsets from"
         how = "is read at half offsets from" if is_staggered else how
@@ -131,6 +142,14 @@ def check_location(
             f"stencil's points, which are on {own}.{bare} Pass a field that lies there, or run "
             f"the stencil on another index space.{fix * (not use.written and not is_staggered)}"
         )
+
+
+def likely_domain(use: FieldUse, domain: Domain) -> Domain:
+    """One on whose points a field is expected to lie."""
+    if not use.staggered or domain.indices.topology is None:
+        return domain
+    space = (Axis(own.name, own.on_faces != (own.name in use.staggered)) for own in domain.space)
+    return replace(domain, space=tuple(space))
 
 
 def bare_shape(use: FieldUse, domain: Domain) -> tuple[int, ...]:
@@ -186,7 +205,7 @@ def _place_of_field(layout: Layout, use: FieldUse, domain: Domain, what: str) ->
             f"{domain.indices}: make the field on that grid."
         )
     try:
-        convention = domain.indices.convention(domain.space, layout.space)
+        convention = domain.convention(layout.space)
     except ValueError as error:
         raise ValueError(f"{what} cannot be used on this index space. {error}") from None
     place = Place(layout, convention)

@@ -35,7 +35,7 @@ def make_plan(kernel: Kernel, domain: Domain, places: Mapping[str, Place]) -> Pl
     interface = kernel.interface
     written = [use.name for use in interface.used_fields if use.written and use.axes]
     spaces = [places[name].layout.space for name in written] if domain.indices.comm else []
-    share = domain.indices.share(domain.space, domain.subdomain, spaces).boxes
+    share = domain.share(spaces).boxes
     accesses = _accesses(interface, domain, share, places)
     boxes = tuple(_box(interface, domain, points, places) for points in share)
     whole = domain.points.bounds.spans

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from stencil_backends.contract.geometry import Span
 from stencil_backends.contract.interface import Touched
-from stencil_dsl._calls.domain import Domain
+from stencil_dsl._calls.domain import Domain, with_levels
 from stencil_dsl._calls.operands import Place
 from stencil_indices import Bounded, Flat, ProductSet
 from stencil_indices.topology import SIDES
@@ -155,7 +155,7 @@ def _explanation(domain: Domain, excess: _Excess, found: Sequence[_Excess]) -> s
 
 def _safe_subdomain(domain: Domain, found: Sequence[_Excess]) -> str:
     """The widest interior that keeps all these accesses, and the call's other margins."""
-    definition = domain.indices.points(domain.space, "definition").bounds.spans
+    definition = with_levels(domain.indices.points(domain.space, "definition")).bounds.spans
 
     def inset(box: ProductSet, axis: int, upper: bool) -> int:
         distance = box.spans[axis][upper] - definition[axis][upper]

@@ -15,13 +15,15 @@ from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.interface import FieldUse
 from stencil_backends.contract.kernel import Array, Kernel, Workload
-from stencil_dsl._calls.caller import Caller
+from stencil_dsl._calls.caller import Caller, subject
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import (
     Operand,
     bare_place,
     bare_shape,
+    check_axes,
     copy_of,
+    likely_domain,
     operand_of,
     place_of,
 )
@@ -143,7 +145,7 @@ class StaticStencil:
         return self._caller
 
     def _compile_in(self, kernel: Kernel) -> Build[Kernel]:
-        """Build for the likeliest arguments: new fields on the stencil's own index space."""
+        """Build for the likeliest arguments: new fields, unstaggered unless it is located."""
         likely, places, layers = {}, {}, {}
         for use in kernel.interface.used_fields:
             if constant := self._constants.get(use.name):
@@ -152,10 +154,11 @@ class StaticStencil:
                 likely[use.name] = constant.view.array
                 place = place_of(constant, use, self._domain, self._subject(use.name))
             else:
-                shape = bare_shape(use, self._domain)
+                check_axes(use, self._domain, subject(self.__name__, use.name))
+                shape = bare_shape(use, domain := likely_domain(use, self._domain))
                 backend = self._settings.backend
                 likely[use.name] = storage.prototype(backend, shape, use.dtype, use.axes)
-                place = bare_place(likely[use.name], use, self._domain)
+                place = bare_place(likely[use.name], use, domain)
             if place is not None:
                 places[use.name] = place
                 if use.written and self._domain.refreshes and (moves := layers_of(place.layout)):

@@ -164,7 +164,7 @@ def test_misplaced_arguments_are_explained(scale):
     with pytest.raises(TypeError, match="'a' twice"):
         scale(GRID, IJK, a, out, a=a)
     with pytest.raises(ValueError, match="only holds fields"):
-        scale(GRID, (I, J), a, out)
+        scale(GRID, (I, K), a, out)
 
 
 def test_a_field_that_has_become_read_only_is_refused(scale):

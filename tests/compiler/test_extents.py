@@ -2,13 +2,13 @@ import pytest
 
 from ir_text import lines, shown, typed
 from stencil_backends.compiler import extents, lower
-from stencil_backends.compiler.extents import find_zones
+from stencil_backends.compiler.extents import checked_zones, find_zones
 from stencil_backends.compiler.flatten import flatten
 from stencil_backends.contract.errors import SourceError
 
 
-def placed(text, **options):
-    return shown(find_zones(flatten(typed(text))[0], **options))
+def placed(text, find=find_zones):
+    return shown(find(flatten(typed(text))[0]))
 
 
 def test_a_step_runs_as_far_beyond_the_box_as_later_reads_need():
@@ -39,8 +39,8 @@ def test_steps_and_points_that_nothing_needs_are_dropped():
     """)
 
 
-def test_with_whole_box_every_step_covers_the_box():
-    assert placed(SHIFTED, whole_box=True) == lines("""
+def test_calls_are_checked_as_if_every_step_covered_the_box():
+    assert placed(SHIFTED, checked_zones) == lines("""
         PARALLEL[1:]:
             idle = a  on box
         PARALLEL[:]:

@@ -1,12 +1,13 @@
 import pytest
 
 from ir_text import flattened, levels, lines, zone
+from stencil_backends.compiler.extents import checked_zones
 from stencil_backends.compiler.summary import summarise
 from stencil_backends.contract.errors import SourceError
 
 
 def summary(text, **parameters):
-    return summarise(flattened(text, **parameters), [])
+    return summarise(checked_zones(flattened(text, **parameters)), [])
 
 
 def reaches(interface):

@@ -4,6 +4,7 @@ from ir_text import lines, notices, shown, typed
 from stencil_backends.compiler.unwritten import fill_unwritten
 
 WARNING = "'t' may be read where it was not written. It is 0 there."
+OPTION = " With vertical_extents=True it is computed on the levels where it is read."
 
 
 def filled(text):
@@ -41,7 +42,7 @@ def test_levels_that_an_interval_leaves_out_are_zeroed_in_a_block_before():
         PARALLEL[:]:
             out = t
     """)
-    assert found == [(WARNING, "out = t")]
+    assert found == [(WARNING + OPTION, "out = t")]
 
 
 def test_reads_past_the_box_find_zeros_there():
@@ -61,7 +62,7 @@ def test_reads_past_the_box_find_zeros_there():
         PARALLEL[:]:
             out = t[0, 0, -1] + t[0, 0, 2]
     """)
-    assert found == [(WARNING, "out = t[0, 0, -1] + t[0, 0, 2]")]
+    assert found == [(WARNING + OPTION, "out = t[0, 0, -1] + t[0, 0, 2]")]
 
 
 def test_a_gap_that_only_a_shallow_box_has_is_filled_without_a_warning():

@@ -153,7 +153,7 @@ def _args(space=CENTRES, subdomain="definition", grid=CHANNEL):
         (lambda: Indices(Periodic(4), Periodic(4)), TypeError, "Indices.regular"),
         (lambda: _args(space=(J, I, K)), ValueError, "no index space"),
         (lambda: _args(space=[I, J, K]), ValueError, "tuples"),
-        (lambda: _args(space=(I, J)), ValueError, "only holds fields"),
+        (lambda: _args(space=(I, K)), ValueError, "only holds fields"),
         (lambda: _args(subdomain=("boundary", "left")), ValueError, "west"),
         (lambda: _args(subdomain=("boundary", "top", 3)), ValueError, "opposite wall"),
         (lambda: _args(subdomain=("interior", (0, -1, 0))), ValueError, "at least 0"),

@@ -20,7 +20,7 @@ from stencil_backends.frontend.extending import extend
 from stencil_backends.frontend.locating import locate
 from stencil_backends.frontend.output import Output
 from stencil_backends.frontend.planes import on_one_level
-from stencil_backends.frontend.reuse import split_reused
+from stencil_backends.frontend.reuse import reused_by_intervals, split_by_interval, split_reused
 from stencil_backends.frontend.rules import check_stencil
 from stencil_backends.frontend.variation import hold_level
 
@@ -36,8 +36,10 @@ def parse_untyped(definition: Definition) -> ir.Stencil:
     with deep_recursion():
         stencil, output = _read(definition)
         stencil = on_one_level(hold_level(stencil, output.recalled))
+        if (reused := reused_by_intervals(stencil)) or stencil.extended:
+            stencil = split_by_interval(_with_types_of(stencil, infer_types(stencil)), reused)
         if stencil.extended:
-            stencil = split_reused(_with_types_of(stencil, infer_types(stencil)))
+            stencil = split_reused(stencil)
         if stencil.located:
             stencil = locate(stencil)
         check_stencil(stencil)

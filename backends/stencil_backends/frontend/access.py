@@ -39,6 +39,8 @@ def at_offset(
     if not is_number(base):
         raise Mistake(f"'{name}' is {describe(base)}, which cannot be indexed.")
     axes = output.variables[base.name].axes if isinstance(base, ir.Ref) else "IJK"
+    if not axes and isinstance(base, ir.Ref) and base.index:  # a table's element is a value
+        axes = "IJK"
     if steps and axes:
         named = "".join(axis for axis, _ in steps)
         if list(named) != sorted(set(named)):

@@ -197,7 +197,12 @@ class _Slicer:
         return tuple(reversed(kept))
 
     def compound(self, statement: ir.Statement) -> list[ir.Statement]:
-        match ir.unless_empty(ir.map_bodies(statement, self.body)):
+        if isinstance(statement, ir.If):  # its second branch may need what the first assigns
+            otherwise = self.body(statement.otherwise)
+            statement = replace(statement, body=self.body(statement.body), otherwise=otherwise)
+        else:
+            statement = ir.map_bodies(statement, self.body)
+        match ir.unless_empty(statement):
             case [ir.If() | ir.While() as left]:
                 return [replace(left, condition=self.expr(left.condition))]
             case rest:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from stencil_backends import frontend
-from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import REQUIRED, Definition, Formal
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import TOP, Bound
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.gt4py_bridge.backends.expressions import Speller
+from stencil_backends.gt4py_bridge.backends.plainer import in_plain_gtscript
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class GTScript:
 def write_gtscript(definition: Definition) -> GTScript:
     """Raises `SourceError` for what gt4py's backends cannot express."""
     with deep_recursion():
-        stencil = frontend.parse_untyped(definition)
-        writer = _Writer(stencil, infer_types(stencil).temporaries)
+        stencil = in_plain_gtscript(frontend.parse_untyped(definition))
+        writer = _Writer(stencil)
         for block in stencil.blocks:
             writer.block(block)
     speller, head = writer.speller, [f"def stencil({_signature(definition, writer.speller)}):"]
@@ -65,16 +65,18 @@ def write_gtscript(definition: Definition) -> GTScript:
 
 
 class _Writer:
-    def __init__(self, stencil: ir.Stencil, typed: Sequence[ir.Variable]) -> None:
-        """The `typed` temporaries are annotated: gt4py would take the type of the first value."""
+    def __init__(self, stencil: ir.Stencil) -> None:
+        """The temporaries are annotated: gt4py would take the type of the first value."""
+        typed, early = stencil.temporaries, _read_before_named(stencil)
+        declared = [t for t in typed if t.data_dims or (t.name in early and t.axes == "IJK")]
         self.speller = Speller(stencil)
         self.lines: list[tuple[str, Site]] = []
         self._shown = {each.name: each.shown for each in (*stencil.fields, *typed)}
-        self._undeclared = {each.name: each for each in typed if not each.data_dims}
+        self._undeclared = {each.name: each for each in typed if each not in declared}
         self._written: set[str] = set()
         """What gt4py lets no inner region read at an offset."""
-        for vector in (each for each in typed if each.data_dims):
-            self._add(1, f"{self.speller.name(vector.name)}: {_annotation(vector)} = 0", Site())
+        for each in declared:
+            self._add(1, f"{self.speller.name(each.name)}: {_annotation(each)} = 0", Site())
 
     def block(self, block: ir.Block) -> None:
         start, stop = (
@@ -144,8 +146,20 @@ class _Writer:
 
 def _grouped(body: tuple[ir.Statement, ...]) -> Iterator[list[ir.Statement]]:
     """Each statement alone, but the regions of one `with` together."""
-    keys = lambda each: id(each.body if isinstance(each, ir.Horizontal) else each)  # noqa: E731
-    return (list(group) for _, group in itertools.groupby(body, keys))
+
+    def key(each: ir.Statement) -> object:
+        return (each.site, each.body) if isinstance(each, ir.Horizontal) else id(each)
+
+    return (list(group) for _, group in itertools.groupby(body, key))
+
+
+def _read_before_named(stencil: ir.Stencil) -> set[str]:
+    """As are those whose first assignment was in dropped code."""
+    named, early = set[str](), set[str]()
+    for statement in (each for block in stencil.blocks for each in ir.statements(block.body)):
+        named |= {statement.target.name} if isinstance(statement, ir.Assign) else set()
+        early |= {ref.name for ref in ir.refs(*ir.inputs(statement)) if ref.name not in named}
+    return early
 
 
 def _horizontal(group: list[ir.Statement]) -> str:

@@ -6,7 +6,7 @@ grows all the statements of an `if` as far as any one of them needs.
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Box
@@ -35,7 +35,7 @@ def widen(interface: Interface, builder: Any, arguments: Mapping[str, str]) -> I
         zone = ((0, Extent(-west, east, -south, north)),)
         theirs = [Reach(False, zone, *access) for access in levels[name] or [(BOTTOM, TOP, 0)]]
         more = [r for r in theirs if not _covers(touched.get(field.name), field.axes, r)]
-        return dataclasses.replace(field, reaches=(*field.reaches, *more))
+        return dataclasses.replace(field, reaches=(*field.reaches, *more, *_nearest(field)))
 
     return dataclasses.replace(
         interface,
@@ -46,6 +46,13 @@ def widen(interface: Interface, builder: Any, arguments: Mapping[str, str]) -> I
         ),
         min_levels=max(1, data.domain_info.min_sequential_axis_size),
     )
+
+
+def _nearest(field: FieldUse) -> Iterator[Reach]:
+    """Below its guard, a read goes to the guard's first level, even in a box that ends before."""
+    for _, zone, start, _, k_offset, guard in field.reaches:
+        if guard and k_offset is not None and k_offset < 0 and start.offset < guard[0]:
+            yield Reach(False, zone, BOTTOM, BOTTOM.following, guard[0] + k_offset)
 
 
 def _levels(stencil: Any) -> dict[str, dict[Levels, None]]:
