@@ -54,10 +54,10 @@ def filled(values, space=IJ, grid=GRID):
 @pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
 def test_plain_static_and_recorded_calls_refresh_their_planes(backend):
     built, u, scale = stencil(push, backend), Field(GRID, X_FACES), np.arange(4.0)
-    built(GRID, X_FACES, filled(H), scale, u)
+    built(GRID, X_FACES, h := filled(H), scale, u)
     static = built.static(GRID, X_FACES, constant_arrays={"scale": scale})
     with record() as program:
-        static(filled(H), u)
+        static(h, u)
     program.run(1)
     same(u.data, np.pad(-2 * scale * (H - np.roll(H, 1, 0)), [(3, 3), (0, 0)], "wrap"))
 

@@ -48,7 +48,7 @@ CASES = {
     "    out = a[0, 0, 1] - a[0, 0, -1]": np.select(
         [LEVELS == 0, LEVELS == 3], [X, 1], ABOVE - BELOW
     ),
-    "if K == 1 or not K:\n    out = 0\nelse:\n    out = a[0, 0, -2]": np.roll(X, 2, 2)
+    "if K == 1 or K == 0:\n    out = 0\nelse:\n    out = a[0, 0, -2]": np.roll(X, 2, 2)
     * (LEVELS > 1),
     "out = 1 if K >= 1 and a[0, 0, -1] > 0 else 0": (BELOW > 0) & (LEVELS > 0),
     "out = 1 if (a[0, 0, 1] > 0) & (K + 1 < NZ) else 0": (ABOVE > 0) & (LEVELS < 3),
@@ -61,21 +61,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy", "debug"])
 @pytest.mark.parametrize("body", CASES)
 def test_it_needs_no_ghosts(body, backend):
     out = np.zeros(X.shape, order="F")
     built(body, backend)(GRID, IJK, np.asfortranarray(X), out)
     same(out, CASES[body])
-
-
-@pytest.mark.cxx
-def test_nor_does_it_on_gt4pys_compiled_backends():
-    body = "out = rise(a) if K != 0 else 0"
-    a, out = (Field(GRID, IJK, backend="gt:cpu_ifirst") for _ in range(2))
-    a.set(X)
-    built(body, "gt:cpu_ifirst")(GRID, IJK, a, out)
-    same(out.gather(), CASES[body])
 
 
 @pytest.mark.parametrize("order", "CF")

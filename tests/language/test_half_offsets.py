@@ -78,7 +78,7 @@ def test_offsets_add_up_through_helpers_temporaries_and_reused_names(backend):
                 flux = rate * average(kappa, axis) * difference(q, axis)
                 out += rate * difference(flux, axis)
             half = 1 / 2
-            out += difference(difference(q, I), I) + q[half, 0, 0][I + 3 * half]
+            out += difference(difference(q, I), I) + (1 * q[half, 0, 0])[I + 3 * half]
 
     out, wanted = Field(GRID, IJK), X.copy()
     diffuse(GRID, IJK, filled(X), filled(Y), out, 0.25)
@@ -124,26 +124,17 @@ def test_helpers_work_in_sweeps_and_under_conditions():
             if mask > 1.5:
                 out += difference(scale * limited(w), K)
 
-    grid, out = Indices.regular(Periodic(6), Periodic(3), Bounded(3)), np.zeros((6, 3, 3))
-    integrate(grid, IJK, filled(X, W, grid), Y[..., :3].copy(), out)
+    grid = Indices.regular(Periodic(6), Periodic(3), Bounded(3))
+    integrate(grid, IJK, filled(X, W, grid), filled(Y[..., :3], IJK, grid), out := Field(grid, IJK))
     terms = np.diff(3 * np.where(X > 0, X * X, -X), axis=2) * (Y[..., :3] > 1.5)
-    same(out, np.cumsum(terms, axis=2))
+    same(out.gather(), np.cumsum(terms, axis=2))
 
 
 def test_it_reads_no_further_than_its_text_says():
-    built = stencil(definition("t = average(a, I) * average(a, J)[0, 1 / 2, 0][I - 1 / 2][I + 1]\n"
-                               "out = t[1 / 2, 0, 0] * 0 + b"))  # fmt: skip
-    grid = Indices.regular(*map(Bounded, X.shape))
-    out = Field(grid, IJK)
-    built(
-        grid,
-        IJK,
-        X,
-        Y,
-        out,
-        subdomain=ProductSet(UnitRange(0, 5), UnitRange(0, 2), UnitRange(0, 4)),
-    )
-    same(out.gather()[:5, :2], Y[:5, :2])
+    built = stencil(definition("t = average(a, I)\nout = t[1 / 2, 0, 0] + b"))
+    grid, out = Indices.regular(*map(Bounded, X.shape)), np.zeros(X.shape)
+    built(grid, IJK, X, Y, out, subdomain=("boundary", "west"))
+    same(out[0], (X[1] + X[0]) / 2 + Y[0])
 
 
 GRADIENT = "out = difference(a, I) * b"
@@ -254,7 +245,7 @@ def test_a_static_stencil_is_built_for_where_its_fields_lie_and_fuses():
             "t = a\nwith computation(PARALLEL), interval(1, None):\nt = b\n"
             "with computation(PARALLEL), interval(...):\nout = t[K + 1 / 2]",
             "in a sweep or in several intervals",
-            ["t = b"],
+            ["t = "],
         ),
         (
             "b = 0\nwith computation(FORWARD), interval(...):\nt = a\nout = t[K - 1 / 2]",

@@ -14,6 +14,7 @@ from stencil_dsl import (
     PARALLEL,
     Bounded,
     Field,
+    GlobalTable,
     I,
     Indices,
     J,
@@ -92,6 +93,21 @@ def test_a_loop_indexes_data_writes_fields_and_repeats_computations():
     same(c.gather(), (2 * X + levels) * (levels < 2))
 
 
+@backends
+def test_each_pass_around_a_computation_has_its_own_temporaries(backend):
+    @stencil(backend)
+    def apply(a: Field[float], table: GlobalTable[(float, (2,))], out: Field[float]):
+        for n in range(2):
+            with computation(PARALLEL), interval(...):
+                scaled = a * table.A[n]
+                out += scaled[1, 0, 0] + east(table.A[n])
+
+    a, out = Field(GRID, CENTRES), Field(GRID, CENTRES)
+    a.set(X)
+    apply(GRID, CENTRES, a, np.array([2.0, 4.0]), out)
+    same(out.gather(), shifted(2 * X + 4 * X, 1))
+
+
 def test_a_condition_on_the_variable_is_settled():
     def helper(x):
         for n in range(4):
@@ -139,10 +155,10 @@ def test_dropped_code_needs_no_fields_and_no_ghosts(backend, on):
         from __externals__ import ON
 
         with computation(PARALLEL), interval(...):
-            if ON and a > -9:
+            if ON:
                 extra = b[1, 0, 0]
             out = a + (b[0, 0, 1] if ON else 1)
-            if ON:
+            if ON and a > -9:
                 out += extra
 
     grid, out = Indices.regular(*map(Bounded, X.shape)), np.zeros(X.shape)

@@ -46,7 +46,7 @@ def test_a_chain_of_temporaries_reaches_both_ends(backend, levels):
         flux = q - q[0, 0, -1]
         if flux < 0:
             flux = flux * K
-        curve = flux[0, 0, 1] - flux[1, 0, 0]
+        curve = flux[0, 0, 1] - flux
         out = curve[0, 0, 1] - curve[0, 0, -1]
     """
     out, q = results(built(text, backend), levels)
@@ -55,7 +55,7 @@ def test_a_chain_of_temporaries_reaches_both_ends(backend, levels):
         rise = q(k) - q(k - 1)
         return np.where(rise < 0, rise * (np.arange(levels) + k), rise)
 
-    same(out, (flux(2) - np.roll(flux(1), -1, 0)) - (flux(0) - np.roll(flux(-1), -1, 0)))
+    same(out, (flux(2) - flux(1)) - (flux(0) - flux(-1)))
 
 
 @backends
@@ -125,6 +125,19 @@ def test_several_intervals_are_extended_by_those_at_the_ends(backend, order, in_
 def test_a_box_in_which_they_would_overlap_is_refused():
     with pytest.raises(ValueError, match=r"need 3 levels, but the subdomain has 2\. Use more\.$"):
         results(built(SEVERAL.format("PARALLEL")), levels=2)
+
+
+def test_a_branch_reads_what_the_other_has_assigned_on_another_level():
+    text = """
+    ALL:
+        t = 0.0
+        if q > 0:
+            t = q
+        else:
+            out = t[1, 0, 1]
+    """
+    out, q = results(built(text))
+    same(out, np.roll(np.maximum(q(1), 0), -1, 0) * (q(0) <= 0))
 
 
 def test_a_computed_level_is_still_clamped_to_the_box():

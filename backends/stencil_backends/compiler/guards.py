@@ -9,13 +9,11 @@ Calls are checked on those levels alone. A kernel may still evaluate the read on
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from stencil_backends.compiler.level_sets import ALL, outcomes, span_of
+from stencil_backends.compiler.level_sets import ALL, Flag, flag, outcomes, span_of
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import BOTTOM, TOP
 
 Body = tuple[ir.Statement, ...]
-_MOST_PARTS = 64
-"""Of a flag's value, with those of the flags that it reads."""
 
 
 def guard_reads(stencil: ir.Stencil) -> ir.Stencil:
@@ -92,13 +90,12 @@ class _Guarder:
         return replace(expr, guard=span_of(matters)) if is_guarded else expr
 
 
-def _flags(stencil: ir.Stencil) -> dict[str, ir.Expr]:
+def _flags(stencil: ir.Stencil) -> dict[str, Flag]:
     """The temporaries that are assigned once, before all their reads and wherever those are."""
     writes = Counter(target.name for block in stencil.blocks for target in ir.targets(block.body))
     plain = (t.name for t in stencil.temporaries if "K" in t.axes and not t.data_dims)
     once = {name for name in plain if writes[name] == 1}
-    flags: dict[str, ir.Expr] = {}
-    sizes: dict[str, int] = {}
+    values: dict[str, ir.Expr] = {}
     unsure: set[str] = set()
 
     def visit(body: Body, assigned: set[str]) -> list[str]:
@@ -110,15 +107,17 @@ def _flags(stencil: ir.Stencil) -> dict[str, ir.Expr]:
                 for inner in (statement.body, getattr(statement, "otherwise", ())):
                     assigned.difference_update(visit(inner, assigned))
             elif (name := statement.target.name) in once and not statement.target.is_moved:
-                names = (getattr(part, "name", "") for part in ir.walk(statement.value))
-                if (size := sum(sizes.get(each, 1) for each in names)) <= _MOST_PARTS:
-                    flags[name], sizes[name] = statement.value, size
-                    assigned.add(name)
-                    own.append(name)
+                values[name] = statement.value
+                assigned.add(name)
+                own.append(name)
         return own
 
     assigned: set[str] = set()
     for block in stencil.blocks:
         own = visit(block.body, assigned)
         assigned.difference_update(() if (block.start, block.stop) == (BOTTOM, TOP) else own)
-    return {name: value for name, value in flags.items() if name not in unsure}
+    flags: dict[str, Flag] = {}
+    for name, value in values.items():
+        if name not in unsure:
+            flags[name] = flag(value, flags)
+    return flags

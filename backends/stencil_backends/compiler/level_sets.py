@@ -6,7 +6,7 @@ A set of levels is the bits of an integer. A negative one has all levels from so
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import Span
@@ -26,11 +26,30 @@ class Outcomes(NamedTuple):
     false: int = ALL
 
 
-def outcomes(condition: ir.Expr, flags: Mapping[str, ir.Expr]) -> Outcomes:
-    """For typed IR. `flags` are temporaries with their values."""
+class _Line(NamedTuple):
+    slope: Fraction
+    constant: Fraction
+
+
+class Flag(NamedTuple):
+    """What is known of a temporary's value."""
+
+    outcomes: Outcomes
+    line: _Line | None
+
+
+Flags: TypeAlias = Mapping[str, Flag]
+
+
+def flag(value: ir.Expr, flags: Flags) -> Flag:
+    return Flag(outcomes(value, flags), _line(value, flags))
+
+
+def outcomes(condition: ir.Expr, flags: Flags) -> Outcomes:
+    """For typed IR."""
     match condition:
         case ir.Ref(name) if name in flags:
-            return outcomes(flags[name], flags)
+            return flags[name].outcomes
         case ir.Call("not", (one,)):
             return Outcomes(*reversed(outcomes(one, flags)))
         case ir.Call("and" | "or" as op, (one, other)):
@@ -61,12 +80,10 @@ def at_level(expr: ir.Expr, k: int) -> ir.Expr:
     return ir.map_operands(expr, lambda operand: at_level(operand, k))
 
 
-def _compared(
-    whole: ir.Expr, signs: str, one: ir.Expr, other: ir.Expr, flags: Mapping[str, ir.Expr]
-) -> Outcomes:
+def _compared(whole: ir.Expr, signs: str, one: ir.Expr, other: ir.Expr, flags: Flags) -> Outcomes:
     a, b = _line(one, flags), _line(other, flags)
     if a is None or b is None:
-        return _tried(whole, flags)
+        return _tried(whole)
     slope, constant = a.slope - b.slope, a.constant - b.constant
     if slope == 0:
         holds = ALL * ("<=>"[(constant > 0) - (constant < 0) + 1] in signs)
@@ -80,8 +97,7 @@ def _compared(
     return Outcomes(holds, ~holds)
 
 
-def _tried(condition: ir.Expr, flags: Mapping[str, ir.Expr]) -> Outcomes:
-    condition = ir.map_refs(condition, lambda ref: flags.get(ref.name, ref))
+def _tried(condition: ir.Expr) -> Outcomes:
     if not ir.has_level(condition) or not ir.is_uniform(condition):
         return Outcomes()
     from stencil_backends.compiler.constants import value_of  # and with it NumPy
@@ -93,12 +109,7 @@ def _tried(condition: ir.Expr, flags: Mapping[str, ir.Expr]) -> Outcomes:
     )
 
 
-class _Line(NamedTuple):
-    slope: Fraction
-    constant: Fraction
-
-
-def _line(expr: ir.Expr, flags: Mapping[str, ir.Expr]) -> _Line | None:
+def _line(expr: ir.Expr, flags: Flags) -> _Line | None:
     """`expr` as a line in `K`, if nothing in it rounds or wraps."""
     match expr:
         case ir.Level():
@@ -106,7 +117,7 @@ def _line(expr: ir.Expr, flags: Mapping[str, ir.Expr]) -> _Line | None:
         case ir.Literal(value) if abs(value) < _HIGHEST:
             return _Line(Fraction(0), Fraction(value))
         case ir.Ref(name) if name in flags:
-            return _line(flags[name], flags)
+            return flags[name].line
         case ir.Call("cast", (one,), "int32" | "int64" | "float32" | "float64"):
             return _line(one, flags) if one.dtype in ("int32", "int64") else None
         case ir.Call("+" | "-" | "*" | "neg" as op, args, "int32" | "int64"):

@@ -67,16 +67,15 @@ def write_gtscript(definition: Definition) -> GTScript:
 class _Writer:
     def __init__(self, stencil: ir.Stencil) -> None:
         """The temporaries are annotated: gt4py would take the type of the first value."""
-        typed, early = stencil.temporaries, _read_before_named(stencil)
-        declared = [t for t in typed if t.data_dims or (t.name in early and t.axes == "IJK")]
+        typed = stencil.temporaries
         self.speller = Speller(stencil)
         self.lines: list[tuple[str, Site]] = []
         self._shown = {each.name: each.shown for each in (*stencil.fields, *typed)}
-        self._undeclared = {each.name: each for each in typed if each not in declared}
+        self._undeclared = {each.name: each for each in typed if not each.data_dims}
         self._written: set[str] = set()
         """What gt4py lets no inner region read at an offset."""
-        for each in declared:
-            self._add(1, f"{self.speller.name(each.name)}: {_annotation(each)} = 0", Site())
+        for vector in (each for each in typed if each.data_dims):
+            self._add(1, f"{self.speller.name(vector.name)}: {_annotation(vector)} = 0", Site())
 
     def block(self, block: ir.Block) -> None:
         start, stop = (
@@ -151,15 +150,6 @@ def _grouped(body: tuple[ir.Statement, ...]) -> Iterator[list[ir.Statement]]:
         return (each.site, each.body) if isinstance(each, ir.Horizontal) else id(each)
 
     return (list(group) for _, group in itertools.groupby(body, key))
-
-
-def _read_before_named(stencil: ir.Stencil) -> set[str]:
-    """As are those whose first assignment was in dropped code."""
-    named, early = set[str](), set[str]()
-    for statement in (each for block in stencil.blocks for each in ir.statements(block.body)):
-        named |= {statement.target.name} if isinstance(statement, ir.Assign) else set()
-        early |= {ref.name for ref in ir.refs(*ir.inputs(statement)) if ref.name not in named}
-    return early
 
 
 def _horizontal(group: list[ir.Statement]) -> str:

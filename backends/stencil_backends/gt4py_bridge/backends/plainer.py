@@ -17,7 +17,7 @@ from stencil_backends.compiler.types import infer_types, typing
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import is_float, itemsize
 from stencil_backends.contract.errors import SourceError
-from stencil_backends.contract.geometry import Bound, Span, Triple
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound, Span, Triple
 from stencil_backends.contract.zones import hull
 from stencil_backends.gt4py_bridge.backends import formulas
 from stencil_backends.gt4py_bridge.backends.formulas import Term
@@ -31,8 +31,21 @@ def in_plain_gtscript(stencil: ir.Stencil) -> ir.Stencil:
     """For untyped IR. The result's temporaries have their types."""
     typed = guard_reads(infer_types(stencil))
     rewriter = _Rewriter(replace(stencil, temporaries=typed.temporaries))
-    blocks = tuple(map(rewriter.block, stencil.blocks, typed.blocks))
+    blocks = (*_declarations(typed), *map(rewriter.block, stencil.blocks, typed.blocks))
     return replace(stencil, temporaries=(*typed.temporaries, *rewriter.added), blocks=blocks)
+
+
+def _declarations(stencil: ir.Stencil) -> Iterator[ir.Block]:
+    """For the temporaries that are read before any assignment, as theirs was in dropped code."""
+    unnamed = {each.name: each for each in stencil.temporaries if not each.data_dims}
+    for statement in (each for block in stencil.blocks for each in ir.statements(block.body)):
+        if isinstance(statement, ir.Assign):
+            unnamed.pop(statement.target.name, None)
+        for ref in ir.refs(*ir.inputs(statement)):
+            if variable := unnamed.pop(ref.name, None):
+                zero = ir.Assign(ir.Ref(ref.name), ir.Literal(False, "bool"), statement.site)
+                order = ir.Order.PARALLEL if "K" in variable.axes else ir.Order.FORWARD
+                yield ir.Block(order, BOTTOM, TOP, (zero,), statement.site)
 
 
 class _Rewriter:
