@@ -1,6 +1,6 @@
 """What a call costs, and the shallow-water example's whole step, beside gt4py.
 
-    python benchmarks/calls.py [--parts small many large model] [--peers BACKEND...]
+    python benchmarks/calls.py [--parts small many large model located] [--peers BACKEND...]
 
 gt4py is called directly, on arrays in its own layout, and each row has its fastest backend.
 """
@@ -31,7 +31,7 @@ from stencil_dsl import (
     stencil,
     stencil_args,
 )
-from suite import gt4py_peers
+from suite import gt4py_peers, whole_offsets
 from suite.contestants import GT4PY
 from suite.report import table
 from suite.timing import race
@@ -161,24 +161,13 @@ def many(options):
     yield row(race(calls, options.seconds), "ours", "frozen ")
 
 
-def as_plain_gtscript(function, names):
-    """The same source, with gt4py's own words and annotations."""
-    twin = types.FunctionType(function.__code__, function.__globals__ | vars(gtscript) | names)
-    twin.__module__, twin.__qualname__ = "shallow_water", function.__name__
-    for name, annotation in function.__annotations__.items():
-        twin.__annotations__[name] = float if annotation is float else gtscript.Field[np.float64]
-    return twin
-
-
-def gt4py_step(model, backend, state, dt, cache):
+def gt4py_step(backend, state, dt, cache):
     """The example's step on gt4py, with NumPy slices for the layers, and the arrays it advances."""
-    helpers = {"upwind_flux": gtscript.function(as_plain_gtscript(model.upwind_flux, {}))}
     indices, names = state.h.indices, ("h", "u", "v", "start", "out")
     now, first, second = ([peer_copy(field, backend) for field in state] for _ in range(3))
     work = []
     for source, target, span in (now, first, dt / 3), (first, second, dt / 2), (second, now, dt):
-        for n, ours in enumerate((model.advance_h, model.advance_u, model.advance_v)):
-            definition = as_plain_gtscript(ours.__wrapped__, helpers)
+        for n, definition in enumerate(whole_offsets.STENCILS):
             built = gt4py_peers.build(definition, backend, np.dtype(float), cache)
             fields = dict(zip(names, (*state, state[n], state[n]), strict=True))
             [(origin, domain)] = stencil_args(indices, state[n].index_space, fields)
@@ -202,9 +191,7 @@ def model(options):
     for size in 64, 1024:
         indices = example.make_grid(size)
         state, dt = example.unstable_jets(indices), example.stable_step(indices)
-        peers = {
-            name: gt4py_step(example, name, state, dt, options.cache) for name in options.peers
-        }
+        peers = {name: gt4py_step(name, state, dt, options.cache) for name in options.peers}
         program = example.record_step(indices, state, dt)
         program.run()
         for step, arrays in peers.values():
@@ -215,8 +202,24 @@ def model(options):
         yield row(times, "program", "gt4py ", f"{size}² ")
 
 
+def located(options):
+    """The same example with its half offsets, and with whole ones, in runs of 20 steps."""
+    for size in 64, 256, 1024:
+        states, calls = [], {}
+        for label, definitions in ("half offsets", ()), ("whole offsets", whole_offsets.STENCILS):
+            names = runpy.run_path(str(EXAMPLE))["make_step"].__globals__
+            names |= {each.__name__: stencil(each) for each in definitions}
+            indices = names["make_grid"](size)
+            states.append(state := names["unstable_jets"](indices))
+            program = names["record_step"](indices, state, names["stable_step"](indices))
+            calls[label] = functools.partial(program.run, 20)
+            calls[label]()
+        np.testing.assert_allclose(*([each.data for each in own] for own in states), atol=1e-13)
+        yield row(race(calls, options.seconds), "half offsets", "whole", f"{size}² ")
+
+
 def main():
-    parts = {part.__name__: part for part in (small, many, large, model)}
+    parts = {part.__name__: part for part in (small, many, large, model, located)}
     cache = os.environ.get("PEER_CACHE_DIR", platformdirs.user_cache_path("stencil-dsl-peers"))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -37,6 +37,7 @@ from stencil_dsl import (
     stencil,
     wait_for_compilation_completion,
 )
+from stencil_dsl.operators import average, difference
 
 GRAVITY, CORIOLIS, DEPTH = 6.0, 0.5, 1.0
 LENGTH = 8 * math.pi
@@ -45,47 +46,47 @@ CENTRES, X_FACES, Y_FACES = (I, J, K), (I - 1 / 2, J, K), (I, J - 1 / 2, K)
 F = Field[float]
 
 
-def upwind_flux(speed, a, b, c, d, e, f):
-    """`speed` times a value halfway between `c` and `d`, to fifth order."""
+def upwind_flux(speed, q, axis):
+    """`speed` times `q` at this point, to fifth order, from three values on either side."""
+    a, b, c, d, e, f = (q[axis + n / 2] for n in (-5, -3, -1, 1, 3, 5))
     centred = 37.0 * (c + d) - 8.0 * (b + e) + (a + f)
     damping = 10.0 * (d - c) - 5.0 * (e - b) + (f - a)
     return (speed * centred - abs(speed) * damping) * (1.0 / 60.0)
 
 
-# Each stencil runs on the space of the field that it advances. In a field that is staggered
-# against that space, offset 0 is half a cell below and offset 1 half a cell above.
+def bernoulli(h, u, v):
+    return GRAVITY * h + 0.5 * (average(u**2, I) + average(v**2, J))
+
+
+def absolute_vorticity(u, v, per_dx):
+    return CORIOLIS + (difference(v, I) - difference(u, J)) * per_dx
+
+
+# Each stencil runs on the space of the field that it advances. Its offsets are true distances, so
+# a call with a field that lies in another place is refused.
 
 
 @stencil
 def advance_h(h: F, u: F, v: F, start: F, out: F, dt: float, per_dx: float):
     with computation(PARALLEL), interval(...):
-        west = u * (h[-1, 0, 0] + h)
-        south = v * (h[0, -1, 0] + h)
-        out = start - 0.5 * dt * per_dx * (west[1, 0, 0] - west + south[0, 1, 0] - south)
+        outflow = difference(u * average(h, I), I) + difference(v * average(h, J), J)
+        out = start - dt * per_dx * outflow
 
 
 @stencil
 def advance_u(h: F, u: F, v: F, start: F, out: F, dt: float, per_dx: float):
     with computation(PARALLEL), interval(...):
-        b = GRAVITY * h + 0.25 * (u[-1, 0, 0] ** 2 + u**2 + v**2 + v[0, 1, 0] ** 2)
-        q = CORIOLIS + (v[1, 0, 0] - v - u + u[0, -1, 0]) * per_dx
-        across = 0.25 * (v + v[1, 0, 0] + v[0, 1, 0] + v[1, 1, 0])
-        turning = upwind_flux(
-            across, q[0, -2, 0], q[0, -1, 0], q, q[0, 1, 0], q[0, 2, 0], q[0, 3, 0]
-        )
-        out = start + dt * (turning - (b[1, 0, 0] - b) * per_dx)
+        across = average(average(v, I), J)
+        turning = upwind_flux(across, absolute_vorticity(u, v, per_dx), J)
+        out = start + dt * (turning - difference(bernoulli(h, u, v), I) * per_dx)
 
 
 @stencil
 def advance_v(h: F, u: F, v: F, start: F, out: F, dt: float, per_dx: float):
     with computation(PARALLEL), interval(...):
-        b = GRAVITY * h + 0.25 * (u**2 + u[1, 0, 0] ** 2 + v[0, -1, 0] ** 2 + v**2)
-        q = CORIOLIS + (v - v[-1, 0, 0] - u[0, 1, 0] + u) * per_dx
-        across = 0.25 * (u + u[1, 0, 0] + u[0, 1, 0] + u[1, 1, 0])
-        turning = upwind_flux(
-            across, q[-2, 0, 0], q[-1, 0, 0], q, q[1, 0, 0], q[2, 0, 0], q[3, 0, 0]
-        )
-        out = start - dt * (turning + (b[0, 1, 0] - b) * per_dx)
+        across = average(average(u, J), I)
+        turning = upwind_flux(across, absolute_vorticity(u, v, per_dx), I)
+        out = start - dt * (turning + difference(bernoulli(h, u, v), J) * per_dx)
 
 
 class State(NamedTuple):

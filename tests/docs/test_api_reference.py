@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import stencil_dsl
+from stencil_dsl import operators
 
 PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 
 
 def test_every_public_name_is_listed():
-    assert set(stencil_dsl.__all__) - set(re.findall(r"`(\w+)", PAGE)) == set()
+    assert {*stencil_dsl.__all__, *operators.__all__} - set(re.findall(r"`(\w+)", PAGE)) == set()
 
 
 def test_signatures_have_the_real_parameters():
@@ -26,6 +27,7 @@ def test_signatures_have_the_real_parameters():
     checked = [row for row in listed if row[0] in owners and row[1] not in ("s", "stencil")]
     assert checked
     for owner, name, text in checked:
-        real = inspect.signature(getattr(owners[owner], name)).parameters
+        holder = operators if name in operators.__all__ else owners[owner]
+        real = inspect.signature(getattr(holder, name)).parameters
         shown = re.findall(r"(?:^|, )\**(\w+)", text)
         assert shown == [each for each in real if each != "self"], name

@@ -55,6 +55,7 @@ CASES = {
     "out = rise(a) if K != 0 else 0": (X - BELOW) ** 2 * (LEVELS > 0),
     "inside = K > 0.5\nif inside:\n    out = a[0, 0, -1]": BELOW * (LEVELS > 0),
     "out = a[0, 0, -1] if K % 2 == 1 else 0": BELOW * (LEVELS % 2),
+    "out = (0 if K != 0 else rise(a)) if K > 0 else a": X * (LEVELS == 0),
     "for n in range(3):\n    if K >= n:\n        out += a[0, 0, -n]": sum(
         np.roll(X, n, 2) * (n <= LEVELS) for n in range(3)
     ),

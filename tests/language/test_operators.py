@@ -16,6 +16,7 @@ from stencil_dsl import (
     IJK,
     PARALLEL,
     Bounded,
+    CompilationError,
     Field,
     Indices,
     atan2,
@@ -39,9 +40,10 @@ def computed(expressions, values, dtype, backend=None):
     )
     built = stencil(function_from_source(text, T=np.dtype(dtype).type), backend)
     a, b = np.array(list(itertools.product(values, values)), dtype).T.copy()
-    out = np.zeros((a.size, 1, 1, len(expressions)), dtype)
-    built(Indices.regular(Bounded(a.size)), IJK, a.reshape(-1, 1, 1), b.reshape(-1, 1, 1), out)
-    return out[:, 0, 0].T, a, b
+    grid = Indices.regular(Bounded(a.size))
+    out = Field(grid, IJK, dtype=dtype, data_dims=(len(expressions),), backend=backend)
+    built(grid, IJK, a.reshape(-1, 1, 1), b.reshape(-1, 1, 1), out)
+    return out.gather()[:, 0, 0].T, a, b
 
 
 def integers(dtype):
@@ -55,6 +57,29 @@ def test_integers_divide_and_shift_as_in_numpy(dtype):
     found, a, b = computed(ON_INTEGERS, integers(dtype), dtype)
     with np.errstate(all="ignore"):
         same(found, [eval(text, {"a": a, "b": b}) for text in ON_INTEGERS])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_gt4pys_backends_get_formulas_for_what_they_can_express(dtype):
+    texts, values = (
+        ["a // b", "~a", "a << 3", "a >> 2"],
+        [*integers(dtype), np.iinfo(dtype).max // 3],
+    )
+    found, a, b = computed(texts, values, dtype, "numpy")
+    with np.errstate(all="ignore"):
+        same(found, [eval(text, {"a": a, "b": b}) for text in texts])
+    with pytest.raises(CompilationError, match="gt4py's backends cannot express & of integers"):
+        computed(["a & b"], values, dtype, "numpy")
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("gt:cpu_ifirst", marks=pytest.mark.cxx)])
+def test_those_for_floats_have_the_special_values_of_numpy(backend):
+    texts = ["a // b", "atan2(a, b)", "hypot(a, b)", "log1p(a)", "expm1(a)", "log2(a)"]
+    found, a, b = computed(texts, [*EDGES, 1e-12, 8.0, 700.0], "float64", backend)
+    with np.errstate(all="ignore"):
+        wanted = np.array([eval(text, vars(np) | {"a": a, "b": b}) for text in texts])
+    assert_allclose(found, wanted, rtol=1e-15)
+    same(np.signbit(found)[wanted == 0], np.signbit(wanted)[wanted == 0])
 
 
 @pytest.mark.parametrize("backend", ["native:cpu", "numpy"])

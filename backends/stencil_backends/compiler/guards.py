@@ -54,7 +54,7 @@ class _Guarder:
         match statement:
             case ir.Assign(target, value, site):
                 if target.name in self.followed and not self.loops:
-                    reached &= self.needs[target.name] or ALL
+                    reached &= self.needs.get(target.name, ALL)
                 target = ir.map_indices(target, lambda index: self.expr(index, reached))
                 return ir.Assign(target, self.expr(value, reached), site), reached
             case ir.If(condition, then, otherwise, site):

@@ -59,8 +59,9 @@ def _overshoots(rest: Term, divisor: Term) -> Term:
 
 
 def floor_divide(keep: Keep, a: Term, b: Term) -> Term:
-    """`%` has the divisor's sign on some backends, and the dividend's on others."""
-    rest = keep(a % b)
+    """The backends agree on `%` only for positive numbers."""
+    rest = keep(call("abs", a) % call("abs", b))
+    rest = keep(_first((a < 0, call("neg", rest)), otherwise=rest))
     whole = keep(call("round", (a - rest) / b))
     ratio = keep(a / b)
     whole = keep(_first((_overshoots(rest, b), whole - 1), otherwise=whole))

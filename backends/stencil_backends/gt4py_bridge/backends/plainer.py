@@ -121,10 +121,12 @@ class _Rewriter:
         guard, k = self.guards.get((ref.name, ref.offset)), ref.offset[2]
         if not guard or ref.level is not None or ref.leaves_column or ref.name in self.racing:
             return ref
+        if guard[0] >= guard[1]:  # it never matters
+            return replace(ref, offset=ir.CENTRE)
         level = nearest = Term(ir.Level(self.stencil.int_type), self.stencil.int_type)
         if self.start < guard[0] and (k < 0 or ref.name in self.staggered):
             nearest = formulas.call("max", nearest, guard[0])
-        if 0 < guard[1] < OPEN and (k > 0 or ref.name in self.staggered):
+        if guard[1] < OPEN and (k > 0 or ref.name in self.staggered):
             nearest = formulas.call("min", nearest, guard[1] - 1)
         return ref if nearest is level else replace(ref, level=self.keep(nearest - level).expr)
 
