@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import textwrap
 
 import pytest
@@ -16,6 +17,8 @@ def is_warned_of(text):
 
 
 WRITE = "if a > 0:\n    t = a\n"
+COLUMN = "PARALLEL[:]:\n if top == 0:\n  t = a\n"
+PLANE = "FORWARD[:1]:\n if top == 0:\n  t: Field[IJ, np.float64] = a\n"
 COVERED = [
     WRITE + "if 0 < a and b > 0:\n    out = t",
     WRITE + "out = t if a > 0 else b",
@@ -26,6 +29,14 @@ COVERED = [
     "if a > 0:\n    t = a\n    a = a - b\nif a > 0:\n    out = t",
     WRITE + "while a > 0 and out < 9:\n    out = out + t",
     "PARALLEL[:]:\n if a > 0:\n  t = a\nFORWARD[1:-1]:\n if a > 0:\n  out = t",
+    "if x > 0:\n    t = a\nif x > 0 and a > 0:\n    out = t[1, 0, 0]",
+    "c = 0\nwhile c < 3:\n    t = a\n    c += 1\nout = t",
+    "FORWARD[:1]:\n if K == 0:\n  t = a\n out = t",
+    COLUMN + "PARALLEL[1:]:\n if top == 0 and a > 0:\n  out = t[0, 0, -1] + t.at(K=n)",
+    COLUMN
+    + "FORWARD[:]:\n if a > 0:\n  top = 2\nPARALLEL[:-1]:\n if top == 0:\n  out = t[0, 0, 1]",
+    "FORWARD[:1]:\n if top > 0:\n  t = a\nFORWARD[1:]:\n if top > 0:\n  t = t[0, 0, -1]\n  out = t",
+    PLANE + "BACKWARD[:]:\n if top == 0 and a > 0:\n  out = t\n  top = 1",
 ]
 EXPOSED = [
     WRITE + "a = b\nif a > 0:\n    out = t",
@@ -39,6 +50,12 @@ EXPOSED = [
     "FORWARD[:]:\n if a[0,0,-1] > 0:\n  t = a\nFORWARD[:]:\n if a[0,0,-1] > 0:\n  out = t\n a = b",
     WRITE + "while (a > 0 and t > 1) or out < 9:\n    a = b",
     "PARALLEL[:]:\n if a > 0:\n  t = a\nFORWARD[:]:\n if a > 0:\n  out = t\n a[0, 0, 1] = b",
+    "c = n\nwhile c < 3:\n    t = a\n    c += 1\nout = t",
+    COLUMN + "PARALLEL[:]:\n if top == 0:\n  out = t[0, 0, -1]",
+    COLUMN + "PARALLEL[:]:\n if top == 0:\n  out = t[1, 0, 0]",
+    COLUMN + "FORWARD[:-1]:\n if top == 0:\n  out = t[0, 0, 1]\n top = 0",
+    PLANE + "BACKWARD[:]:\n if top == 0:\n  out = t\n top = n",
+    "PARALLEL[:]:\n if a > 0:\n  t = a\nPARALLEL[1:]:\n if a > 0:\n  out = t[0, 0, -1]",
 ]
 
 
@@ -82,3 +99,53 @@ def test_random_branches_are_warned_of_just_if_python_finds_the_name_unbound():
             verdicts.append(True)
         assert is_warned_of(text) == verdicts[-1], text
     assert 50 < sum(verdicts) < 250
+
+
+def random_sweeps(rng):
+    """Each an order, a slice of levels, and a body. `t` is a plane in about a third of them."""
+    is_plane = rng.random() < 0.3
+    write = "t: Field[IJ, np.float64] = a" if is_plane else "t = a"
+    reads = ["t"] if is_plane else ["t", "t[0, 0, -1]", "t[0, 0, 1]", "t.at(K=n)"]
+    tests = ["top == 0"] * 5 + ["not top == 0", "top == 0 and a > 0", "a > 0", "K > 0", "x > 0"]
+
+    def sweep(statements):
+        levels = rng.choice([(0, None)] * 3 + [(0, 1), (1, None), (0, -1), (1, -1)])
+        body = "".join(f"if {rng.choice(tests)}:\n {each}\n" for each in statements)
+        return rng.choice(["FORWARD", "BACKWARD"]), levels, body
+
+    others = [write, write, "top = 1", "top = 1", "top = 0", "top = n"]
+    first = [[write], *(rng.sample(others, 2) for _ in range(rng.randint(0, 2)))]
+    last = [f"out = {rng.choice(reads)}", *rng.sample(others, rng.randint(0, 2))]
+    return is_plane, [*map(sweep, first), sweep(rng.sample(last, len(last)))]
+
+
+def finds_a_gap(is_plane, sweeps, rng):
+    """Runs one column of six levels in Python."""
+    a, written = rng.choices([-1, 1], k=6), set()
+    names = {"top": rng.choice([0, 0, 1]), "n": rng.choice([0, 5]), "x": rng.choice([-1, 1])}
+    names |= {"seen": written, "at": (lambda k: 0) if is_plane else (lambda k: k)}
+    for order, levels, body in sweeps:
+        body = re.sub(r" t\b.* = a", " seen.add(at(K))", body)
+        body = re.sub(r"t\[0, 0, (.*)\]", r"t.at(K=K + \1)", body).replace("= t\n", "= t.at(K=K)\n")
+        body = re.sub(r"out = t.at\(K=(.*)\)", r"assert at(\1) in seen", body)
+        for k in range(6)[slice(*levels)][:: 1 if order == "FORWARD" else -1]:
+            names |= {"K": k, "a": a[k]}
+            try:
+                exec(body, names)
+            except AssertionError:
+                return True
+    return False
+
+
+def test_random_sweeps_are_warned_of_whenever_a_column_finds_a_gap():
+    rng, silent = random.Random(0), 0
+    for _ in range(600):
+        is_plane, sweeps = random_sweeps(rng)
+        text = "".join(
+            f"{order}[{start}:{stop or ''}]:\n{textwrap.indent(body, ' ')}"
+            for order, (start, stop), body in sweeps
+        )
+        if not is_warned_of(text):
+            silent += 1
+            assert not any(finds_a_gap(is_plane, sweeps, rng) for _ in range(40)), text
+    assert silent > 80

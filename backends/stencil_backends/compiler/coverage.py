@@ -5,184 +5,204 @@
     if wet and b > 0:
         out = t          # covered, since this condition implies the one above
 
-Each comparison counts as a truth of its own, until something that it reads is written. Only the
-warning rests on this: such a temporary is filled with zeros all the same.
+For a read at another point, only the conditions count that are the same there: those on scalars
+and, within a column, on fields without K. Only the warning rests on this: such a temporary is
+filled with zeros all the same.
 """
 
 import contextlib
-import itertools
-from collections.abc import Iterable
-from dataclasses import replace
+import functools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from stencil_backends.compiler.level_sets import OPEN
 from stencil_backends.compiler.logic import ALWAYS, NEVER, Formula, Logic, TooHard
+from stencil_backends.compiler.truths import Truths
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
 
 _EFFORT = 200_000
 """About half a second. Reads that come after so many steps count as not covered."""
-_MOST_CASES = 64
-"""Of earlier assignments, into which one comparison is split."""
-_MIRRORED = {">": "<", ">=": "<="}
+
+Read = tuple[int, ir.Ref]
+"""The `id` of a statement, and a reference in it."""
 
 
-def covered_reads(stencil: ir.Stencil) -> set[tuple[int, ir.Ref]]:
-    """Each as the `id` of its statement, and the reference. All are at the point itself."""
-    prover = _Prover(stencil)
+def covered_reads(stencil: ir.Stencil, suspects: set[str]) -> set[Read]:
+    """Of these temporaries."""
+    prover = _Prover(stencil, suspects)
     with contextlib.suppress(TooHard, RecursionError):
         for block in stencil.blocks:
-            prover.block(block)
-    return {read for read, is_covered in prover.verdicts.items() if is_covered}
+            prover.run(block)
+    return prover.proved - prover.doubted - {read for read, _ in prover.deferred}
 
 
-class _Assigned(NamedTuple):
-    """How a version of a variable came about. Its expressions read versions too."""
+class _Path(NamedTuple):
+    """When a statement is reached."""
 
-    path: Formula
-    then: ir.Expr
-    otherwise: ir.Expr
+    formula: Formula
+    conditions: tuple[tuple[ir.Expr, bool], ...] = ()
 
 
 class _Prover:
-    """Follows one point through the stencil. A `path` says when a statement is reached."""
+    """Follows one point through the stencil.
 
-    def __init__(self, stencil: ir.Stencil) -> None:
-        self.verdicts: dict[tuple[int, ir.Ref], bool] = {}
-        self._logic, self._serials = Logic(_EFFORT), itertools.count(1)
-        self._temporaries = {each.name for each in stencil.temporaries}
-        self._planes = {
-            v.name for v in (*stencil.fields, *stencil.temporaries) if "K" not in v.axes
-        }
-        self._written: dict[ir.Ref, Formula] = {}
-        self._versions: dict[str, int] = {}
-        """For reads at the point itself."""
-        self._elsewhere: dict[str, int] = {}
-        """For all other reads."""
-        self._history: dict[str, _Assigned] = {}
-        self._cases = 0
-        self._from: dict[Bound | ir.Expr, Formula] = {BOTTOM: ALWAYS, TOP: NEVER}
-        """Whether the level is at or above a bound, in a box of many levels."""
-        bounds = {end for block in stencil.blocks for end in (block.start, block.stop)}
-        above = ALWAYS
-        for bound in sorted(b for b in bounds if isinstance(b, Bound) and BOTTOM < b < TOP):
-            above = self._from[bound] = self._logic.both(above, self._logic.atom(bound))
+    Its level may be any in each block. So what holds for its column tells about other levels too.
+    """
 
-    def block(self, block: ir.Block) -> None:
-        targets = list(ir.targets(block.body))
-        across = {t.name for t in targets if t.leaves_level or t.name in self._planes}
-        start, stop = (self._at_or_above(bound) for bound in (block.start, block.stop))
+    def __init__(self, stencil: ir.Stencil, suspects: set[str]) -> None:
+        self.proved: set[Read] = set()
+        self.doubted: set[Read] = set()
+        self.deferred: list[tuple[Read, Formula]] = []
+        """Reads of a level that the sweep has passed, and when that level is needed."""
+        self.logic, self.suspects = Logic(_EFFORT), suspects
+        self.axes = {v.name: v.axes for v in (*stencil.fields, *stencil.temporaries)}
+        self.truths = Truths(self.logic, (end for b in stencil.blocks for end in self.ends(b)))
+        self.written: dict[ir.Ref, Formula] = {}
+        """For a variable without K, by the block at hand on this level."""
+        self.earlier: dict[ir.Ref, Formula] = {}
+        """By earlier blocks."""
 
-        def forget_other_levels() -> None:
-            self._forget(across)
-            self._elsewhere |= {target.name: next(self._serials) for target in targets}
+    def ends(self, block: ir.Block) -> Iterator[Bound]:
+        yield from _levels(block, ir.Ref(""))
+        for ref in ir.all_refs(block.body):
+            if ref.name in self.suspects and ref.offset[2]:
+                yield from _levels(block, ref)
 
-        forget_other_levels()
-        self._body(block.body, self._logic.unless(start, stop))
-        forget_other_levels()
-        for target in targets:
-            if target.name in self._planes:  # its conditions were those of another level
-                self._written.pop(target, None)
+    def run(self, block: ir.Block) -> None:
+        truths, logic, assignments = self.truths, self.logic, _assignments(block.body)
+        self.block, self.first = block, dict(truths.versions)
+        self.across = [
+            each
+            for each in assignments
+            if each.target.leaves_level or "K" not in self.axes[each.target.name]
+        ]
 
-    def _at_or_above(self, bound: Bound | ir.Expr) -> Formula:
-        assert isinstance(bound, Bound)
-        return self._from.get(bound, NEVER if bound.from_end else ALWAYS)
+        def other_levels_run() -> None:
+            truths.may_have_run(self.across)
+            truths.forget_elsewhere(ir.written(block.body))
 
-    def _body(self, body: tuple[ir.Statement, ...], path: Formula) -> None:
-        logic = self._logic
+        other_levels_run()
+        self.body(block.body, _Path(truths.between(*_levels(block, ir.Ref("")))))
+        other_levels_run()
+        for ref in {each.target for each in assignments} & self.written.keys():
+            self.earlier[ref] = logic.either(self.written[ref], self.earlier.get(ref, NEVER))
+            if "K" not in self.axes[ref.name]:  # its conditions were those of another level
+                del self.written[ref]
+        for read, needed in self.deferred:
+            self.judge(read, self.implies(needed, self.earlier, read[1]))
+        self.deferred = []
+
+    def body(self, body: tuple[ir.Statement, ...], path: _Path) -> None:
         for statement in body:
+            self.read(statement, ir.inputs(statement), path)
             match statement:
-                case ir.Assign(target, value):
-                    self._read(statement, (value, *ir.operands(target)), path)
-                    self._assign(target, value, path)
+                case ir.Assign(target):
+                    self.truths.assign(statement, path.formula)
+                    if target.name in self.suspects and not target.is_moved:
+                        known = self.written.get(target, NEVER)
+                        self.written[target] = self.logic.either(path.formula, known)
                 case ir.If(condition, then, otherwise):
-                    self._read(statement, (condition,), path)
-                    holds = self._truth(condition)
-                    self._body(then, logic.both(path, holds))
-                    self._body(otherwise, logic.unless(path, holds))
-                case ir.While(condition, repeated):
-                    changed, before = ir.written(repeated), dict(self._written)
-                    self._read(statement, (condition,), path)
-                    entered = logic.both(path, self._truth(condition))
-                    self._forget(changed)
-                    self._body(repeated, logic.both(entered, self._truth(condition)))
-                    self._forget(changed)
-                    self._read(statement, (condition,), entered)
-                    self._written = before
+                    taken, other = self.branches(path, condition)
+                    self.body(then, taken)
+                    self.body(otherwise, other)
+                case ir.While():
+                    self.loop(statement, path)
                 case ir.Horizontal(region, inside):
-                    self._body(inside, logic.both(path, logic.atom(region)))
+                    within = self.logic.both(path.formula, self.logic.atom(region))
+                    self.body(inside, path._replace(formula=within))
 
-    def _read(self, statement: ir.Statement, exprs: Iterable[ir.Expr], path: Formula) -> None:
-        logic = self._logic
+    def loop(self, loop: ir.While, path: _Path) -> None:
+        """Its body stands for any pass, and there is one if it is entered."""
+        logic, assignments, before = self.logic, _assignments(loop.body), dict(self.written)
+        entered, _ = self.branches(path, loop.condition)
+        self.truths.may_have_run(assignments)
+        repeated, ended = self.branches(entered, loop.condition)
+        self.body(loop.body, repeated)
+        self.truths.may_have_run(assignments)
+        for ref, formula in self.written.items():
+            if formula != before.get(ref):
+                self.written[ref] = logic.either(formula, ended.formula)
+        self.read(loop, (loop.condition,), entered)
+
+    def branches(self, path: _Path, condition: ir.Expr) -> tuple[_Path, _Path]:
+        holds = self.truths.of(condition)
+        return (
+            _Path(self.logic.both(path.formula, holds), (*path.conditions, (condition, True))),
+            _Path(self.logic.unless(path.formula, holds), (*path.conditions, (condition, False))),
+        )
+
+    def read(self, statement: ir.Statement, exprs: Iterable[ir.Expr], path: _Path) -> None:
         for expr in exprs:
             match expr:
                 case ir.Call("select" | "and" | "or" as op, (first, *others)):
-                    self._read(statement, (first,), path)
-                    holds = self._truth(first)
-                    paths = logic.both(path, holds), logic.unless(path, holds)
-                    for other, own in zip(others, paths[op == "or" :], strict=False):
-                        self._read(statement, (other,), own)
+                    self.read(statement, (first,), path)
+                    if any(ref.name in self.suspects for ref in ir.refs(*others)):
+                        paths = self.branches(path, first)[op == "or" :]
+                        for other, own in zip(others, paths, strict=False):
+                            self.read(statement, (other,), own)
                     continue
-                case ir.Ref(name) if name in self._temporaries and not expr.is_moved:
-                    is_covered = logic.unless(path, self._written.get(expr, NEVER)) == NEVER
-                    key = id(statement), expr
-                    self.verdicts[key] = is_covered and self.verdicts.get(key, True)
-            self._read(statement, ir.operands(expr), path)
+                case ir.Ref(name) if name in self.suspects:
+                    self.prove((id(statement), expr), path)
+            self.read(statement, ir.operands(expr), path)
 
-    def _assign(self, target: ir.Ref, value: ir.Expr, path: Formula) -> None:
-        is_telling = isinstance(value, ir.Literal) or target.dtype == "bool"
-        before, told = self._now(target), self._now(value) if is_telling else None
-        self._forget([target.name])
-        if target.is_moved or ir.is_computed(target):
-            return
-        self._written[target] = self._logic.either(path, self._written.get(target, NEVER))
-        if not target.index and isinstance(after := self._now(target), ir.Ref):
-            new = told or replace(after, name=f"{after.name} assigned")
-            self._history[after.name] = _Assigned(path, new, before)
+    def prove(self, read: Read, path: _Path) -> None:
+        ref, logic, truths = read[1], self.logic, self.truths
+        has_levels, (start, stop) = "K" in self.axes[ref.name], _levels(self.block, ref)
+        if not ref.leaves_level:
+            here = path.formula
+            if ref.leaves_column:
+                here = logic.both(truths.between(start, stop), self.shared(path, "IJ"))
+            if (is_covered := self.implies(here, self.written, ref)) or has_levels:
+                return self.judge(read, is_covered)
+        column = self.shared(path, "IJK" if ref.leaves_column else "K")
+        if not has_levels:
+            somewhere = (logic.both(column, truths.between(*each)) for each in truths.segments)
+            return self.judge(read, any(self.implies(at, self.earlier, ref) for at in somewhere))
+        if ref.level is not None:
+            return self.judge(read, self.implies(column, self.earlier, ref))
+        if start < BOTTOM or stop > TOP:
+            return self.judge(read, False)
+        needed = logic.both(column, truths.between(start, stop))
+        if ref.offset[2] * self.block.order < 0:
+            return self.deferred.append((read, needed))
+        return self.judge(read, self.implies(needed, self.earlier, ref))
 
-    def _forget(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._versions[name] = self._elsewhere[name] = next(self._serials)
+    def shared(self, path: _Path, axes: str) -> Formula:
+        """What `path` says of the points that lie along these axes."""
 
-    def _now(self, expr: ir.Expr) -> ir.Expr:
-        def version(ref: ir.Ref) -> ir.Ref:
-            known, mark = (self._elsewhere, "~") if ref.is_moved else (self._versions, "@")
-            return replace(ref, name=f"{ref.name}{mark}{known.get(ref.name, 0)}")
+        def part(expr: ir.Expr) -> Formula | None:
+            if "K" in axes and ir.has_level(expr):
+                return None
+            if not all(set(axes).isdisjoint(self.axes[ref.name]) for ref in ir.refs(expr)):
+                return None
+            names = {ref.name for ref in ir.refs(expr)}
+            changes = (each for each in self.across if each.target.name in names)
+            return self.truths.of(expr, self.first | self.truths.later(self.first, changes))
 
-        return ir.map_refs(expr, version)
+        formulas = (self.truths.implied(*condition, part) for condition in path.conditions)
+        return functools.reduce(self.logic.both, formulas, ALWAYS)
 
-    def _truth(self, condition: ir.Expr) -> Formula:
-        self._cases = _MOST_CASES
-        return self._formula(self._now(condition))
+    def implies(self, needed: Formula, written: dict[ir.Ref, Formula], ref: ir.Ref) -> bool:
+        if ir.constant_index(ref) is None:
+            return False
+        element = ir.Ref(ref.name, index=ref.index, dtype=ref.dtype)
+        return self.logic.unless(needed, written.get(element, NEVER)) == NEVER
 
-    def _formula(self, expr: ir.Expr) -> Formula:
-        logic = self._logic
-        logic.spend()
-        match expr:
-            case ir.Call("and", (one, other)):
-                return logic.both(self._formula(one), self._formula(other))
-            case ir.Call("or", (one, other)):
-                return logic.either(self._formula(one), self._formula(other))
-            case ir.Call("not", (one,)):
-                return logic.unless(ALWAYS, self._formula(one))
-            case ir.Call("!="):
-                return logic.unless(ALWAYS, self._formula(replace(expr, op="==")))
-            case ir.Call(">" | ">=" as op, sides):
-                return self._formula(replace(expr, op=_MIRRORED[op], args=sides[::-1]))
-        if all(isinstance(node, ir.Literal | ir.Call) for node in ir.walk(expr)):
-            from stencil_backends.compiler.constants import value_of  # and with it NumPy
-
-            if (value := value_of(expr)) is not None:
-                return ALWAYS if value else NEVER
-        name = next((ref.name for ref in ir.refs(expr) if ref.name in self._history), None)
-        self._cases -= 1
-        if name is None or self._cases < 0:
-            return logic.atom(expr)
-        path, then, otherwise = self._history[name]
-        one, other = (_with(expr, name, each) for each in (then, otherwise))
-        if path == ALWAYS:
-            return self._formula(one)
-        return logic.choice(path, self._formula(one), self._formula(other))
+    def judge(self, read: Read, is_covered: bool) -> None:
+        (self.proved if is_covered else self.doubted).add(read)
 
 
-def _with(expr: ir.Expr, name: str, value: ir.Expr) -> ir.Expr:
-    return ir.map_refs(expr, lambda ref: value if ref.name == name else ref)
+def _assignments(body: tuple[ir.Statement, ...]) -> list[ir.Assign]:
+    return [each for each in ir.statements(body) if isinstance(each, ir.Assign)]
+
+
+def _levels(block: ir.Block, ref: ir.Ref) -> tuple[Bound, Bound]:
+    """Those that `ref` reaches from `block`, in a box of many levels."""
+    start, stop = block.start, block.stop
+    assert isinstance(start, Bound) and isinstance(stop, Bound)
+    if ref.guard and ref.offset[2]:
+        start = max(start, Bound(False, ref.guard[0]))
+        stop = min(stop, Bound(False, ref.guard[1])) if ref.guard[1] < OPEN else stop
+    low, high = (Bound(end.from_end, end.offset + ref.offset[2]) for end in (start, stop))
+    return low, high

@@ -59,7 +59,8 @@ def fill_unwritten(stencil: ir.Stencil) -> tuple[ir.Stencil, list[Notice]]:
 
 def _notices(stencil: ir.Stencil, suspects: dict[Component, list[int]]) -> list[Notice]:
     """`suspects` come with the blocks that use them. Reads that are proved covered do not count."""
-    temporaries, covered = {t.name: t for t in stencil.temporaries}, covered_reads(stencil)
+    temporaries = {t.name: t for t in stencil.temporaries}
+    covered = covered_reads(stencil, {name for name, _ in suspects})
     scans = [_Scan(block, temporaries, covered) for block in stencil.blocks]
     notices: dict[Hashable, Notice] = {}
     missed = () if stencil.extended else unassigned_reads(stencil)[0]
