@@ -18,6 +18,7 @@ from gt4py.cartesian.gtscript import (
 from numpy.testing import assert_array_equal as same
 
 from gtscript_calls import SHAPE, Real, Whole, integers, laid_out, native, noise, zeros
+from stencil_backends.capture import function_from_source
 
 NI, NJ, NK = SHAPE
 Vector = Field[IJK, (np.float64, (3,))]
@@ -129,3 +130,20 @@ def test_fields_with_fewer_axes():
     x, y, z, dst = noise(0, NI + 1), noise(1, NJ), noise(2, NK + 1), zeros()
     stencil(x, y, z, dst, origin={"z": (1,)})
     same(dst, laid_out(x[1:, None, None] + y[:, None] * z[:-1]))
+
+
+@pytest.mark.filterwarnings("ignore:The layout of the field")
+@pytest.mark.parametrize("axis", range(3))
+def test_a_box_may_start_outside_an_axis_of_length_one(axis):
+    step = np.eye(3, dtype=int)[axis]
+    text = f"""def f(a: Real, out: Real):
+    with computation(PARALLEL), interval(...):
+        out = a[{", ".join(map(str, -step))}]"""
+    built = native(function_from_source(text, Real=Real))
+    whole = np.arange(20.0**3).reshape(20, 20, 20)
+    for shape in ([1, 1, 4], [1, 4, 1], [4, 1, 1], [1, 1, 1]):
+        a = whole[8::2, 8::2, 8::2][tuple(map(slice, shape))]
+        if shape[axis] == 1:
+            origin, out = {"a": tuple(step), "out": (0, 0, 0)}, np.zeros(shape)
+            built(a, out, origin=origin, domain=shape)
+            same(out, a)

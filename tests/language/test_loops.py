@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal as same
 from kernel_runs import CENTRES, GRID, X, run, shifted, through
 from stencil_dsl import (
     FORWARD,
+    IJ,
     IJK,
     PARALLEL,
     Bounded,
@@ -236,6 +237,40 @@ def test_a_counter_is_not_shifted_with_an_argument():
     wanted = (X > -1) * (6 * eastward + 11 / 6 * upward)
     wanted += (X > 0) * 3 * (shifted(eastward, k=1) - eastward)
     assert_allclose(run(apply), wanted, rtol=0, atol=1e-13)
+
+
+def test_a_counter_may_differ_once_its_loop_has_ended():
+    @stencil
+    def apply(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            outer = 0
+            while outer < 2:
+                inner = 0
+                while inner < a:
+                    out += east(inner * a)
+                    inner += 1
+                out += inner
+                outer += 1
+
+    passes = np.ceil(X).clip(0)
+    assert_allclose(run(apply), 2 * ((passes == 2) * (shifted(X, 1) - X) + passes), atol=1e-14)
+
+
+def test_a_helper_is_computed_in_a_column_whose_own_interval_leaves_the_level_out():
+    def squared(x):
+        value = x * x
+        return value
+
+    @stencil
+    def apply(a: Field[float], start: Field[IJ, int], out: Field[float]):
+        with computation(PARALLEL), interval(start, None):
+            out = east(squared(a))
+
+    starts = np.arange(18).reshape(6, 3) % 4
+    a, start, out = Field(GRID, CENTRES), Field(GRID, IJ, dtype=int), Field(GRID, CENTRES)
+    a.set(X), start.set(starts)
+    apply(GRID, CENTRES, a, start, out)
+    same(out.gather(), (shifted(X * X, 1) - X * X) * (np.arange(4) >= starts[..., None]))
 
 
 @pytest.mark.parametrize("order", [PARALLEL, FORWARD])

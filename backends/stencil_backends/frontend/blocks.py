@@ -184,7 +184,9 @@ class _TopLevel:
     def _add(self, body: list[ir.Statement], start: Bound | ir.Expr, stop: Bound | ir.Expr) -> None:
         output = self._output
         if body:
-            separate = _one_by_one(shift_locals(tuple(body), output, self._constants))
+            is_ragged = isinstance(start, ir.Ref) or isinstance(stop, ir.Ref)
+            shifted = shift_locals(tuple(body), output, self._constants, is_ragged=is_ragged)
+            separate = _one_by_one(shifted)
             self._blocks.append(ir.Block(output.order, start, stop, separate, output.site))
         self._constants = output.constant_names
 

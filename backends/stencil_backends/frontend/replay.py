@@ -42,9 +42,13 @@ class Replay:
         open_guards: Sequence[tuple[Assigned, bool]],
         in_region: bool,
         counters: Container[str],
+        is_ragged: bool,
     ) -> None:
-        """The `counters` of the open loops are the same at every point."""
-        self._counters = counters
+        """The `counters` of the open loops are the same at every point.
+
+        In an interval that `is_ragged`, other columns may not have run the statements.
+        """
+        self._counters, self._is_ragged = counters, is_ragged
         self._output, self._in_memory, self._versions = output, in_memory, versions
         self._open_guards, self._in_region = open_guards, in_region
         self._known: dict[tuple[History | Repetition, ir.Ref, Local | None], ir.Expr] = {}
@@ -65,7 +69,8 @@ class Replay:
         is_there = history and history.complete and self._in_memory.get(slot_of(ref)) is history
         if ref.name in self._counters and self._in_memory.get(slot_of(ref)) is history:
             return ir.Ref(ref.name)
-        if is_there and not self._in_region and not ref.leaves_level:
+        may_miss = ref.leaves_level or (self._is_ragged and ref.leaves_column)
+        if is_there and not self._in_region and not may_miss:
             return ref
         return self._of(history, ref.name, replace(ref, name="", index=()))
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
-from stencil_backends.frontend.counters import find_counters, hold_counters
+from stencil_backends.frontend.counters import Counters, find_counters, hold_counters
 from stencil_backends.frontend.histories import (
     Assigned,
     Carried,
@@ -36,9 +36,12 @@ from stencil_backends.frontend.replay import Replay, Unrepeatable
 Body = tuple[ir.Statement, ...]
 
 
-def shift_locals(body: Body, output: Output, constants: set[str]) -> Body:
-    """For the statements of one interval, before which the `constants` hold one value."""
-    counters: set[str] = set()
+def shift_locals(body: Body, output: Output, constants: set[str], *, is_ragged: bool) -> Body:
+    """For the statements of one interval, before which the `constants` hold one value.
+
+    It `is_ragged` if its bounds differ from column to column.
+    """
+    counters: Counters = {}
     if any(isinstance(each, ir.While) for each in ir.statements(body)):
         planes = {name for name in ir.written(body) if "K" not in output.variables[name].axes}
         counters = find_counters(body, constants, output.fields | planes)
@@ -46,7 +49,8 @@ def shift_locals(body: Body, output: Output, constants: set[str]) -> Body:
     own = {name for name in ir.written(body) & output.locals if "K" in output.variables[name].axes}
     if not own or not any(ref.name in own and ref.is_moved for ref in ir.all_refs(body)):
         return body
-    return hold_counters(_Walk(output, own, body, counters).body(body), counters, output.recalled)
+    shifted = _Walk(output, own, body, counters, is_ragged).body(body)
+    return hold_counters(shifted, counters, output.recalled)
 
 
 def _selected_by_level(*exprs: ir.Expr) -> set[ir.Ref]:
@@ -71,8 +75,11 @@ class _Block:
 class _Walk:
     """Follows the statements in order, and knows the history of each local."""
 
-    def __init__(self, output: Output, own: set[str], whole: Body, counters: set[str]) -> None:
+    def __init__(
+        self, output: Output, own: set[str], whole: Body, counters: Counters, is_ragged: bool
+    ) -> None:
         self.output, self.own, self.counters = output, own, counters
+        self.is_ragged = is_ragged
         self.counting: set[str] = set()
         """The counters of the loops that are open."""
         self.locals: Locals = {}
@@ -185,7 +192,7 @@ class _Walk:
         loop = Repetition(self.guards, before, {slot: History(False) for slot in slots})
         self.locals |= loop.starts
         self.versions.update(written)
-        outer, self.counting = self.counting, self.counting | (self.counters & written)
+        outer, self.counting = self.counting, self.counting | self.counters[statement.site]
         loop.condition = self.history(statement.condition, statement.site)
         condition = self.resolved(statement.condition, statement.site)
         body, after = self.nested(statement.body, _Block(self.locals), partial=True)
@@ -264,7 +271,13 @@ class _Walk:
     def replay(self) -> Replay:
         in_region = any(block.region for block in self.blocks)
         return Replay(
-            self.output, self.locals, self.versions, self.guards, in_region, self.counting
+            self.output,
+            self.locals,
+            self.versions,
+            self.guards,
+            in_region,
+            self.counting,
+            self.is_ragged,
         )
 
     def resolved(self, expr: ir.Expr, site: Site) -> ir.Expr:

@@ -40,6 +40,10 @@ def all_strides(
 
 
 def _strides(field: FieldUse, array: Array) -> tuple[int, ...]:
-    """Along I, J, K, then the data dimensions; 0 along an axis that the field lacks."""
-    strides = iter(stride // array.itemsize for stride in array.strides)
+    """Along I, J, K, then the data dimensions; 0 along an axis that the field lacks.
+
+    A kernel may take an axis of length 1 to be contiguous, and a box may start outside it.
+    """
+    pairs = zip(array.strides, array.shape, strict=True)
+    strides = iter(stride // array.itemsize if length > 1 else 1 for stride, length in pairs)
     return (*(next(strides) if axis in field.axes else 0 for axis in "IJK"), *strides)
