@@ -57,8 +57,9 @@ def test_a_generator_is_summed_in_order(backend):
     same(through(helper, backend), corners + highest + (1 + X))
 
 
-def test_a_long_sum_builds():
+def test_long_sums_and_maxima_build():
     same(through(lambda x: sum(x * n for n in range(600))), sum(X * n for n in range(600)))
+    same(through(lambda x: max(x * n for n in range(600))), np.maximum(599 * X, 0))
 
 
 def test_a_generators_variable_hides_a_global_only_there():

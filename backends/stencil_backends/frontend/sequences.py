@@ -1,7 +1,7 @@
 """What a `for` runs over. Such a sequence is a tuple of operands while helpers are inlined."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from stencil_backends.contract import ir
 from stencil_backends.frontend import values
@@ -30,9 +30,8 @@ def call_on_sequences(
             pairs = enumerate(items_of(sequence, output), *(_count(n, name, output) for n in start))
             return tuple((output.literal(number), item) for number, item in pairs)
         case "sum", [sequence, *start] if len(start) < 2:
-            return _sum(
-                items_of(sequence, output), start[0] if start else output.literal(0), output
-            )
+            terms = [*(start or [output.literal(0)]), *items_of(sequence, output)]
+            return folded(lambda a, b: values.operate("+", (a, b), output), terms, output)
         case "reversed", [sequence]:
             return items_of(sequence, output)[::-1]
         case "tuple", [sequence]:
@@ -72,6 +71,20 @@ def loop_variables(target: ast.expr, item: Operand, output: Output) -> dict[str,
     return variables
 
 
+def folded(
+    join: Callable[[Operand, Operand], Operand], terms: Sequence[Operand], output: Output
+) -> Operand:
+    """As `functools.reduce`, but no expression grows deep."""
+    total = terms[0]
+    for count, term in enumerate(terms[1:], 1):
+        total = join(total, term)
+        if count % 32 == 0 and isinstance(total, Tensor):
+            total = Tensor(total.shape, tuple(map(output.settle, total.items)))
+        elif count % 32 == 0 and isinstance(total, ir.Call):
+            total = output.settle(total)
+    return total
+
+
 def _count(operand: Operand, name: str, output: Output) -> int:
     if (number := known_integer(output.with_constants(operand), output)) is None:
         raise Mistake(
@@ -87,13 +100,3 @@ def _range(bounds: Sequence[int], output: Output) -> tuple[Operand, ...]:
     numbers = range(*bounds)
     output.check_passes(max(0, -((numbers.start - numbers.stop) // numbers.step)))
     return tuple(map(output.literal, numbers))
-
-
-def _sum(terms: Sequence[Operand], total: Operand, output: Output) -> Operand:
-    for count, term in enumerate(terms, 1):
-        total = values.operate("+", (total, term), output)
-        if count % 32 == 0 and isinstance(total, Tensor):  # so that no expression grows deep
-            total = Tensor(total.shape, tuple(map(output.settle, total.items)))
-        elif count % 32 == 0 and isinstance(total, ir.Call):
-            total = output.settle(total)
-    return total

@@ -1,6 +1,5 @@
 """Calls of GTScript's own functions."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from stencil_backends.contract.definition import Constant
@@ -43,9 +42,9 @@ def call_word(
         case "mod", [_, _]:
             return operate("%", args, output)
         case ("min" | "max", [tuple([_, *_]) as items]) | ("min" | "max", [_, _, *_] as items):
-            return functools.reduce(lambda a, b: operate(name, (a, b), output), items)
+            return sequences.folded(lambda a, b: operate(name, (a, b), output), items, output)
         case "reduce", [function, tuple([_, *_]) as items]:
-            return functools.reduce(lambda a, b: call(function, (a, b)), items)
+            return sequences.folded(lambda a, b: call(function, (a, b)), items, output)
         case "select", [tuple() as conditions, tuple() as choices, *default] if len(default) < 2:
             return _select(
                 conditions, choices, default[0] if default else output.literal(0), output
