@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from oracle.arithmetic import Arithmetic
-from oracle.expressions import Variable
 from oracle.generator import Case, generate
 from oracle.harness import Backend, find_fault, native_cpu, report, start
+from oracle.places import Variable
 
 
 def has_a_chain_of_mixed_widths(seed):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -51,6 +51,13 @@ def _integer_power(base, exponent):
     return np.where(exponent < 0, of_a_fraction, base ** np.maximum(exponent, 0))
 
 
+def _shift(direction, value, count):
+    """Two halves of the width shift all bits out."""
+    half = value.dtype.type(4 * value.dtype.itemsize)
+    fits = (count >= 0) & (count < 2 * half)
+    return np.where(fits, direction(value, count * fits), direction(direction(value, half), half))
+
+
 COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
@@ -60,10 +67,14 @@ COMPARISONS = {
     "!=": np.not_equal,
 }
 PREDICATES = {"isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite}
+BITWISE = {"&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "~": np.invert}
 KEEP_INTEGERS = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
+    "//": np.floor_divide,
+    "<<": partial(_shift, np.left_shift),
+    ">>": partial(_shift, np.right_shift),
     "%": np.remainder,
     "mod": np.remainder,
     "neg": np.negative,
@@ -88,6 +99,11 @@ INEXACT = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "erfc": np.vectorize(math.erfc, otypes=[float]),
 }
+BEYOND_GT4PY = {
+    "atan2": np.arctan2,
+    **{name: getattr(np, name) for name in ("hypot", "log1p", "expm1", "log2")},
+}
+"""They are inexact too."""
 
 
 @dataclass(frozen=True)
@@ -119,12 +135,14 @@ class Arithmetic:
         dtype = promote(*(arg.dtype for arg in args))
         if op in COMPARISONS:
             return COMPARISONS[op](*(arg.astype(dtype) for arg in args))
+        if op in BITWISE:
+            return BITWISE[op](*(arg.astype(dtype) for arg in args))
         if dtype.kind == "b":
             dtype = np.dtype(self.int_type)
         if dtype.kind == "i" and op not in KEEP_INTEGERS and not op.startswith("**"):
             dtype = np.dtype(self.float_type)
         args = [arg.astype(dtype) for arg in args]
-        if self.to_the_bit and dtype.kind == "f" and op in (*INEXACT, "**"):
+        if self.to_the_bit and dtype.kind == "f" and op in (*INEXACT, *BEYOND_GT4PY, "**"):
             return functions.evaluate(op.replace("**", "pow"), *args)
         return _compute(op, *args).astype(dtype)
 
@@ -138,6 +156,6 @@ def _compute(op, *args):
             return _integer_power(base, exponent)
         # For a lone exponent of 0.5 NumPy takes the square root, which differs at -inf.
         return np.power(*(np.array(a, np.float64) for a in np.broadcast_arrays(base, exponent)))
-    if op in INEXACT:
-        return INEXACT[op](args[0].astype(np.float64))
+    if inexact := (INEXACT | BEYOND_GT4PY).get(op):
+        return inexact(*(arg.astype(np.float64) for arg in args))
     return {"/": np.divide, **KEEP_INTEGERS, **EXACT}[op](*args)

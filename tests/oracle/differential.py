@@ -13,12 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from oracle.generator import EXTERNALS, generate
+from oracle.generator import BEYOND_GTSCRIPT, EXTERNALS, generate
 from oracle.gt4py_frontend import Refused, parse_with_gt4py
-from oracle.harness import define
+from oracle.harness import captured, define
 from oracle.normal_forms import folded, outline, with_parts_in_place, with_signed_literals
 from stencil_backends import frontend
-from stencil_backends.capture import capture
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import BOTTOM, TOP
@@ -50,9 +49,9 @@ class Incomparable(Exception):
 
 def own_source(seed):
     """The stencil as it was written, through our frontend and through gt4py's."""
-    case = generate(seed, without=OURS_ALONE)
+    case = generate(seed, without=(*OURS_ALONE, *BEYOND_GTSCRIPT))
     types = case.arithmetic
-    ours = frontend.parse_untyped(_definition(case))
+    ours = frontend.parse_untyped(captured(case))
     if any(each.label == "again" for each in ours.temporaries):
         raise Incomparable("a loop's condition takes statements")
     bits = (8 * np.dtype(name).itemsize for name in (types.float_type, types.int_type))
@@ -63,7 +62,7 @@ def own_source(seed):
 
 def written_source(seed):
     """Our IR, and what gt4py's frontend makes of the GTScript that is written from it."""
-    definition = _definition(generate(seed))
+    definition = captured(generate(seed, without=BEYOND_GTSCRIPT))
     script = _within_limits(write_gtscript, definition)
     theirs = _within_limits(parse_with_gt4py, script.function(), **script.options)
     ours = frontend.parse_untyped(definition)
@@ -74,11 +73,6 @@ def written_source(seed):
 
 def difference(ours, theirs):
     return "\n".join(difflib.unified_diff(ours, theirs, "ours", "gt4py's", n=1, lineterm=""))
-
-
-def _definition(case):
-    types = {"float_type": case.arithmetic.float_type, "int_type": case.arithmetic.int_type}
-    return capture(define(case), externals=EXTERNALS, **types)
 
 
 def _within_limits(function, *args, **keywords):

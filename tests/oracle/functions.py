@@ -17,7 +17,8 @@ from stencil_backends.build.compilers import strict_flags
 from stencil_backends.build.toolchain import Toolchain
 from stencil_backends.config import configuration
 
-OURS = ("exp", "log", "log10", "tanh", "pow")
+OURS = ("exp", "log", "log10", "tanh", "pow", "atan2", "hypot", "log1p", "expm1", "log2")
+OF_TWO = ("pow", "atan2", "hypot")
 LIBRARY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 LIBRARY += ("cbrt", "gamma", "erf", "erfc")
 _TYPES = {"float64": ("double", "f64", ""), "float32": ("float", "f32", "f")}
@@ -33,7 +34,7 @@ def _library():
         lines += [f"{real} {function}({real});"] * (name in LIBRARY)
         lines += [
             f"void {name}_{dtype}(long n, {real} *x, {real} *y) {{ while (n--) x[n] = "
-            f"{function}({'x[n], y[n]' if name == 'pow' else 'x[n]'}); }}"
+            f"{function}({'x[n], y[n]' if name in OF_TWO else 'x[n]'}); }}"
         ]
     toolchain = Toolchain.find(configuration.settings_for("native:cpu"))
     flags = [*strict_flags(toolchain), "-O0", "-ffp-contract=off", "-fno-builtin", "-lm"]

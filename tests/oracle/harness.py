@@ -3,18 +3,19 @@
 import contextlib
 import functools
 import linecache
+import math
 import warnings
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 import numpy as np
 
 from crowding import crowded
-from oracle.generator import CONSTANTS, EXTERNALS, Mode
-from oracle.interpreter import interpret
+from oracle.generator import EXTERNALS, Mode
 from oracle.models import Model, models_for, run_model
+from oracle.places import HEIGHT
 from oracle.trials import Buffer, Trial, boxes, trials, values
 from stencil_backends import registry
 from stencil_backends.capture import capture
@@ -26,6 +27,9 @@ from stencil_dsl import build_config, stencil
 
 IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
 IMPORTS += "from gt4py.cartesian.gtscript import GlobalTable\n"
+IMPORTS += "from stencil_dsl.operators import average, difference\n"
+INTENTIONS = ("wrong locations", "too many levels")
+"""The faults that are found by what the generator intended, which an edited source need not keep."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,12 @@ def define(case):
 
 
 def start(case, backend):
-    types = case.arithmetic
-    return backend.start_build(
-        capture(
-            define(case), float_type=types.float_type, int_type=types.int_type, externals=EXTERNALS
-        )
-    )
+    return backend.start_build(captured(case))
+
+
+def captured(case):
+    types = {"float_type": case.arithmetic.float_type, "int_type": case.arithmetic.int_type}
+    return capture(define(case), externals=EXTERNALS, **types, **case.options)
 
 
 def find_fault(case, backend, calls=6, only=None):
@@ -90,6 +94,9 @@ def find_fault(case, backend, calls=6, only=None):
         warnings.simplefilter("ignore", StencilWarning)
         try:
             kernel = start(case, backend).result()
+            if case.intended and (fault := check_interface(case, kernel.interface)):
+                return fault
+            chosen = [_high_enough(trial, case, kernel.interface) for trial in chosen]
             faults = (
                 (_model if isinstance(trial, Model) else _call)(case, kernel, trial, backend)
                 for trial in chosen
@@ -100,10 +107,32 @@ def find_fault(case, backend, calls=6, only=None):
             return Fault(message, place)
 
 
+def check_interface(case, interface):
+    """Each field must lie where it was meant to, and need no more levels than conditions leave."""
+    parameters = {p.name: p for p in case.parameters}
+    meant = {use.name: parameters[use.name].half for use in interface.used_fields}
+    if interface.staggered != (meant if case.located else None):
+        return Fault("wrong locations", f"{interface.staggered}, not {case.located and meant}.")
+    for name, (read, _, _) in interface.touched(Box((9, 9, HEIGHT), ())).items():
+        if read and parameters[name].needed is not None and "K" in parameters[name].axes:
+            needed = {math.ceil(level) for level in parameters[name].needed}
+            most = range(min(needed, default=0), max(needed, default=-1) + 1)
+            if not set(range(*read[2])) <= set(most):
+                return Fault("too many levels", f"'{name}' needs {range(*read[2])}, not {most}.")
+    return None
+
+
+def _high_enough(trial, case, interface):
+    """Vertical extents may have no meaning in a box of very few levels."""
+    ni, nj, nk = trial.domain
+    least = min(interface.min_levels, HEIGHT) if case.vertical_extents or case.located else 1
+    return replace(trial, domain=(ni, nj, max(nk, least)))
+
+
 def _model(case, kernel, model, backend):
     types = {"float_type": case.arithmetic.float_type, "int_type": case.arithmetic.int_type}
     with build_config.override(**types):
-        built = backend.decorator(define(case))
+        built = backend.decorator(define(case), **case.options)
     with backend.vary(Random(model.seed)):
         try:
             results = run_model(case, built, kernel.interface, model)
@@ -117,7 +146,7 @@ def _call(case, kernel, trial, backend):
     buffers, shifts = _buffers(case, kernel.interface, trial)
     scalars = {p.name: values(trial, p, ())[()] for p in case.parameters if p.role == "scalar"}
     fields = {name: buffer.storage(shifts[name]) for name, buffer in buffers.items()}
-    dropped = interpret(case.source, fields, scalars, trial.domain, case.arithmetic, CONSTANTS)
+    dropped = case.interpret(fields, scalars, trial.domain)
 
     def origins(start):
         return {name: buffers[name].origin(np.add(shifts[name], start).tolist()) for name in used}
@@ -155,7 +184,10 @@ def _buffers(case, interface, trial):
     needs = {owner: [] for owner in owners.values()}
     for name in fields:
         whole = [(0, size) for size in trial.domain]
-        for spans in filter(None, [whole, *touched.get(name, ())[:2]]):
+        read, written, any_level = touched.get(name, (None, None, False))
+        if trial.tight and read and not any_level and fields[name].role == "input":
+            whole[2] = read[2]
+        for spans in filter(None, [whole, read, written]):
             needs[owners[name]].append(np.add(spans, np.reshape(shifts[name], (3, 1))))
     buffers = {}
     for owner, spans in needs.items():

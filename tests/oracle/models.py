@@ -9,8 +9,7 @@ from random import Random
 import numpy as np
 
 from crowding import eager_to_fuse, run_lean
-from oracle.generator import CONSTANTS
-from oracle.interpreter import Storage, interpret
+from oracle.evaluation import Storage
 from oracle.trials import values
 from random_grids import AXES, SIDES, lines_of, refreshed
 from stencil_backends.contract.geometry import Box
@@ -69,7 +68,7 @@ def run_model(case, built, interface, model):
     scalars = {p.name: values(model, p, ())[()] for p in case.parameters if p.role == "scalar"}
     fields, expected, places = {}, {}, {}
     for p in arrays:
-        space = tuple(AXES["IJK".index(axis)] for axis in p.axes)
+        space = tuple(AXES["IJK".index(axis)] - (axis in p.half) / 2 for axis in p.axes)
         lines = lines_of(topology, space)
         places[p.name] = lines, _walls(random, p, lines)
         if p.axes:
@@ -83,9 +82,8 @@ def run_model(case, built, interface, model):
 
     calls, dropped = _calls(random, arrays)[: 2 - model.fed], False
     only_read = {use.name for use in interface.used_fields if not use.written}
-    fed = [
-        p for p in arrays if model.fed and p.name in only_read and p.axes == "IJK" and not p.dims
-    ]
+    plain = [p for p in arrays if (p.axes, p.dims, p.half) == ("IJK", (), "")]
+    fed = [p for p in plain if model.fed and p.name in only_read]
     feeds = {p.name: _feed(random, p, fields[p.name]) for p in fed if random.random() < 0.8}
     for given in calls * model.steps:
         storages = {
@@ -93,9 +91,7 @@ def run_model(case, built, interface, model):
             for p in arrays
             for name in [given[p.name]]
         }
-        dropped |= bool(
-            interpret(case.source, storages, scalars, model.domain, case.arithmetic, CONSTANTS)
-        )
+        dropped |= bool(case.interpret(storages, scalars, model.domain))
         for name in (given[use.name] for use in interface.used_fields if use.written):
             with np.errstate(all="ignore"):
                 expected[name] = refreshed(expected[name], *places[name])
@@ -171,7 +167,7 @@ def _calls(random, arrays):
             for p in arrays
             if p.role == "input"
             and second[p.name] == p.name
-            and (p.dtype, p.axes, p.dims) == (output.dtype, output.axes, output.dims)
+            and (p.dtype, p.axes, p.dims, p.half) == (output.dtype, output.axes, output.dims, "")
         ]
         if alike:
             other = random.choice(alike)

@@ -5,12 +5,15 @@ import copy
 import time
 from dataclasses import replace
 
-from oracle.generator import COUNTER
-from oracle.harness import find_fault
+from oracle.harness import INTENTIONS, find_fault
+from oracle.places import CONSTANT, COUNTER
 
 
 def shrink(case, fault, backend, seconds):
     """The smallest case found in about that time, and its fault."""
+    if fault.kind in INTENTIONS:
+        return case, fault
+    case = replace(case, intended=False)
     deadline = time.monotonic() + seconds
     tree, calls = ast.parse(case.source), [fault.trial] if fault.trial else []
     for edits in (_without_a_statement, _with_a_smaller_expression, _without_a_statement):
@@ -40,7 +43,7 @@ def _case(case, tree):
         if isinstance(getattr(node, "ctx", None), ast.Store)
     }
     read = {node.id for node in names if isinstance(node, ast.Name)}
-    if any(name.startswith(("tmp", COUNTER)) for name in read - assigned):
+    if any(name.startswith(("tmp", COUNTER, CONSTANT)) for name in read - assigned):
         return None
     if any(getattr(node, "body", None) == [] for node in ast.walk(stencil)):
         return None

@@ -7,10 +7,14 @@ from random import Random
 
 import numpy as np
 
-from oracle.interpreter import MARGIN, Storage
+from oracle.evaluation import Storage
+from oracle.expansion import expand
+from oracle.generator import CONSTANTS
+from oracle.interpreter import MARGIN
+from oracle.syntax import called
 from stencil_backends.contract.geometry import Box
 
-SPARE = (MARGIN + 2, MARGIN + 2, 5)
+SPARE = (MARGIN + 2, MARGIN + 2, 8)
 """How far values exist beyond the box. A kernel's arrays get only those that it claims to need."""
 _SPECIAL = [0.0, -0.0, 0.5, -1.5, 2.5, 1e30, -1e-30, np.inf, -np.inf, np.nan]
 
@@ -33,6 +37,8 @@ class Trial:
     split: bool = False
     static: bool = False
     special_values: bool = False
+    tight: bool = False
+    """Whether an input lacks even those levels of the box that the kernel says it does not read."""
 
 
 def trials(case, count):
@@ -58,18 +64,23 @@ def trials(case, count):
             split=not aliased and not case.reads_outputs_sideways and random.random() < 0.25,
             static=random.random() < 0.04,
             special_values=random.random() < 0.2,
+            tight=random.random() < 0.5,
         )
 
 
 def _alias(case, random):
-    """A `while` runs point by point, so what one reads at an offset is not given an alias."""
-    loops = [node for node in ast.walk(ast.parse(case.source)) if isinstance(node, ast.While)]
-    looped = "".join(ast.unparse(loop) + "\n" for loop in loops)
+    """A `while` runs point by point, so what one reads at an offset is not given an alias.
+
+    Nor is what a `for` has in its expressions, which may be evaluated before it or in each pass.
+    """
+    axes = {p.name: p.axes for p in case.parameters}
+    loops = _nodes(expand(case.source, axes, case.arithmetic, CONSTANTS).body, ast.While)
+    moved = [call for call in _nodes(loops, ast.Call) if called(call) == "moved"]
+    heads = [n.iter for n in _nodes([ast.parse(case.source)], ast.For | ast.comprehension)]
+    indirect = _nodes(loops, ast.Subscript | ast.Attribute) + moved + _nodes(heads, ast.BinOp)
+    looped, excluded = ({name.id for name in _nodes(n, ast.Name)} for n in (loops, indirect))
     fields = [
-        p
-        for p in case.parameters
-        if p.role in ("input", "output")
-        and not any(use in looped for use in (f"{p.name}[", f"{p.name}.", f"slope({p.name})"))
+        p for p in case.parameters if p.role in ("input", "output") and p.name not in excluded
     ]
     pairs = [
         (a, b)
@@ -84,6 +95,10 @@ def _alias(case, random):
     output, other = random.choice(pairs)
     shifted = other.role == "input" and other.name not in looped and random.random() < 0.5
     return output.name, other.name, tuple(random.randint(-1, 1) * shifted for _ in "IJK")
+
+
+def _nodes(trees, kind):
+    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
 
 
 def values(trial, parameter, shape):

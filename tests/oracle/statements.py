@@ -1,0 +1,195 @@
+"""Random statements."""
+
+from dataclasses import replace
+
+from oracle.assignments import Assignments
+from oracle.places import CONSTANT, COUNTER, LOCAL, Constant
+from oracle.sequences import tuple_of
+
+
+def indent(lines):
+    return ["    " + line for line in lines]
+
+
+class Statements(Assignments):
+    def statements(self, place, count, nesting):
+        return [line for _ in range(count) for line in self.statement(place, nesting)]
+
+    def statement(self, place, nesting):
+        def body(inner):
+            return indent(self.statements(inner, self.random.choice([1, 1, 2, 3]), nesting - 1))
+
+        self.varies = False
+        if nesting and self.maybe("branches", 0.22):
+            return self.branch(place, body)
+        if nesting and self.maybe("loops", 0.2):
+            return self.loop(place, body)
+        may_restrict = place.inward is None or "nested regions" in self.features
+        may_restrict &= not set(place.half) & set("IJ")
+        if nesting and may_restrict and self.maybe("regions", 0.3):
+            return self.restriction(place, body)
+        if nesting and self.maybe("externals", 0.1):
+            # The branch that is left out must declare nothing that later statements could read.
+            never = f"    {self.variable('output', 'float', depth=LOCAL).name} = 1.0"
+            return ["if __INLINED(OFF or not ON):", never, "else:", *body(place)]
+        if nesting and self.maybe("for", 0.15):
+            return self.unrolled(place, body)
+        if nesting and place.knows_its_level and self.maybe("guards", 0.2):
+            return self.guarded(place, body)
+        if nesting and self.maybe("constant conditions", 0.2):
+            return self.settled(place, body)
+        if nesting and place.free and self.maybe("located", 0.1):
+            self.note("a located branch on a scalar")
+            return [f"if {self.scalar_condition()}:", *body(place), "else:", *body(place)]
+        if nesting and self.maybe("local constants", 0.25):
+            return self.local_constant(place, nesting)
+        if place.takes_outputs and (not place.in_loop or place.depth == LOCAL):
+            if self.maybe("inexact", 0.2):
+                value = self.inexact(place.for_outputs())
+                return [f"{self.variable('inexact', 'float', depth=LOCAL).name} = {value}"]
+            if self.maybe("for", 0.04):
+                return self.over_outputs(place)
+        unconditional = place.guard >= place.levels and not place.repeated and nesting == 2
+        if unconditional and place.free and place.inward is None and self.maybe("located", 0.15):
+            return self.flat_declaration(place)
+        if self.maybe("chains", 0.15):
+            return self.chain(self.nested(place))
+        return self.assignment(place)
+
+    # Branches
+
+    def branch(self, place, body):
+        place = self.nested(place)
+        lines = [f"if {self.condition(place)}:", *body(place)]
+        if self.random.random() < 0.15:
+            lines += [f"elif {self.condition(place)}:", *body(place)]
+        return lines + (["else:", *body(place)] if self.random.random() < 0.5 else [])
+
+    def guarded(self, place, body):
+        """A branch on K. If it tests nothing else, it leaves the location in I and J open."""
+        self.note("a branch on K")
+        place = place.without_freedom("K")
+        alone = self.random.random() < 0.4
+        test, then, otherwise = self.guard(place if alone else self.nested(place), alone)
+        lines = [f"if {test}:", *body(then)]
+        if self.random.random() < 0.3:
+            self.note("an elif on K")
+            test, then, otherwise = self.guard(otherwise, alone)
+            lines += [f"elif {test}:", *body(then)]
+        return lines + (["else:", *body(otherwise)] if self.random.random() < 0.6 else [])
+
+    def settled(self, place, body):
+        """A branch on constants."""
+        self.note("a branch on constants")
+        test, holds = self.constant_condition(place)
+        if holds is None:
+            return [
+                f"if {test}:",
+                *self.sometimes(place, body),
+                "else:",
+                *self.sometimes(place, body),
+            ]
+        dropped, taken = indent([self.dropped(place)]), body(place)
+        then, otherwise = (taken, dropped) if holds else (dropped, taken)
+        return [f"if {test}:", *then, "else:", *otherwise]
+
+    def sometimes(self, place, body):
+        """Statements that may be dropped, so that nothing else can rely on them."""
+        before = {v: v.assigned for v in self.variables}
+        lines = body(place)
+        for variable in self.variables:
+            variable.assigned = before.get(variable, variable.assigned)
+            variable.hidden |= variable not in before and variable.role == "temporary"
+        return lines
+
+    def dropped(self, place):
+        """A statement that would widen a temporary, or locate the stencil, if it counted."""
+        plain = ("temporary", "float", ())
+        floats = [v for v in self.candidates(place) if (v.role, v.kind, v.dims) == plain]
+        if floats and self.random.random() < 0.7:
+            self.note("a dropped branch that assigns a temporary")
+            return f"{self.random.choice(floats).name} = float64(1.5)"
+        output, other = (
+            self.variable("output", "float", depth=LOCAL),
+            self.variable("input", "float"),
+        )
+        other.hidden = True
+        return f"{output.name} = {other.name}[1/2, 0, 0]"
+
+    # Loops
+
+    def loop(self, place, body):
+        """All that a loop assigns has one depth, so that none of it is read at another point."""
+        place = replace(self.nested(place), in_loop=True)
+        counter = self.temporary("int", place)
+        counter.name = counter.name.replace("tmp", COUNTER)
+        limit = self.random.choice(["2", "3", f"{self.field('int', place)} % 4"])
+        test = f"{counter.name} < {limit}" + (
+            " and " + self.condition(place, 1)
+        ) * self.random.randint(0, 1)
+        if counter.name in limit:
+            test = f"{counter.name} < 3"
+        lines = body(replace(place, counters=(*place.counters, counter)))
+        lines.insert(self.random.choice([0, len(lines)]), f"    {counter.name} += 1")
+        return [f"{counter.name} = 0", f"while {test}:", *lines]
+
+    def unrolled(self, place, body):
+        self.note("a for loop")
+        self.note("a for loop in a while loop", place.in_loop)
+        self.note("a for loop in a region", place.inward)
+        with self.passes(replace(self.narrower(place), repeated=True)) as (head, inner):
+            return [f"{head}:", *body(inner)]
+
+    def over_outputs(self, place):
+        self.note("a loop that updates outputs")
+        outputs = [self.variable("output", "float", depth=LOCAL) for _ in range(2)]
+        place.targets.extend(outputs)
+        value = self.expression("float", replace(place.for_outputs(), settles=True))
+        update = self.random.choice(["result +=", "result[0, 0, 0] ="])
+        return [f"for result in {tuple_of(v.name for v in outputs)}:", f"    {update} {value}"]
+
+    def local_constant(self, place, nesting):
+        """It is an offset in the statements that follow it in its block."""
+        texts = {"1": 1, "-1": -1, "2": 2, "0": 0, "Mode.THIRD - 2": 1}
+        texts |= {"1/2": 0.5, "-0.5": -0.5, "3 / 2": 1.5} if self.halved else {}
+        text, value = self.random.choice(list(texts.items()))
+        new = self.temporary("float" if value % 1 else "int", place.on(""), read_here=True)
+        new.name = new.name.replace("tmp", CONSTANT)
+        new.unread = False
+        constant = Constant(new.name, new.kind, (value,), new)
+        place = replace(place, constants=(*place.constants, constant))
+        return [f"{new.name} = {text}", *self.statements(place, 2, nesting - 1)]
+
+    # Regions
+
+    def restriction(self, place, body):
+        regions, inward, repeated = self.regions()
+        inward = tuple(a or b for a, b in zip(inward, place.inward or (0, 0), strict=True))
+        place = self.narrower(place).without_freedom("IJ")
+        place = replace(place, inward=inward, repeated=place.repeated or repeated)
+        return [f"with horizontal({regions}):", *body(place)]
+
+    def regions(self):
+        """The arguments of `horizontal`, their shared way into the box, and if they are several."""
+        chosen = [[self.side(axis) for axis in "IJ"] for _ in range(self.random.choice([1, 1, 2]))]
+        text = ", ".join(f"region[{i}, {j}]" for (i, _), (j, _) in chosen)
+        signs = [{region[axis][1] for region in chosen} for axis in (0, 1)]
+        return text, tuple(sign.pop() if len(sign) == 1 else 0 for sign in signs), len(chosen) > 1
+
+    def side(self, axis):
+        def at(end, offset):
+            return f"{axis}[{end}]" + (f" {'+-'[offset < 0]} {abs(offset)}" if offset else "")
+
+        end, inward = self.random.choice([(0, 1), (-1, -1)])
+        offset = self.random.choice([0, 0, 0, 0, 1, 1, -1, -1, 2, -2, -32767]) * inward
+        outer = f":{at(end, offset + 1)}" if end == 0 else f"{at(end, offset)}:"
+        return self.random.choices(
+            [
+                (":", 0),
+                (at(end, offset), inward),
+                (f"{at(end, offset - (end < 0))}:{at(end, offset + 2 - (end < 0))}", inward),
+                (outer, inward),
+                (f"{at(0, self.random.randint(-1, 2))}:{at(-1, self.random.randint(-1, 2))}", 0),
+            ],
+            [5, 4, 1, 2, 1],
+        )[0]
