@@ -28,7 +28,7 @@ from stencil_backends.contract.definition import (
     Value,
 )
 from stencil_backends.contract.dtypes import DTYPES
-from stencil_backends.contract.vocabulary import BUILT_IN
+from stencil_backends.contract.vocabulary import BUILT_IN, OURS_ALONE
 
 MAX_OBJECTS = 10_000
 """How many helpers, and how many objects with attributes, one stencil may refer to."""
@@ -86,7 +86,9 @@ class Freezer:
                 "is an array, which a stencil cannot capture. "
                 "Pass it as a Field or a GlobalTable parameter."
             )
-        if type(value) is tuple:
+        if type(value) is range and value[MAX_OBJECTS:]:
+            return Unusable(f"is a range of more than {MAX_OBJECTS:,} numbers, which is the limit.")
+        if type(value) in (tuple, range):
             return tuple(self.freeze(item, snapshot) for item in value)
         if (meaning := equivalent(value)) is not None:
             return self.freeze(meaning, snapshot) if callable(meaning) else meaning
@@ -214,7 +216,8 @@ class Freezer:
 
     def _means_word(self, name: str, value: Any) -> bool:
         """Whether `gamma` or `K` is GTScript's, given the user's value. To gt4py it always is."""
-        if self._plain_gtscript or value is UNDEFINED or isinstance(value, ModuleType):
+        is_reserved = self._plain_gtscript and name not in OURS_ALONE
+        if is_reserved or value is UNDEFINED or isinstance(value, ModuleType):
             return True
         is_foreign = isinstance(value, BuiltinFunctionType) or _is_from_library(value)
         return is_foreign and callable(value) and getattr(value, "__name__", "") == name
@@ -244,4 +247,4 @@ def _is_from_library(value: Any) -> bool:
         module = value.__globals__.get("__name__")
     else:
         module = (value if isinstance(value, type) else type(value)).__module__
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in _LIBRARIES and module != "stencil_dsl.operators"

@@ -7,6 +7,7 @@ acc = acc + a**2   ->   acc = 0.0f
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from stencil_backends.contract import ir
@@ -16,20 +17,38 @@ from stencil_backends.contract.geometry import Bound
 
 _RANK = {dtype: rank for rank, dtype in enumerate(DTYPES)}
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
-_KEEP_INTEGERS = frozenset({"+", "-", "*", "%", "**", "neg", "abs", "min", "max"})
+_LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
+BITWISE = frozenset({"<<", ">>", *_LOGICAL})
+_KEEP_INTEGERS = frozenset({"+", "-", "*", "//", "%", "**", "neg", "abs", "min", "max", *BITWISE})
 _PREDICATES = frozenset({"isfinite", "isinf", "isnan"})
+_ADVICE = {
+    "&": "Put comparisons in parentheses, as in (a > 0) & (b > 0).",
+    "|": "Put comparisons in parentheses, as in (a > 0) | (b > 0).",
+    "~": "Put a comparison in parentheses, as in ~(a > 0).",
+    "^": "For a power, write a ** b.",
+}
 
 
 def infer_types(stencil: ir.Stencil) -> ir.Stencil:
-    typer = _Typer(stencil.float_type, stencil.int_type)
-    typer.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
-    typer.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+    typer = _typer(stencil)
     typer.infer_temporaries(stencil)
     return replace(
         stencil,
         temporaries=tuple(replace(t, dtype=typer.types[t.name]) for t in stencil.temporaries),
         blocks=tuple(map(typer.block, stencil.blocks)),
     )
+
+
+def typing(stencil: ir.Stencil) -> Callable[[ir.Expr], ir.Expr]:
+    """Types single expressions of a stencil whose temporaries have their types."""
+    return _typer(stencil).expr
+
+
+def _typer(stencil: ir.Stencil) -> "_Typer":
+    typer = _Typer(stencil.float_type, stencil.int_type)
+    typer.types = {v.name: v.dtype for v in (*stencil.fields, *stencil.temporaries)}
+    typer.types |= {scalar.name: scalar.dtype for scalar in stencil.scalars}
+    return typer
 
 
 def typed_constant(expr: ir.Expr, float_type: str, int_type: str) -> ir.Expr:
@@ -127,6 +146,12 @@ class _Typer:
             match node:
                 case ir.Literal(int() as n, own) if own[0] == "i" and int(n) not in values_of(own):
                     raise SourceError(f"{n} does not fit in {own}.", site)
+                case ir.Call(op, _, dtype) if op in BITWISE and is_float(dtype):
+                    raise SourceError(
+                        f"The operator {op} takes truths and integers, but is given a "
+                        f"floating-point number. {_ADVICE.get(op, 'Convert it with int(...).')}",
+                        site,
+                    )
         return expr
 
     def expr(self, expr: ir.Expr) -> ir.Expr:
@@ -146,6 +171,8 @@ class _Typer:
         return expr
 
     def call(self, op: str, args: list[ir.Expr]) -> ir.Expr:
+        if op in _LOGICAL and all(arg.dtype == "bool" for arg in args):
+            op = _LOGICAL[op]
         if op == "not":
             return ir.Call(op, (cast(args[0], "bool"),), "bool")
         if op == "select":

@@ -19,6 +19,7 @@ from stencil_backends.frontend.operands import (
     as_axis,
     describe,
     known_integer,
+    known_offset,
     known_truth,
     known_value,
 )
@@ -26,17 +27,17 @@ from stencil_backends.frontend.output import Output
 
 ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.Pow: "**",
+    ast.FloorDiv: "//", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<",
+    ast.RShift: ">>",
 }  # fmt: skip
 COMPARISONS: dict[type[ast.cmpop], str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
 }  # fmt: skip
 _GIVE_FLOATS = {"/", *UNARY_MATH} - {"abs"}
-_FOR_CONSTANTS: dict[type, tuple[Callable[[int, int], int], str]] = {
-    ast.FloorDiv: (operator.floordiv, "GTScript has no //. Write floor(a / b)."),
-    ast.BitAnd: (operator.and_, "GTScript has no &. To join conditions, write `a and b`."),
-    ast.BitOr: (operator.or_, "GTScript has no |. To join conditions, write `a or b`."),
-    ast.BitXor: (operator.xor, "GTScript has no ^. Write a ** b for a power, a != b for xor."),
-}
+_FOR_CONSTANTS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda a, b: a // b if b else 0, "&": operator.and_, "|": operator.or_, "^": operator.xor,
+}  # fmt: skip
+"""Of integer constants these give a literal, whatever the types of their operands."""
 
 
 def usable(value: Operand, name: str, output: Output) -> Operand:
@@ -63,7 +64,7 @@ def numeric(operand: Operand, output: Output) -> ir.Expr | Tensor:
             f"Pass the numbers in a Field[{axis.axis}, int] parameter."
         )
     level = ir.Level(output.int_type)
-    return ir.Call("+", (level, output.literal(axis.by))) if axis.by else level
+    return ir.Call("+", (level, output.literal(int(axis.by)))) if axis.by else level
 
 
 def single(operand: Operand, output: Output) -> ir.Expr:
@@ -93,7 +94,7 @@ def operate(op: str, args: Sequence[Operand], output: Output, dtype: str = ir.UN
 
 def unary(op: ast.unaryop, operand: Operand, output: Output) -> Operand:
     if isinstance(op, ast.Invert):
-        raise Mistake("GTScript has no ~. To negate a condition, write `not a`.")
+        return operate("~", [operand], output)
     if isinstance(op, ast.UAdd):
         return numeric(operand, output)
     if isinstance(op, ast.Not):
@@ -110,17 +111,13 @@ def binary(op: ast.operator, left: Operand, right: Operand, output: Output) -> O
         return position
     if isinstance(op, ast.Pow) and (power := _large_power(left, right, output)):
         return power
-    if symbol := ARITHMETIC.get(type(op)):
-        return operate(symbol, (left, right), output)
     if isinstance(op, ast.MatMult):
         return tensors.product(numeric(left, output), numeric(right, output))
-    if type(op) not in _FOR_CONSTANTS:
-        raise Mistake("GTScript has no shifts. Multiply or divide by a power of 2.")
-    function, rewrite = _FOR_CONSTANTS[type(op)]
-    a, b = known_integer(left, output), known_integer(right, output)
-    if a is None or b is None or (b == 0 and isinstance(op, ast.FloorDiv)):
-        raise Mistake(rewrite)
-    return output.literal(function(a, b))
+    if (symbol := ARITHMETIC[type(op)]) in _FOR_CONSTANTS:
+        a, b = known_value(left, output), known_value(right, output)
+        if isinstance(a, int) and isinstance(b, int):
+            return output.literal(_FOR_CONSTANTS[symbol](a, b))
+    return operate(symbol, (left, right), output)
 
 
 def compare(op: ast.cmpop, left: Operand, right: Operand, output: Output) -> Operand:
@@ -170,16 +167,21 @@ def truth(operand: Operand, output: Output) -> Operand:
 def _along_axis(
     op: ast.operator, left: Operand, right: Operand, output: Output
 ) -> Shifted | Edge | None:
-    """`I + 1` and `I[0] - 2`."""
+    """`I + 1`, `I - 1/2` and `I[0] - 2`. With a half or a temporary, `K` stays a number."""
     if isinstance(op, ast.Add) and (isinstance(right, Edge) or as_axis(right)):
         left, right = right, left
     start = left if isinstance(left, Edge) else as_axis(left)
-    if start is None or (step := known_integer(right, output)) is None:
-        return None
-    step = step if isinstance(op, ast.Add) else -step
+    sign = 1 if isinstance(op, ast.Add) else -1
     if isinstance(start, Edge):
-        return replace(start, offset=start.offset + step)
-    return replace(start, by=start.by + step)
+        count = known_integer(output.with_constants(right), output)
+        return None if count is None else replace(start, offset=start.offset + sign * count)
+    if start is None:
+        return None
+    if start.axis == "K":
+        step: float | None = known_integer(right, output)
+    else:
+        step = known_offset(output.with_constants(right), output)
+    return None if step is None else replace(start, by=start.by + sign * step)
 
 
 def _large_power(base: Operand, exponent: Operand, output: Output) -> ir.Literal | None:

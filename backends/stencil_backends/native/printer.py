@@ -25,7 +25,11 @@ C_TYPES = {
 SUFFIXES = dict(zip(C_TYPES, ("b", "i8", "i16", "i32", "i64", "f32", "f64"), strict=True))
 
 _INFIX = frozenset({"<", "<=", ">", ">=", "==", "!=", "/"})
-_WRAPPING = {"+": "add", "-": "sub", "*": "mul", "neg": "neg", "abs": "abs", "pow": "pow"}
+_NAMED = {
+    **{"+": "add", "-": "sub", "*": "mul", "//": "floor_divide", "%": "mod"},
+    **{"&": "and", "|": "or", "^": "xor", "~": "invert", "<<": "left", ">>": "right"},
+}
+"""What ops.h calls the operators."""
 _OWN = frozenset(
     {"min", "max", "isnan", "isinf", "isfinite", "round_away_from_zero"}
     | {"square", "cube", "fourth", "half_power"}
@@ -85,6 +89,10 @@ class Printer(ABC):
         """The first level of a variable to which a computed index may go, and one past the last."""
 
     @abstractmethod
+    def keeps_inside(self, name: str) -> bool:
+        """Whether a guarded read of a variable could leave it. A temporary has room for any."""
+
+    @abstractmethod
     def report(self, fault: int) -> str:
         """A statement that tells the caller of a dropped write."""
 
@@ -111,6 +119,13 @@ class Printer(ABC):
             pairs = enumerate(zip(ref.index, self.variables[ref.name].data_dims, strict=True), 3)
             found += (ComputedIndex(n, self(at), "0", str(size - 1)) for n, (at, size) in pairs)
         return found
+
+    def nearest_level(self, ref: ir.Ref) -> str | None:
+        """The level of a read that may miss its field, kept inside the array."""
+        if not ref.may_miss or not self.keeps_inside(ref.name):
+            return None
+        start, stop = self.level_limits(ref.name)
+        return f"op_clamp({plus('k', ref.offset[2])}, {start}, {stop} - 1)"
 
     def guarded(self, target: ir.Ref, store: str) -> list[str]:
         """`store`, which is dropped if a computed index of its `target` lies outside."""
@@ -180,14 +195,13 @@ class Printer(ABC):
             return f"({args[0]} ? {args[1]} : {args[2]})"
         if op in ("+", "-") and ir.Literal(0, dtype) in call.args:
             # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
-            return f"op_{_WRAPPING[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
+            return f"op_{_NAMED[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
         if op in _INFIX or (op in ("+", "-", "*") and is_float(dtype)):
             return f"({args[0]} {op} {args[1]})"
         if op == "neg" and is_float(dtype):
             return f"(-{args[0]})"
-        if op in _OWN or op in ("select", "%") or not is_float(dtype):
-            name = "mod" if op == "%" else _WRAPPING.get(op, op)
-            return f"op_{name}_{SUFFIXES[dtype]}({', '.join(args)})"
+        if op in _OWN or op in ("select", "//", "%") or not is_float(dtype):
+            return f"op_{_NAMED.get(op, op)}_{SUFFIXES[dtype]}({', '.join(args)})"
         return f"{self.function(op, dtype)}({', '.join(args)})"
 
     def logical(self, op: str, dtype: str, first: str, second: str) -> str:
