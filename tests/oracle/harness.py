@@ -29,7 +29,7 @@ IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
 IMPORTS += "from gt4py.cartesian.gtscript import GlobalTable\n"
 IMPORTS += "from stencil_dsl.operators import average, difference\n"
 INTENTIONS = ("wrong locations", "too many levels")
-"""The faults that are found by what the generator intended, which an edited source need not keep."""
+"""Faults that are judged by what the generator intended, which an edited source need not keep."""
 
 
 @dataclass(frozen=True)
