@@ -180,9 +180,7 @@ class Expressions(Sequences):
         test = self.random.choice(_GUARDS)
         form = test.replace("Mode.THIRD", "3").replace("K", "{0}")
         holds = frozenset(k for k in EVERYWHERE if value_of(form, k))
-        then, otherwise = (
-            replace(place, guard=place.guard & k) for k in (holds, EVERYWHERE - holds)
-        )
+        then, otherwise = place.where(holds), place.where(EVERYWHERE - holds)
         chance = 1 if alone else self.random.random()
         self.note("a condition on K beside another", chance < 0.3)
         if chance < 0.2:

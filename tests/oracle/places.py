@@ -161,10 +161,13 @@ class Place:
 
     @property
     def read_levels(self):
-        """Conditions narrow the levels to one range, without gaps."""
-        left = self.levels & self.guard
+        return self.levels & self.guard
+
+    def where(self, holds):
+        """Under a condition on K, which narrows the levels to one range without gaps."""
+        left = self.read_levels & holds
         low, high = min(left, default=1), max(left, default=0)
-        return frozenset(k for k in self.levels if low <= k <= high)
+        return replace(self, guard=frozenset(k for k in self.guard if low <= k <= high))
 
     def pins(self, variable):
         """Whether `variable` may be read in the point's own column only, whatever its depth."""

@@ -39,8 +39,7 @@ class Statements(Assignments):
         if nesting and self.maybe("constant conditions", 0.2):
             return self.settled(place, body)
         if nesting and place.free and self.maybe("located", 0.1):
-            self.note("a located branch on a scalar")
-            return [f"if {self.scalar_condition()}:", *body(place), "else:", *body(place)]
+            return self.on_a_scalar(place, body)
         if nesting and self.maybe("local constants", 0.25):
             return self.local_constant(place, nesting)
         if place.takes_outputs and (not place.in_loop or place.depth == LOCAL):
@@ -58,25 +57,51 @@ class Statements(Assignments):
 
     # Branches
 
+    def arms(self, *writers):
+        """The lines of each in turn. With vertical extents, none reads what another assigns."""
+        before, after, lines = {v: v.assigned for v in self.variables}, {}, []
+        for writer in writers:
+            lines += writer()
+            for v in self.variables:
+                if v.extent:
+                    after[v] = after.get(v, frozenset()) | v.assigned
+                    v.assigned = before.get(v, frozenset())
+        for variable, levels in after.items():
+            variable.assigned = levels
+        return lines
+
     def branch(self, place, body):
         place = self.nested(place)
-        lines = [f"if {self.condition(place)}:", *body(place)]
+        arms = [lambda: [f"if {self.condition(place)}:", *body(place)]]
         if self.random.random() < 0.15:
-            lines += [f"elif {self.condition(place)}:", *body(place)]
-        return lines + (["else:", *body(place)] if self.random.random() < 0.5 else [])
+            arms.append(lambda: [f"elif {self.condition(place)}:", *body(place)])
+        if self.random.random() < 0.5:
+            arms.append(lambda: ["else:", *body(place)])
+        return self.arms(*arms)
+
+    def on_a_scalar(self, place, body):
+        """It leaves the location open."""
+        self.note("a located branch on a scalar")
+        head = f"if {self.scalar_condition()}:"
+        return self.arms(lambda: [head, *body(place)], lambda: ["else:", *body(place)])
 
     def guarded(self, place, body):
         """A branch on K. If it tests nothing else, it leaves the location in I and J open."""
         self.note("a branch on K")
-        place = place.without_freedom("K")
         alone = self.random.random() < 0.4
-        test, then, otherwise = self.guard(place if alone else self.nested(place), alone)
-        lines = [f"if {test}:", *body(then)]
-        if self.random.random() < 0.3:
-            self.note("an elif on K")
-            test, then, otherwise = self.guard(otherwise, alone)
-            lines += [f"elif {test}:", *body(then)]
-        return lines + (["else:", *body(otherwise)] if self.random.random() < 0.6 else [])
+        place = place.without_freedom("K")
+        place = place if alone else self.nested(place)
+
+        def tested(word):
+            nonlocal place
+            self.note("an elif on K", word == "elif")
+            test, then, place = self.guard(place, alone)
+            return [f"{word} {test}:", *body(then)]
+
+        arms = [lambda: tested("if")] + [lambda: tested("elif")] * (self.random.random() < 0.3)
+        if self.random.random() < 0.6:
+            arms.append(lambda: ["else:", *body(place)])
+        return self.arms(*arms)
 
     def settled(self, place, body):
         """A branch on constants."""
@@ -145,7 +170,7 @@ class Statements(Assignments):
         outputs = [self.variable("output", "float", depth=LOCAL) for _ in range(2)]
         place.targets.extend(outputs)
         value = self.expression("float", replace(place.for_outputs(), settles=True))
-        update = self.random.choice(["result +=", "result[0, 0, 0] ="])
+        update = self.random.choice(["result[0, 0, 0] +=", "result[0, 0, 0] ="])
         return [f"for result in {tuple_of(v.name for v in outputs)}:", f"    {update} {value}"]
 
     def local_constant(self, place, nesting):
