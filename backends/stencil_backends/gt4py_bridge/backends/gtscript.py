@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from stencil_backends import frontend
-from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import REQUIRED, Definition, Formal
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import TOP, Bound
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.gt4py_bridge.backends.expressions import Speller
+from stencil_backends.gt4py_bridge.backends.plainer import in_plain_gtscript
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class GTScript:
 def write_gtscript(definition: Definition) -> GTScript:
     """Raises `SourceError` for what gt4py's backends cannot express."""
     with deep_recursion():
-        stencil = frontend.parse_untyped(definition)
-        writer = _Writer(stencil, infer_types(stencil).temporaries)
+        stencil = in_plain_gtscript(frontend.parse_untyped(definition))
+        writer = _Writer(stencil)
         for block in stencil.blocks:
             writer.block(block)
     speller, head = writer.speller, [f"def stencil({_signature(definition, writer.speller)}):"]
@@ -65,8 +65,9 @@ def write_gtscript(definition: Definition) -> GTScript:
 
 
 class _Writer:
-    def __init__(self, stencil: ir.Stencil, typed: Sequence[ir.Variable]) -> None:
-        """The `typed` temporaries are annotated: gt4py would take the type of the first value."""
+    def __init__(self, stencil: ir.Stencil) -> None:
+        """The temporaries are annotated: gt4py would take the type of the first value."""
+        typed = stencil.temporaries
         self.speller = Speller(stencil)
         self.lines: list[tuple[str, Site]] = []
         self._shown = {each.name: each.shown for each in (*stencil.fields, *typed)}
@@ -144,8 +145,11 @@ class _Writer:
 
 def _grouped(body: tuple[ir.Statement, ...]) -> Iterator[list[ir.Statement]]:
     """Each statement alone, but the regions of one `with` together."""
-    keys = lambda each: id(each.body if isinstance(each, ir.Horizontal) else each)  # noqa: E731
-    return (list(group) for _, group in itertools.groupby(body, keys))
+
+    def key(each: ir.Statement) -> object:
+        return (each.site, each.body) if isinstance(each, ir.Horizontal) else id(each)
+
+    return (list(group) for _, group in itertools.groupby(body, key))
 
 
 def _horizontal(group: list[ir.Statement]) -> str:
