@@ -5,12 +5,15 @@ from dataclasses import replace
 from oracle.arithmetic import BEYOND_GT4PY, COMPARISONS, EXACT, INEXACT, PREDICATES
 from oracle.places import EVERYWHERE
 from oracle.sequences import Sequences
-from oracle.syntax import value_of
 
 _GUARDS = [
     "K > 0", "K > 0", "K >= 2", "K < 1", "K <= 2", "K == 0", "K != 0", "1 < K", "K - 1 > 0",
     "not K < 1", "K < Mode.THIRD", "1 <= K < 4", "K > 0 and K < 5", "K == 0 or K == 1",
 ]  # fmt: skip
+_HOLDS = {
+    test: frozenset(k for k in EVERYWHERE if eval(test.replace("Mode.THIRD", "3"), {"K": k}))
+    for test in _GUARDS
+}
 
 
 class Expressions(Sequences):
@@ -177,9 +180,10 @@ class Expressions(Sequences):
 
     def guard(self, place, alone=False):
         """A condition that narrows the levels, and the places where it holds and where it fails."""
-        test = self.random.choice(_GUARDS)
-        form = test.replace("Mode.THIRD", "3").replace("K", "{0}")
-        holds = frozenset(k for k in EVERYWHERE if value_of(form, k))
+        levels = place.read_levels & place.own
+        telling = [test for test, holds in _HOLDS.items() if levels & holds and levels - holds]
+        test = self.random.choice(telling if telling and self.random.random() < 0.85 else _GUARDS)
+        holds = _HOLDS[test]
         then, otherwise = place.where(holds), place.where(EVERYWHERE - holds)
         chance = 1 if alone else self.random.random()
         self.note("a condition on K beside another", chance < 0.3)

@@ -185,7 +185,8 @@ def _buffers(case, interface, trial):
     for name in fields:
         whole = [(0, size) for size in trial.domain]
         read, written, any_level = touched.get(name, (None, None, False))
-        if trial.tight and read and not any_level and fields[name].role == "input":
+        only_some = read and range(*read[2]) and not any_level and fields[name].role == "input"
+        if trial.tight and only_some:
             whole[2] = read[2]
         for spans in filter(None, [whole, read, written]):
             needs[owners[name]].append(np.add(spans, np.reshape(shifts[name], (3, 1))))

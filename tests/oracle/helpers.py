@@ -56,7 +56,7 @@ def folded(x):
     "window": """def window(x, axis):
     total = x * 0.5
     for n in (-1, 1):
-        total += x[axis + n] * n
+        total = total + x[axis + n] * n
     return total
 """,
 }

@@ -180,9 +180,10 @@ class Place:
 
     def has(self, variable, levels, behind=True):
         """Whether those levels can be read. A sweep has yet to assign those not `behind` it."""
-        if not variable.extent or behind or not self.sweep:
-            return levels <= variable.readable
-        return levels <= self.earlier.get(variable, frozenset())
+        known = variable.readable
+        if variable.extent and self.sweep and not behind:
+            known = self.earlier.get(variable, frozenset())
+        return bool(known) and levels <= known
 
     def written(self, variable):
         """The levels to which an assignment may be extended."""

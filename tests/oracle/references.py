@@ -40,6 +40,8 @@ class References:
         self.reads_outputs_sideways = False
         self.varies = False
         """Whether the present statement has read something that differs between points."""
+        self.moved_counters = set()
+        self.loop_constants = 0
         self.shows = set()
 
     def maybe(self, feature, chance):
@@ -165,7 +167,9 @@ class References:
     def unmoved_counter(self, place):
         if place.counters and (place.moved or place.lift) and self.maybe("moved results", 0.6):
             self.note("a counter in a moved argument")
-            return self.random.choice(place.counters).name
+            counter = self.random.choice(place.counters)
+            self.moved_counters.add(counter)
+            return counter.name
         return None
 
     def record(self, variable, place, by=(0,)):

@@ -43,8 +43,6 @@ class Sequences(HelperCalls):
         name = {"int": "n", "float": "weight", "axis": "axis"}[kind]
         return Constant(f"{name}{self.loop_constants}", kind, tuple(values))
 
-    loop_constants = 0
-
     def sequence(self, place, count):
         """A loop's variable, and the text of what it runs over."""
         what = self.random.choice(

@@ -156,6 +156,8 @@ class Statements(Assignments):
             test = f"{counter.name} < 3"
         lines = body(replace(place, counters=(*place.counters, counter)))
         lines.insert(self.random.choice([0, len(lines)]), f"    {counter.name} += 1")
+        # After a loop whose length varies, its counter is no longer the same at every point.
+        counter.hidden = counter in self.moved_counters and test != f"{counter.name} < 3"
         return [f"{counter.name} = 0", f"while {test}:", *lines]
 
     def unrolled(self, place, body):
