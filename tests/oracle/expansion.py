@@ -59,7 +59,19 @@ def expand(source, axes, arithmetic=None, constants=None):
     return Expanded(settled if halved else body(settles=False), "".join(sorted(halved)))
 
 
-class _Expansion(ast.NodeTransformer):
+class _Rewriter(ast.NodeVisitor):
+    """Makes new nodes, so that one tree can be rewritten for each pass of a loop."""
+
+    def generic_visit(self, node):
+        def visit(part):
+            if isinstance(part, list):
+                return list(map(visit, part))
+            return self.visit(part) if isinstance(part, ast.AST) else part
+
+        return type(node)(**{name: visit(part) for name, part in ast.iter_fields(node)})
+
+
+class _Expansion(_Rewriter):
     def __init__(self, helpers, axes, evaluator, settles):
         self.helpers = {helper.name: helper for helper in helpers}
         self.axes = axes
@@ -77,9 +89,6 @@ class _Expansion(ast.NodeTransformer):
         inner.bound, inner.settles = {**self.bound, **bound}, True
         return inner
 
-    def expanded(self, node):
-        return self.visit(copy.deepcopy(node))
-
     def constant(self, node):
         """The value of an expanded expression, if it has only constants."""
         nodes = list(ast.walk(node))
@@ -91,25 +100,24 @@ class _Expansion(ast.NodeTransformer):
     # Statements
 
     def block(self, body):
-        results = [self.expanded(node) for node in body]
+        results = [self.visit(node) for node in body]
         return [node for each in results for node in (each if isinstance(each, list) else [each])]
 
     def visit_With(self, node):
-        return ast.With(node.items, self.block(node.body), lineno=0)
+        return ast.With(node.items, self.block(node.body))
 
     def visit_Assign(self, node):
-        self.generic_visit(node)
+        node = self.generic_visit(node)
         if isinstance(node.targets[0], ast.Name):
             self.assigned[node.targets[0].id] = node.value
         return node
 
     def visit_AnnAssign(self, node):
-        node.value = self.visit(node.value)
-        return node
+        return ast.AnnAssign(node.target, node.annotation, self.visit(node.value), node.simple)
 
     def visit_AugAssign(self, node):
         target = self.visit(node.target)
-        return ast.Assign([target], ast.BinOp(target, node.op, self.visit(node.value)), lineno=0)
+        return ast.Assign([target], ast.BinOp(target, node.op, self.visit(node.value)))
 
     def visit_If(self, node):
         inlined = called(node.test) == "__INLINED"
@@ -118,6 +126,9 @@ class _Expansion(ast.NodeTransformer):
         if holds is None:
             return ast.If(test, self.block(node.body), self.block(node.orelse))
         return self.block(node.body if holds else node.orelse)
+
+    def visit_While(self, node):
+        return ast.While(self.visit(node.test), self.block(node.body), [])
 
     def visit_For(self, node):
         return [each for bound in self.passes(node) for each in self.within(bound).block(node.body)]
@@ -130,14 +141,14 @@ class _Expansion(ast.NodeTransformer):
     def items(self, node):
         match called(node):
             case "range":
-                bounds = (self.constant(self.expanded(bound)) for bound in node.args)
+                bounds = (self.constant(self.visit(bound)) for bound in node.args)
                 return [ast.Constant(n) for n in range(*bounds)]
             case "enumerate":
                 items = enumerate(self.items(node.args[0]))
                 return [ast.Tuple([ast.Constant(n), item]) for n, item in items]
             case "zip":
                 return [ast.Tuple(list(z)) for z in zip(*map(self.items, node.args), strict=False)]
-        return self.expanded(node).elts
+        return self.visit(node).elts
 
     # Expressions
 
@@ -154,9 +165,9 @@ class _Expansion(ast.NodeTransformer):
     def visit_Call(self, node):
         if called(node) == "sum":
             term, (loop,) = node.args[0].elt, node.args[0].generators
-            terms = [self.within(bound).expanded(term) for bound in self.passes(loop)]
+            terms = [self.within(bound).visit(term) for bound in self.passes(loop)]
             return functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), terms, ast.Constant(0))
-        self.generic_visit(node)
+        node = self.generic_visit(node)
         if ast.unparse(node.func).startswith("np."):
             node.func = ast.Name(node.func.attr.replace("arc", "a"))
         if helper := self.helpers.get(called(node)):
@@ -171,11 +182,11 @@ class _Expansion(ast.NodeTransformer):
         first, *rest = body
         match first:
             case ast.Return(value):
-                return self.expanded(value)
+                return self.visit(value)
             case ast.Assign([target], value):
-                return self.within(_unpacked(target, self.expanded(value))).result(rest)
+                return self.within(_unpacked(target, self.visit(value))).result(rest)
             case ast.If(test, then, otherwise):
-                test = self.expanded(test)
+                test = self.visit(test)
                 if (holds := self.constant(test)) is not None:
                     return self.result((then if holds else otherwise) + rest)
                 return ast.IfExp(test, self.result(then + rest), self.result(otherwise + rest))
@@ -198,7 +209,7 @@ class _Expansion(ast.NodeTransformer):
         axes = self.axes.get(base.id, "IJK") if is_field else "IJK"
         if _axis(parts[0]):
             axes = [_axis(part) for part in parts]
-            parts = [self.within(dict.fromkeys("IJK", ast.Constant(0))).expanded(p) for p in parts]
+            parts = [self.within(dict.fromkeys("IJK", ast.Constant(0))).visit(p) for p in parts]
         given = dict(zip(axes, parts, strict=False))
         by = [self.offset(given.get(axis, ast.Constant(0)), axis) for axis in "IJK"]
         if is_field:
@@ -209,12 +220,12 @@ class _Expansion(ast.NodeTransformer):
         """A local name for a constant counts as that constant, except as a whole offset in K."""
         if (value := self.constant(node)) is not None:
             return ast.Constant(value)
-        value = self.constant(_Substitution(self.assigned).visit(copy.deepcopy(node)))
+        value = self.constant(_Substitution(self.assigned).visit(node))
         computed = value is None or (axis == "K" and value % 1 == 0)
         return node if computed else ast.Constant(value)
 
 
-class _Substitution(ast.NodeTransformer):
+class _Substitution(_Rewriter):
     def __init__(self, values):
         self.values = values
 
