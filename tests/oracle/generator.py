@@ -14,7 +14,7 @@ from oracle.helpers import HELPERS
 from oracle.interpreter import interpret
 from oracle.places import EVERYWHERE, HEIGHT, LOCAL, Place, Variable, around
 from oracle.references import declaration
-from oracle.statements import Statements, indent
+from oracle.statements import NESTING, Statements, indent
 
 BEYOND_GTSCRIPT = {
     "bits": 0.25, "more math": 0.4, "for": 0.3, "local constants": 0.2, "guards": 0.25,
@@ -206,7 +206,7 @@ class _Stencil(Statements):
             if not place.interval_repeated and not variable.half:
                 variable.depth = self.deeper(variable.depth)
         place = replace(place, targets=targets, fresh=[])
-        return self.statements(place, self.random.choice([1, 2, 3, 4, 6]), nesting=2)
+        return self.statements(place, self.random.choice([1, 2, 3, 4, 6]), NESTING)
 
     def chance(self, variable, place):
         """That an interval may assign a variable that exists before it."""

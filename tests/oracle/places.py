@@ -114,6 +114,7 @@ class Place:
     repeated: bool = False
     """Whether the statements run once for each of several regions, or each pass of a `for`."""
     interval_repeated: bool = False
+    """Whether a `for` stands around the computation."""
     moved: bool = False
     """Whether the expression is an argument that a helper reads at an offset in I and J."""
     lift: float = 0
@@ -165,13 +166,13 @@ class Place:
 
     def where(self, holds):
         """Under a condition on K, which narrows the levels to one range without gaps."""
-        left = self.read_levels & holds
+        left = (self.levels | BOX) & holds
         low, high = min(left, default=1), max(left, default=0)
         return replace(self, guard=frozenset(k for k in self.guard if low <= k <= high))
 
     def pins(self, variable):
         """Whether `variable` may be read in the point's own column only, whatever its depth."""
-        return variable in self.targets and variable not in self.fresh
+        return variable in self.targets and (variable not in self.fresh or self.interval_repeated)
 
     def shows_other_levels(self, variable):
         if variable not in self.targets:

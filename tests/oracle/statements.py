@@ -3,8 +3,12 @@
 from dataclasses import replace
 
 from oracle.assignments import Assignments
+from oracle.interpreter import MARGIN
 from oracle.places import CONSTANT, COUNTER, LOCAL, Constant
 from oracle.sequences import tuple_of
+
+NESTING = 2
+"""How deep statements nest in an interval."""
 
 
 def indent(lines):
@@ -48,9 +52,11 @@ class Statements(Assignments):
                 return [f"{self.variable('inexact', 'float', depth=LOCAL).name} = {value}"]
             if self.maybe("for", 0.04):
                 return self.over_outputs(place)
-        unconditional = place.guard >= place.levels and not place.repeated and nesting == 2
-        if unconditional and place.free and place.inward is None and self.maybe("located", 0.15):
-            return self.flat_declaration(place)
+        if nesting == NESTING and place.inward is None:
+            if place.interval_repeated and place.depth < MARGIN and self.maybe("horizontal", 0.3):
+                return self.anew_in_each_pass(place)
+            if place.free and not place.repeated and self.maybe("located", 0.15):
+                return self.flat_declaration(place)
         if self.maybe("chains", 0.15):
             return self.chain(self.nested(place))
         return self.assignment(place)
@@ -174,6 +180,17 @@ class Statements(Assignments):
         value = self.expression("float", replace(place.for_outputs(), settles=True))
         update = self.random.choice(["result[0, 0, 0] +=", "result[0, 0, 0] ="])
         return [f"for result in {tuple_of(v.name for v in outputs)}:", f"    {update} {value}"]
+
+    def anew_in_each_pass(self, place):
+        """In a `for` around the computation, only such a temporary may be read sideways."""
+        self.note("a temporary that each pass of a computation reads sideways")
+        place = replace(place.on(""), depth=max(place.depth, 1))
+        value = self.expression("float", place)
+        new, output = self.temporary("float", place), self.variable("output", "float", depth=LOCAL)
+        new.hidden = True
+        place.targets.append(output)
+        offset = self.random.choice(["1, 0", "0, -1", "-1, 1"])
+        return [f"{new.name} = {value}", f"{output.name} += {new.name}[{offset}, 0]"]
 
     def local_constant(self, place, nesting):
         """It is an offset in the statements that follow it in its block."""
