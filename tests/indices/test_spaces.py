@@ -79,7 +79,7 @@ def test_subdomains_of_random_grids():
 
 def test_offset_zero_is_the_same_point_or_half_a_cell_below():
     grid = Indices.regular(Periodic(4), Flat(), Bounded(4, extent=(0, 8)))
-    assert len(grid.index_spaces) == 26 and len(grid.index_conventions) == 8
+    assert len(grid.index_spaces) == 26 and len(grid.index_conventions) == 8 + 4  # the planes
     row = grid.index_conventions[I - 1 / 2, J - 1 / 2, K]
     assert row[I, J, K] == (-1, 0, 0)
     assert row[I - 1 / 2, J, K - 1 / 2] == (0, 0, 0)
