@@ -6,14 +6,15 @@ from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.errors import CompilationError, StencilWarning
 from stencil_backends.gt4py_bridge.plugin import register_gt4py_backends
 from stencil_dsl import _format1  # noqa: F401
-from stencil_dsl._calls.parameter import Parameter
+from stencil_dsl._scalars.control import host_call, iterate
+from stencil_dsl._scalars.values import Parameter, Scalar
 from stencil_dsl._cli.report import exec_info_table
 from stencil_dsl._fields.field import Field, dot, update_periodic_layers
 from stencil_dsl._fields.metrics import widths
 from stencil_dsl._language import words as _words
 from stencil_dsl._language.words import *  # noqa: F403
-from stencil_dsl._layouts.walls import Dirichlet, Neumann
-from stencil_dsl._programs.program import record
+from stencil_dsl._layouts.walls import Dirichlet, Neumann, Robin
+from stencil_dsl._programs.recorder import record
 from stencil_dsl._stencils.static import StaticStencil
 from stencil_dsl._stencils.stencil import Stencil, stencil
 from stencil_indices import (
@@ -36,11 +37,11 @@ from stencil_indices import (
 # fmt: off
 __all__ = [
     "Bounded", "CompilationError", "Dirichlet", "Field", "Flat", "I", "IndexSpace", "Indices", "J",
-    "K", "Neumann", "Parameter", "Periodic", "ProductSet", "RemovedDimension", "StaticStencil",
-    "Stencil", "StencilWarning", "UnionCartesian", "UnitRange", "build_config", "dot",
-    "exec_info_table", "function_from_source", "record", "register_gt4py_backends", "stencil",
-    "stencil_args", "translate_to_memory_index_convention", "update_periodic_layers",
-    "wait_for_compilation_completion", "widths",
+    "K", "Neumann", "Parameter", "Periodic", "ProductSet", "RemovedDimension", "Robin", "Scalar",
+    "StaticStencil", "Stencil", "StencilWarning", "UnionCartesian", "UnitRange", "build_config",
+    "dot", "exec_info_table", "function_from_source", "host_call", "iterate", "record",
+    "register_gt4py_backends", "stencil", "stencil_args", "translate_to_memory_index_convention",
+    "update_periodic_layers", "wait_for_compilation_completion", "widths",
 ]
 # fmt: on
 __all__ += _words.__all__

@@ -1,43 +1,72 @@
 """A checked call: a program of one call, bound to its arguments."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
-from stencil_backends.steps.binding import Run, bind_call
-from stencil_backends.steps.ops import Agree, Compute, Op
+from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.runs import Run
+from stencil_backends.steps.ops import Agree, Compute, Op, WallSlots
 from stencil_dsl._calls.operands import Operand
-from stencil_dsl._calls.parameter import Parameter
+from stencil_dsl._scalars.values import Changing, plain
+from stencil_dsl._fields.live import LiveValues
+from stencil_backends.contract.arrays import device_of
 from stencil_dsl._calls.plan import Plan
-from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
+from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
 from stencil_dsl._mpi.collectives import Ranks, agree
 from stencil_dsl._mpi.exchange import describe_refresh
 from stencil_dsl._recording import state
 
 
-def ops_of(plan: Plan, call: int, slots: Sequence[int], first_scalar: int) -> list[Op]:
-    """A call's ops, given a slot for each of its fields. A slot is refreshed once."""
+def ops_of(
+    plan: Plan,
+    call: int,
+    slots: Sequence[int],
+    scalars: Sequence[int],
+    walls: Callable[[int], WallSlots],
+) -> list[Op]:
+    """A call's ops, given a slot for each of its fields. A slot is refreshed once.
+
+    `walls` gives the slots of a field's live values, from its position in the call.
+    """
     interface, indices = plan.kernel.interface, plan.domain.indices
-    scalars = range(first_scalar, first_scalar + len(interface.used_scalars))
     refreshes: dict[int, Refresh] = {}
-    for use, slot in zip(interface.used_fields, slots, strict=True):
-        if use.written and use.axes and plan.domain.refreshes:
-            refreshes.setdefault(slot, Refresh(call, slot, plan.places[use.name].layout))
+    for position, (use, slot) in enumerate(zip(interface.used_fields, slots, strict=True)):
+        if use.written and use.axes and plan.domain.refreshes and slot not in refreshes:
+            layout = plan.places[use.name].layout
+            own = walls(position) if layout.live_walls else WallSlots()
+            refreshes[slot] = Refresh(call, slot, layout, walls=own)
     compute = Compute(call, plan.kernel, tuple(slots), tuple(scalars), plan.boxes, plan.shared)
     may_fail_alone = indices.comm is not None and interface.may_drop_writes
     return [compute, *refreshes.values(), *[Agree(call, Ranks(indices))] * may_fail_alone]
 
 
 class Binding:
-    """A plan, ready to run on arrays at certain addresses. It keeps none alive."""
+    """A plan, ready to run on arrays at certain addresses. It keeps only live walls' alive."""
 
     def __init__(self, plan: Plan, operands: Sequence[Operand]) -> None:
         identities = [operand.identity for operand in operands]
-        self.plan, self._ops = plan, ops_of(plan, 0, list(map(identities.index, identities)), 0)
-        arrays = tuple(operand.view.array for operand in operands)
-        self.run = bind_call(lower_refreshes(self._ops), arrays)
+        slots, scalars = map(identities.index, identities), len(plan.kernel.interface.used_scalars)
+        self.plan, self._live = plan, LiveValues(len(operands), scalars)
+
+        def walls(position: int) -> WallSlots:
+            field = operands[position].source
+            return self._live.add(field._layout, field._wall_values)
+
+        self._ops = ops_of(plan, 0, list(slots), range(scalars), walls)
+        arrays = tuple(operand.view.array for operand in operands) + self._live.arrays
+        self.run = self._live.around(bind_call(lower_refreshes(self._ops), arrays))
+        self._counted: Run | None = None
+
+    def counted(self, arrays: tuple[Array, ...]) -> Run:
+        """For the profile. A call that may fail stays whole, since its layers follow even then."""
+        if self._counted is None and not self.plan.kernel.interface.may_drop_writes:
+            device = device_of(arrays[0]) if arrays else None
+            run = bind_counted(self._ops, arrays + self._live.arrays, device)
+            self._counted = self._live.around(run)
+        return self._counted or self.run
 
     @property
     def unchecked(self) -> Run:
@@ -57,12 +86,14 @@ class Binding:
 
 
 class CheckedCall(NamedTuple):
+    source: Any
+    """The `Stencil` or `StaticStencil` that was called."""
     stencil: str
     binding: Binding
     operands: tuple[Operand, ...]
     """One for each of the interface's `used_fields`."""
     values: tuple[Any, ...]
-    """A number or a `Parameter` for each of its `used_scalars`."""
+    """A number, a `Parameter` or a `Scalar` for each of its `used_scalars`."""
     converters: tuple[Converter, ...]
 
     @property
@@ -77,14 +108,15 @@ class CheckedCall(NamedTuple):
     def scalars(self) -> Scalars:
         """The values as they are now."""
         pairs = zip(self.values, self.converters, strict=True)
-        return tuple([convert(v.value) if type(v) is Parameter else v for v, convert in pairs])
+        return tuple([convert(plain(v)) if isinstance(v, Changing) else v for v, convert in pairs])
 
-    def run(self) -> None:
+    def run(self, counted: bool = False) -> None:
         uses = self.binding.plan.kernel.interface.used_fields
         for operand in self.operands:
             operand.view.acquire()
         try:
-            self.binding.run(self.arrays, self.scalars())
+            run = self.binding.counted(self.arrays) if counted else self.binding.run
+            run(self.arrays, self.scalars())
         finally:
             for use, operand in zip(uses, self.operands, strict=True):
                 operand.view.release(use.written)

@@ -7,7 +7,7 @@ from typing import Any
 from stencil_backends.contract.definition import Formal
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.contract.scalars import converter
-from stencil_backends.steps.binding import Run
+from stencil_backends.steps.runs import Run
 from stencil_backends.steps.memo import Memo
 from stencil_dsl import _recording
 from stencil_dsl._calls.call import Binding, CheckedCall
@@ -20,7 +20,7 @@ from stencil_dsl._calls.operands import (
     place_of,
     warn_if_elsewhere,
 )
-from stencil_dsl._calls.parameter import Parameter
+from stencil_dsl._scalars.values import UNSET, Changing, plain
 from stencil_dsl._calls.plan import Plan, check_plan, make_plan
 from stencil_dsl._calls.shortcut import Shape, Shortcut, make_shortcut, no_shortcut
 from stencil_dsl._calls.signature import given_arguments
@@ -56,11 +56,11 @@ class Caller:
         self._bindings: Memo[Binding] = Memo(256)
         self._launches: Memo[Run] = Memo(256)
         self._heavy: dict[int, weakref.ref[Field]] = {}
-        """The fields with arrays on their walls that the last two know, by their serials."""
+        """The fields with arrays or live values on their walls that the last two know, by their serials."""
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
-    def check(self, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
+    def check(self, source: object, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
         """The call, or an error. Nothing is written, and nothing is communicated."""
         given = self._defaults | given_arguments(self._stencil, self._parameters, args, kwargs)
         operands = []
@@ -73,12 +73,19 @@ class Caller:
         values = []
         for name, convert in zip(self._scalars, self._converters, strict=True):
             value = given[name]
-            changing = type(value) is Parameter
-            number = convert(value.value if changing else value)
-            values.append(value if changing else number)
+            if not isinstance(value, Changing):
+                value = convert(plain(value))
+            elif _recording.state.recorder is None:
+                convert(plain(value))
+            elif value._own._value is not UNSET:
+                convert(value._own._value)
+            values.append(value)
+        for (use, _), operand in zip(self._fields, operands, strict=True):
+            if use.written and domain.refreshes and operand.field and operand.field._wall_values:
+                operand.field._check_write()
         key = (domain, *[operand.identity for operand in operands])
         binding = self._bindings.get_or_make(key, lambda: self._bind(domain, operands))
-        return CheckedCall(self._stencil, binding, tuple(operands), tuple(values), self._converters)
+        return CheckedCall(source, self._stencil, binding, tuple(operands), tuple(values), self._converters)
 
     def perform(self, call: CheckedCall, *where: Hashable) -> None:
         """Record or run a checked call. `where` is what precedes its arguments in the shortcut."""
@@ -126,9 +133,11 @@ class Caller:
             check_plan(self._stencil, plan)
             return plan
 
-        heavy = [each.field for each in operands if each.field and each.field._layout.is_heavy]
-        for field in heavy:
-            self._forget_with(field)
+        fields = [each.field for each in operands if each.field]
+        heavy = any(field._layout.is_heavy for field in fields)
+        for field in fields:
+            if field._layout.is_heavy or field._wall_values:
+                self._forget_with(field)
         key = (domain, *places.values())
         plan = checked_plan() if heavy else self._plans.get_or_make(key, checked_plan)
         return Binding(plan, operands)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 from stencil_backends.contract.definition import REQUIRED, Formal
 from stencil_backends.contract.kernel import Array, Kernel, Scalars
 from stencil_backends.contract.scalars import Converter
-from stencil_backends.steps.binding import Run
+from stencil_backends.steps.runs import Run
 from stencil_dsl._calls.operands import Operand, array_identity
 from stencil_dsl._interop.arrays import is_plain_array
 

@@ -1,32 +1,26 @@
 """Calls under observation: `build_config.exec_info` and `build_config.debug_stencil_calls`."""
 
 import logging
-import threading
 import time
 import zlib
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_backends.config import configuration
+from stencil_backends.contract.arrays import device_of
+from stencil_dsl._watching import counters, is_watched, spent, wait_for
 from stencil_backends.config.configuration import build_config
 from stencil_dsl._calls.call import CheckedCall
-from stencil_dsl._interop.values import on_device
+from stencil_backends.contract.arrays import on_device
 from stencil_indices import ProductSet
 
 _log = logging.getLogger("stencil_dsl")
-_counters = threading.Lock()
 
 
-def is_watched() -> bool:
-    return configuration.calls_may_be_watched and (
-        build_config.exec_info is not None or build_config.debug_stencil_calls
-    )
-
-
-def run_watched(call: CheckedCall) -> None:
+def run_watched(call: CheckedCall, place: str = "") -> None:
+    """`place` says where in a program's run the call stands."""
     if not is_watched():
         call.run()
         return
@@ -34,36 +28,31 @@ def run_watched(call: CheckedCall) -> None:
     entered = time.perf_counter()
     if debugging:
         _describe("Entering", call)
-    started = time.perf_counter()
-    _wait_for_device(call)
-    call.run()
-    _wait_for_device(call)
+    wait_for(device := device_of(call.arrays[0]) if call.operands else None)
+    started, before = time.perf_counter(), spent.seconds
+    call.run(counted=info is not None)
+    wait_for(device)
     ended = time.perf_counter()
     if debugging:
         _describe("Leaving", call)
-        _report_non_finite(call)
+        _report_non_finite(call, place)
     if info is not None:
-        _count(info, call, entered, started, ended)
-
-
-def _wait_for_device(call: CheckedCall) -> None:
-    if call.binding.plan.kernel.device == "gpu" and call.operands:
-        import cupy
-
-        with call.arrays[0].device:
-            cupy.cuda.get_current_stream().synchronize()
+        _count(info, call, entered, started, ended, spent.seconds - before)
 
 
 def _count(
-    info: MutableMapping[str, Any], call: CheckedCall, entered: float, started: float, ended: float
+    info: MutableMapping[str, Any], call: CheckedCall, entered: float, started: float, ended: float, aside: float
 ) -> None:
-    """The keys are gt4py's, as with its "__aggregate_data", and "total_bytes"."""
+    """The keys are gt4py's, as with its "__aggregate_data", and "total_bytes".
+
+    The time `aside` has been counted as refreshes and exchanges.
+    """
     left = time.perf_counter()
     moments = {"call_start_time": entered, "call_end_time": left}
-    times = {"call_time": left - entered, "run_time": ended - started}
+    times = {"call_time": left - entered - aside, "run_time": ended - started - aside}
     sums = {f"total_{name}": seconds for name, seconds in times.items()}
     sums |= {"ncalls": 1, "total_bytes": call.binding.plan.traffic}
-    with _counters:
+    with counters:
         info.update(moments, run_start_time=started, run_end_time=ended)
         own = info.setdefault(call.stencil, {})
         own.update(moments | times | {name: own.get(name, 0) + n for name, n in sums.items()})
@@ -81,23 +70,34 @@ def _describe(event: str, call: CheckedCall) -> None:
     _emit(logging.INFO, f"{event} stencil '{call.stencil}' on {where}: {', '.join(arguments)}")
 
 
-def _report_non_finite(call: CheckedCall) -> None:
+def _report_non_finite(call: CheckedCall, place: str) -> None:
     names = [use.name for use in call.binding.plan.kernel.interface.used_fields]
-    arrays = dict(zip(names, _host_arrays(call), strict=True))
+    operands = dict(zip(names, zip(call.operands, _host_arrays(call), strict=True), strict=True))
     for access in call.binding.plan.accesses:
         if not access.writes:
             continue
         pairs = zip(access.spans, access.place.space.stored.spans, strict=True)
         written = ProductSet.from_spans(span or whole for span, whole in pairs)
-        values = arrays[access.name][access.place.layout.index(written)]
-        if len(found := np.argwhere(~np.isfinite(values))):
-            point = tuple((found[0, : written.ndim] + written.start).tolist())
-            _emit(
-                logging.WARNING,
-                f"Stencil '{call.stencil}' wrote the non-finite value {values[tuple(found[0])]} to "
-                f"'{access.name}' at the point {point}, the first of {len(found)}.",
-            )
+        operand, array = operands[access.name]
+        name = getattr(operand.field, "name", None)
+        target = f"'{access.name}'" + f" (Field {name!r})" * (name is not None)
+        values = array[access.place.layout.index(written)]
+        if report_non_finite(f"Stencil '{call.stencil}'", target, values, written.start, place):
             return
+
+
+def report_non_finite(
+    culprit: str, target: str, values: NDArray[Any], start: Sequence[int], place: str
+) -> bool:
+    """`values` lie over a box with this `start`. Returns whether there was one."""
+    if len(found := np.argwhere(~np.isfinite(values))):
+        point = tuple((found[0, : len(start)] + start).tolist())
+        _emit(
+            logging.WARNING,
+            f"{culprit} wrote the non-finite value {values[tuple(found[0])]} to {target} at the "
+            f"point {point}, the first of {len(found)}.{place}",
+        )
+    return bool(len(found))
 
 
 def _host_arrays(call: CheckedCall) -> list[NDArray[Any]]:

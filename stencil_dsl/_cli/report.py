@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stencil_backends.config.configuration import build_config
+from stencil_dsl._watching import KINDS
 
 
 def exec_info_table(exec_info: Mapping[str, Any] | None = None) -> str:
     """A table of each stencil's calls, time, share and effective bandwidth, the slowest first.
 
+    Refreshes, exchanges, reductions and solves have a row each, with its name in brackets.
     The effective bandwidth counts each point that a call must read or write once, however often
     the code touches it, over the time that the kernel ran.
 
@@ -24,6 +26,9 @@ def exec_info_table(exec_info: Mapping[str, Any] | None = None) -> str:
         for name, info in dict(exec_info).items()
         if isinstance(info, Mapping) and "ncalls" in info
     }
+    for kind in KINDS:
+        if totals := exec_info.get(f"{kind}_totals"):
+            stencils[f"({kind})"] = {"ncalls": totals[0], "total_call_time": totals[1]}
     total = {
         key: sum(info.get(key, 0) for info in stencils.values())
         for key in ("ncalls", "total_call_time", "total_run_time", "total_bytes")

@@ -13,21 +13,28 @@ from stencil_backends.capture.annotations import field_type
 from stencil_backends.config.configuration import check_backend
 from stencil_backends.contract.arrays import address, current, device_of
 from stencil_backends.contract.kernel import Array
-from stencil_backends.contract.layers import refresh
-from stencil_backends.steps.binding import Run, bind_call
-from stencil_dsl._fields import allocation, filling, reductions
+from stencil_backends.contract.layers import WallValues, refresh
+from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.runs import Run
+from stencil_dsl._fields import allocation, filling
+from stencil_dsl._fields.live import LiveValues
+from stencil_dsl._fields.reducing import Reducing, reduce_whole
 from stencil_dsl._fields.operators import Binary, Operators
-from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
+from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
 from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, view
 from stencil_dsl._interop.copies import note_owner
-from stencil_dsl._interop.values import on_device, slices
+from stencil_backends.contract.arrays import on_device
+from stencil_dsl._interop.values import slices
 from stencil_dsl._interop.xarray import own_points, to_data_array
 from stencil_dsl._layouts.layers import first_layers
 from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
-from stencil_dsl._layouts.walls import Dirichlet, Neumann, Wall, walls_of
+from stencil_dsl._layouts.walls import Condition, Wall, given_of, walls_of
 from stencil_dsl._mpi import collectives
 from stencil_dsl._mpi.exchange import describe, describe_refresh
 from stencil_dsl._recording import refuse_while_recording, state
+from stencil_backends.steps.ops import WallSlots
+from stencil_dsl._scalars.values import plain
+from stencil_dsl._watching import is_profiled
 from stencil_indices import Indices, PointSet
 from stencil_indices.sets import integer
 
@@ -46,7 +53,7 @@ class _Member(Generic[T]):
         return cast(T, self) if field is None else self._get(field)
 
 
-class Field(Operators):
+class Field(Operators, Reducing):
     """Values on one of a grid's index spaces, with its periodic, halo and ghost layers.
 
     Without a `buffer` it holds zeros, aligned and laid out for `backend`. With one, which must
@@ -59,7 +66,7 @@ class Field(Operators):
 
     __slots__ = (
         *("_view", "_array", "_data", "_layout", "_refresh", "_serial", "_backend", "_action"),
-        *("_has_layers", "name", "__weakref__"),
+        *("_has_layers", "_wall_values", "_live", "name", "__weakref__"),
     )
     __iter__ = None  # `__getitem__` takes subdomains, not positions
 
@@ -72,7 +79,7 @@ class Field(Operators):
         dtype: DTypeLike | None = None,
         data_dims: Sequence[int] = (),
         backend: str | None = None,
-        boundary: Mapping[str, Dirichlet | Neumann] | None = None,
+        boundary: Mapping[str, Condition] | None = None,
         name: str | None = None,
     ) -> None:
         self.name = name
@@ -91,17 +98,24 @@ class Field(Operators):
             allocation.check_buffer(seen.array, shape, dtype, backend, what)
         device = device_of(seen.array)
         layout = Layout(indices, index_space, axes, seen.array.dtype, data_dims, device, walls)
-        self._adopt(seen, layout, backend)
+        self._adopt(seen, layout, backend, boundary or {})
         if buffer is None:
             note_owner(self, self._data)
-            with current(device):
-                refresh(self._array, axes, first_layers(layout))
+            if layers := first_layers(layout):
+                with current(device):
+                    refresh(self._array, axes, layers, WallValues(scalars=self._live.scalars()))
 
-    def _adopt(self, seen: View, layout: Layout, backend: str | None) -> None:
+    def _adopt(
+        self, seen: View, layout: Layout, backend: str | None, boundary: Mapping[str, Condition]
+    ) -> None:
         self._view, self._array, self._backend = seen, seen.array, backend
         self._data = seen.shown  # both are at hand for the shortcut
         self._layout = layout
-        self._refresh, self._has_layers = _refresh_of(layout)
+        self._wall_values = tuple(given_of(boundary[wall.side]) for wall in layout.live_walls)
+        """A `Parameter` or a field for each live wall."""
+        self._live = LiveValues(1, 0)
+        refresh, self._has_layers = _refresh_of(layout, self._live.add(layout, self._wall_values))
+        self._refresh = self._live.around(refresh)
         self._action = "" if layout.indices.comm is None else describe_refresh([layout])
         """What other ranks see of a write."""
         self._serial = next(_serials)  # unlike an id, it never comes to mean another field
@@ -112,13 +126,14 @@ class Field(Operators):
     def __getstate__(self) -> tuple[Any, ...]:
         """Format 2. It has four entries like format 1, since a subclass may append its own."""
         layout = self._layout
+        live = dict(zip(layout.live_walls, self._wall_values, strict=True))
         form = {
             "format": 2,
             "indices": layout.indices,
             "rank": layout.indices.rank,
             "index_space": layout.space,
             "on_gpu": layout.device is not None,
-            "boundary": {wall.side: wall.saved() for wall in layout.walls},
+            "boundary": {wall.side: wall.saved(live.get(wall)) for wall in layout.walls},
         }
         with self._reading() as array:
             return self.name, form, self._backend, on_device(array, None)
@@ -135,14 +150,14 @@ class Field(Operators):
         device = device_of(array)
         array[...] = on_device(values, device)
         layout = Layout(indices, key, axes, array.dtype, data_dims, device, walls)
-        self._adopt(View(array), layout, backend)
+        self._adopt(View(array), layout, backend, form["boundary"])
         note_owner(self, self._data)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Field":
-        """Loading copies the values, so only a subclass's state needs a copy before that."""
+        """Loading copies the values, so only live walls and a subclass's state need a copy."""
         twin = memo[id(self)] = object.__new__(type(self))
         saved = self.__getstate__()
-        twin.__setstate__(saved if type(self) is Field else copy.deepcopy(saved, memo))
+        twin.__setstate__(saved if type(self) is Field and not self._wall_values else copy.deepcopy(saved, memo))
         return twin
 
     def __repr__(self) -> str:
@@ -243,8 +258,11 @@ class Field(Operators):
         self._write(*new)
 
     def copy(self) -> "Field":
-        """A field with memory of its own, and the same values, layers, walls and name."""
-        return copy.deepcopy(self)
+        """A field with memory of its own, and the same values, layers, walls and name.
+
+        A live wall follows the same `Parameter` or field.
+        """
+        return copy.deepcopy(self, {id(value): value for value in self._wall_values})
 
     def gather(self, root: int | None = None) -> Any:
         """The whole definition as a new NumPy array, on every rank or, if given, on `root`."""
@@ -264,25 +282,16 @@ class Field(Operators):
         """The whole definition, on every rank, as a `DataArray` with coordinates."""
         return to_data_array(self.indices, self.index_space, self.gather(), self.name)
 
-    def sum(self, **options: Any) -> Any:
-        """The sum over the definition on all ranks, rounded once."""
-        return self._reduce("sum", options)
+    def _new(self, index_space: Hashable, dtype: DTypeLike) -> "Field":
+        """Zeros on the same grid and device."""
+        layout = self._layout
+        backend = self._backend or ("native:cpu" if layout.device is None else "native:gpu")
+        with current(layout.device):
+            return Field(self.indices, index_space, dtype=dtype, data_dims=layout.data_dims, backend=backend)
 
-    def min(self, **options: Any) -> Any:
-        """The least value of the definition on all ranks, or NaN if there is one."""
-        return self._reduce("min", options)
-
-    def max(self, **options: Any) -> Any:
-        """The greatest value of the definition on all ranks, or NaN if there is one."""
-        return self._reduce("max", options)
-
-    def _reduce(self, name: str, options: Mapping[str, Any]) -> Any:
-        # `np.sum(field, axis=0)` and the like arrive here, with NumPy's options.
-        if any(value is not None for value in options.values()):
-            return getattr(np.asarray(self), name)(**options)
-        self._agree_to_read(f"the {name}")
-        with self._reading() as array:
-            return reductions.reduce(name, self._layout, array)
+    @property
+    def _description(self) -> str:
+        return describe(self._layout)
 
     @property
     def _title(self) -> str:
@@ -299,14 +308,10 @@ class Field(Operators):
             refuse_while_recording(f"{attempt} of {self._title}")
             self._view.check_place(f"The buffer of {self._title}")
 
-    def _agree_to_read(self, action: str, *others: "Field") -> None:
+    def _agree_to_read(self, action: str) -> None:
         """Before a collective read, which would mix up the messages of ranks that disagree."""
-        if self.indices.comm is not None:
-            with collectives.failing_together(
-                self.indices, f"{action} of {describe(self._layout)}"
-            ):
-                for field in (self, *others):
-                    field._check_access("Reading the values")
+        with collectives.failing_together(self.indices, f"{action} of {self._description}"):
+            self._check_access("Reading the values")
 
     def _reading(self) -> contextlib.AbstractContextManager[Array]:
         self._check_access("Reading the values")
@@ -324,13 +329,30 @@ class Field(Operators):
         """A block of checks, which all ranks pass or fail together."""
         refuse_while_recording(f"Setting the values of {self._title}")
         with collectives.failing_together(self.indices, self._action):
-            self._view.check_write(f"The data of {self._title}")
+            self._check_write()
             yield
+
+    def _check_write(self) -> None:
+        self._view.check_write(f"The data of {self._title}")
+        if state.recorder is None:
+            self._live.scalars()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Array]:
+        """A block that writes own points of the array. The layers follow."""
+        layout = self._layout
+        with self._view.borrowed(written=True) as array, current(layout.device):
+            yield array
+            run = self._refresh
+            if is_profiled():
+                op = Refresh(0, 0, layout, walls=LiveValues(1, 0).add(layout, self._wall_values))
+                run = self._live.around(bind_counted([op], (), layout.device))
+            run((array,), ())
 
     def _unwrapped(self, values: Any, subdomain: Any) -> Any:
         """Another field stands for its values at the same points."""
         if not isinstance(values, Field):
-            return values
+            return plain(values)
         _check_same_space(self, values, "Copying one field to another")
         values._view.check_read(f"The buffer of {values._title}")
         with values._reading() as array:
@@ -338,18 +360,17 @@ class Field(Operators):
 
     def _write(self, part: PointSet, values: Array) -> None:
         """`values` lie over the bounds of `part`."""
-        with self._view.borrowed(written=True) as array, current(self._layout.device):
+        with self._writing() as array:
             if len(part.boxes) > 1 and np.may_share_memory(array, values):
                 values = values.copy()  # one box must not read what another has written
             for box in part.boxes:
                 array[self._layout.index(box)] = values[_within(box, part)]
-            self._refresh((array,), ())
 
 
 @cached_unless_heavy
-def _refresh_of(layout: Layout) -> tuple[Run, bool]:
+def _refresh_of(layout: Layout, walls: WallSlots) -> tuple[Run, bool]:
     """And whether it has anything to do."""
-    ops = lower_refreshes([Refresh(0, 0, layout)])
+    ops = lower_refreshes([Refresh(0, 0, layout, walls=walls)])
     return bind_call(ops, ()), bool(ops)
 
 
@@ -372,12 +393,12 @@ def update_periodic_layers(indices: Indices, field: Field) -> None:
     action = field._action + " in a recording" * (state.recorder is not None)
     with collectives.failing_together(indices, action):
         if field._has_layers:
-            field._view.check_write(f"The data of {field._title}")
+            field._check_write()
     if state.recorder is not None:
         state.recorder.add_refresh(field)
         return
-    with field._view.borrowed(written=True) as array:
-        field._refresh((array,), ())
+    with field._writing():
+        pass
 
 
 def dot(a: Field, b: Field) -> Any:
@@ -388,9 +409,7 @@ def dot(a: Field, b: Field) -> Any:
     _check_same_space(a, b, "dot")
     if a._layout.device != b._layout.device:
         raise ValueError(f"dot needs two fields on one device, not\n{a!r}\nand\n{b!r}")
-    a._agree_to_read("the sum", b)
-    with a._reading() as first, b._reading() as second:
-        return reductions.reduce("sum", a._layout, first, second)
+    return reduce_whole("dot", a, b)
 
 
 def _check_same_space(a: Field, b: Field, action: str) -> None:

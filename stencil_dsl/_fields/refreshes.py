@@ -6,15 +6,19 @@ refresh a, refresh b   ->   move a's layers, move b's layers, send a and b, wait
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from stencil_backends.contract.geometry import Points
+from stencil_backends.contract.kernel import Scalars
 from stencil_backends.contract.layers import Layers
-from stencil_backends.steps.ops import MoveLayers, Op, Send, Wait
+from stencil_backends.steps.ops import Compute, MoveLayers, Op, Send, Wait, WallSlots
+from stencil_backends.steps.binding import Binder
+from stencil_backends.steps.runs import Arrays, InTurn, Messages, Run
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.exchange import Exchange, rounds_for
+from stencil_dsl._watching import counted
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Refresh:
     widths: Widths = ALL_LAYERS
     scope: Literal["all", "local", "halos"] = "all"
     """The layers that a rank fills from its own points come first. Its halos may follow later."""
+    walls: WallSlots = WallSlots()
 
     def points(self) -> Iterator[Points]:
         return (points for op in lower_refreshes([self]) for points in op.points())
@@ -58,12 +63,17 @@ def _lowered(
     layers: Callable[[Layout, Widths], Layers],
     exchange: Callable[[tuple[Layout, ...], tuple[Widths, ...]], Exchange],
 ) -> Iterator[Op]:
-    def moves(op: Refresh, widths: Widths) -> list[MoveLayers]:
-        own = layers(op.layout, widths)
-        return [MoveLayers(op.call, op.slot, op.layout.axes, own)] if own else []
+    def moves(ops: Sequence[Refresh]) -> list[MoveLayers]:
+        """Live moves come last, and apart: the same call may have written what they read."""
+        fixed, live = [], []
+        for op in ops:
+            own = layers(op.layout, op.widths)
+            first = next((n for n, phase in enumerate(own) if any(m.live for m in phase)), len(own))
+            fixed += [MoveLayers(op.call, op.slot, op.layout.axes, own[:first])] * bool(first)
+            live += [MoveLayers(op.call, op.slot, op.layout.axes, own[first:], op.walls)] * bool(own[first:])
+        return fixed + sorted(live, key=lambda op: len(op.axes))
 
-    for op in refreshes:
-        yield from moves(op, op.widths) if op.scope != "halos" else ()
+    yield from moves([op for op in refreshes if op.scope != "halos"])
     if not (crossing := [op for op in refreshes if op.crosses_ranks]):
         return
     layouts, call = tuple(op.layout for op in crossing), crossing[0].call
@@ -72,6 +82,23 @@ def _lowered(
     slots, axes = tuple(op.slot for op in crossing), tuple(layout.axes for layout in layouts)
     send = Send(call, slots, axes, exchange(layouts, widths))
     for number in range(rounds):
-        for op in crossing if number else ():  # some ghosts mirror the halos that have just come
-            yield from moves(op, ALL_LAYERS)
+        if number:  # some ghosts mirror the halos that have just come
+            yield from moves([replace(op, widths=ALL_LAYERS) for op in crossing])
         yield from (send, Wait(call, send))
+
+
+def bind_counted(ops: Sequence[Op], arrays: Arrays, device: int | None) -> Run:
+    """For a plain call under the profile, which counts its moves and its messages apart."""
+    apart: Any = [op if isinstance(op, Compute) else replace(op, call=1) for op in ops]  # type: ignore[type-var]
+    runs: list[Any] = list(Binder(arrays).runs(lower_refreshes(apart)))
+    own = [runs.pop(0)] if isinstance(ops[0], Compute) else []
+
+    def count(kind: str, run: Run, arrays: Arrays, scalars: Scalars) -> None:
+        with counted(kind, device):
+            run(arrays, scalars)
+
+    kinds = itertools.groupby(runs, lambda run: isinstance(getattr(run, "__self__", 0), Messages))
+    for is_message, alike in kinds:
+        kind = "exchange" if is_message else "refresh"
+        own.append(functools.partial(count, kind, InTurn(list(alike))))
+    return InTurn(own)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current, device_of, refuse_masked
+from stencil_backends.contract.arrays import refuse_masked
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import view
 from stencil_indices import ProductSet
@@ -65,18 +65,6 @@ def check_representable(array: Array, dtype: np.dtype[Any], what: str) -> None:
             f"{what} holds {array[lost].ravel()[0]}, which the field's dtype, {dtype}, cannot "
             "represent. Convert it first, or use a field of another dtype."
         )
-
-
-def on_device(array: Array, device: int | None) -> Array:
-    """`array` itself, or a copy of it on that GPU or, for `None`, on the host."""
-    if device_of(array) == device:
-        return array
-    if device is None:
-        return array.get()
-    import cupy
-
-    with current(device):
-        return cupy.asarray(array)
 
 
 def slices(box: ProductSet) -> tuple[slice, ...]:

@@ -6,16 +6,18 @@ layers, so an edge or a corner gets the later axis's rule, applied to the earlie
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stencil_backends.contract.geometry import Span, Triple
-from stencil_backends.contract.layers import Layers, Move, spatial_view
-from stencil_dsl._interop.values import EXACT_IN_FLOATS, check_representable, on_device
+from stencil_backends.contract.layers import Layers, Live, Move, Pivot, spatial_view
+from stencil_backends.contract.arrays import on_device
+from stencil_dsl._interop.values import EXACT_IN_FLOATS, check_representable
 from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
-from stencil_dsl._layouts.walls import Dirichlet, Wall
+from stencil_dsl._layouts.walls import Robin, Wall, mirror_of
 from stencil_indices import Periodic, ProductSet
 from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import SIDES
@@ -70,40 +72,100 @@ def _regular_phases(
     for n, line in enumerate(lines):
         if isinstance(line.topology, Periodic) and line.parts == 1:
             yield [
-                _move(layout, spans, n, run, shift)
+                _box_move(layout, [*spans[:n], run, *spans[n + 1 :]], [shift * (own is line) for own in lines])
                 for run, shift in _periods(spans[n], line.owned)
                 if shift
             ]
         walls = [
-            (wall, _extended(wall, lines, spans))
+            wall
             for wall in layout.walls
             if SIDES[wall.side][0] == line.axis.name
             and (spans[n][1] >= line.count if SIDES[wall.side][1] else spans[n][0] <= 0)
         ]
         # A phase of its own, since the last ghost may mirror the opposite wall.
         yield [
-            _move(layout, spans, n, (at, at + 1), 0, 0, _addend(layout, wall, values))
-            for wall, values in walls
-            if line.axis.on_faces and wall.kind is Dirichlet
+            move
+            for wall in walls
+            if line.axis.on_faces and not wall.factors[1]
             for at in [line.count - 1 if SIDES[wall.side][1] else 0]
+            for move in _wall_moves(layout, wall, _with(spans, n, at), n, 0, 1 / wall.factors[0], 0)
         ]
-        yield [move for wall in walls for move in _mirror_moves(layout, spans, n, line, *wall)]
+        yield [move for wall in walls for move in _mirror_moves(layout, spans, n, line, wall)]
 
 
 def _mirror_moves(
-    layout: Layout, spans: Sequence[Span], n: int, line: Line, wall: Wall, values: NDArray[Any]
+    layout: Layout, spans: Sequence[Span], n: int, line: Line, wall: Wall
 ) -> Iterator[Move]:
-    upper = SIDES[wall.side][1]
-    # Point numbers are half a cell apart from positions, except on faces.
-    twice_the_wall = 2 * line.topology.n * upper - (not line.axis.on_faces)
+    """Each solves `a * q + b * (ghost - mirror) / distance = value` for the ghost."""
+    (a, b), upper = wall.factors, SIDES[wall.side][1]
     for ghost in range(line.count, spans[n][1]) if upper else range(spans[n][0], 0):
-        shift = twice_the_wall - 2 * ghost
-        if wall.kind is Dirichlet:
-            sign, addend = -1, 2 * values
+        mirror = mirror_of(line, wall.side, ghost)
+        distance, target = line.distance(mirror, ghost), _with(spans, n, ghost)
+        if not b:
+            yield from _wall_moves(layout, wall, target, n, mirror - ghost, 2 / a, -1)
+        elif a and not line.axis.on_faces:
+            whole = b + a * distance / 2
+            factors = distance / whole, (b - a * distance / 2) / whole
+            yield from _wall_moves(layout, wall, target, n, mirror - ghost, *factors)
         else:
-            sign, addend = 1, values * line.distance(ghost + shift, ghost)
-        yield _move(
-            layout, spans, n, (ghost, ghost + 1), shift, sign, _addend(layout, wall, addend)
+            for move in _wall_moves(layout, wall, target, n, mirror - ghost, distance / b, 1):
+                i, j, k = ((p + q) // 2 for p, q in zip(move.target, move.source, strict=True))
+                yield replace(move, pivot=Pivot((i, j, k), -a * distance / b)) if a else move
+
+
+def _with(spans: Sequence[Span], n: int, at: int) -> list[Span]:
+    return [(at, at + 1) if m == n else span for m, span in enumerate(spans)]
+
+
+def _wall_moves(
+    layout: Layout, wall: Wall, target: list[Span], n: int, shift: int, scale: float, weight: float
+) -> Iterator[Move]:
+    """`target` becomes `scale` times the wall's value, plus `weight` times the mirror point."""
+    space = layout.index_space
+    assert isinstance(space, RegularSpace)
+    shifts = [shift * (m == n) for m in range(len(target))]
+    if layout.dtype.kind != "f":
+        _check_whole(layout, wall, scale)
+    if wall.live is None:
+        addend = _addend(layout, wall, _extended(wall, space.lines, target) * scale)
+        yield _box_move(layout, target, shifts, weight, addend)
+        return
+    alike = [own for own in layout.live_walls if bool(own.live) == bool(wall.live)]
+    live = Live(scale, alike.index(wall))
+    if not wall.live:
+        yield _box_move(layout, target, shifts, weight, live)
+        return
+    runs = (
+        _runs(line, span) if line.axis.name in wall.live else [(span, line.stored[0])]
+        for line, span in zip(space.lines, target, strict=True)
+    )
+    for piece in itertools.product(*runs):
+        along = list(zip(space.lines, piece, strict=True))
+        start = _triple(layout, [first - line.stored[0] for line, (_, first) in along], 0)
+        moved = (line.axis.name for line, (run, first) in along if run[0] != first)
+        own = live._replace(start=start, beyond="".join(a for a in moved if a in wall.live))
+        yield _box_move(layout, [run for run, _ in piece], shifts, weight, own)
+
+
+def _runs(line: Line, span: Span) -> Iterator[tuple[Span, int]]:
+    """`span` in runs, each with the own point at which its values start, as in `_extended`."""
+    start, stop = line.owned
+    if not line.walled:
+        yield from ((run, run[0] + shift) for run, shift in _periods(span, line.owned))
+        return
+    yield from (((at, at + 1), start) for at in range(span[0], start))
+    yield line.owned, start
+    yield from (((at, at + 1), stop - 1) for at in range(stop, span[1]))
+
+
+def _check_whole(layout: Layout, wall: Wall, scale: float) -> None:
+    what = f"The {wall.side!r} condition of a field of {layout.dtype}"
+    if wall.kind is Robin or (wall.live is not None and layout.dtype.kind == "b"):
+        manner = "Robin" if wall.kind is Robin else "live"
+        raise TypeError(f"{what} cannot be {manner}. Use a field of floats.")
+    if wall.live is not None and scale % 1:
+        raise ValueError(
+            f"{what} cannot be live, since it adds {scale} times its value. Use a field of floats."
         )
 
 
@@ -120,7 +182,7 @@ def _extended(wall: Wall, lines: Sequence[Line], spans: Sequence[Span]) -> NDArr
 def _addend(layout: Layout, wall: Wall, values: NDArray[Any]) -> Any:
     what = f"What the {wall.side!r} condition adds to a mirrored point"
     if layout.dtype.kind == "b":
-        if wall.kind is Dirichlet or values.any():
+        if wall.factors[0] or values.any():
             raise TypeError(
                 f"A field of booleans cannot have a condition but Neumann(0), as on {wall.side!r}."
             )
@@ -131,32 +193,19 @@ def _addend(layout: Layout, wall: Wall, values: NDArray[Any]) -> Any:
     return on_device(spatial_view(values.astype(layout.dtype), layout.axes).copy(), layout.device)
 
 
-def _move(
-    layout: Layout,
-    spans: Sequence[Span],
-    n: int,
-    run: Span,
-    shift: int,
-    sign: int = 1,
-    addend: Any = None,
-) -> Move:
-    """Fill `run` along dimension `n`, and `spans` along the rest, from `shift` points further."""
-    target = [run if m == n else span for m, span in enumerate(spans)]
-    return _box_move(layout, target, [shift * (m == n) for m in range(len(spans))], sign, addend)
-
-
 def _box_move(
-    layout: Layout, target: Sequence[Span], shifts: Sequence[int], sign: int = 1, addend: Any = None
+    layout: Layout, target: Sequence[Span], shifts: Sequence[int], weight: float = 1, addend: Any = None
 ) -> Move:
-    def triple(values: Sequence[int], absent: int) -> Triple:
-        by_axis = dict(zip(layout.axes, values, strict=True))
-        return by_axis.get("I", absent), by_axis.get("J", absent), by_axis.get("K", absent)
-
     origin = layout.index_space.origin
     start = [span[0] - first for span, first in zip(target, origin, strict=True)]
     source = [at + shift for at, shift in zip(start, shifts, strict=True)]
-    size = [stop - first for first, stop in target]
-    return Move(triple(start, 0), triple(source, 0), triple(size, 1), sign, addend)
+    size = _triple(layout, [stop - first for first, stop in target], 1)
+    return Move(_triple(layout, start, 0), _triple(layout, source, 0), size, weight, addend)
+
+
+def _triple(layout: Layout, values: Sequence[int], absent: int) -> Triple:
+    by_axis = dict(zip(layout.axes, values, strict=True))
+    return by_axis.get("I", absent), by_axis.get("J", absent), by_axis.get("K", absent)
 
 
 def _congruent_moves(layout: Layout, widths: Widths) -> list[Move]:

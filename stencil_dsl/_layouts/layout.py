@@ -39,6 +39,15 @@ class Layout:
         return any(wall.shape != (1,) * len(wall.shape) for wall in self.walls)
 
     @functools.cached_property
+    def live_walls(self) -> tuple[Wall, ...]:
+        return tuple(wall for wall in self.walls if wall.live is not None)
+
+    @property
+    def wall_axes(self) -> tuple[str, ...]:
+        """Those of each field that holds a wall's values."""
+        return tuple(wall.live for wall in self.walls if wall.live)
+
+    @functools.cached_property
     def owned_indices(self) -> tuple[tuple[slice, ...], ...]:
         """Where the boxes of this rank's part of the definition lie in its array."""
         return tuple(map(self.index, self.index_space.owned.boxes))

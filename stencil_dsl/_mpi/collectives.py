@@ -25,24 +25,34 @@ _LOCAL_RANK = (
     *("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"),
     *("PALS_LOCAL_RANKID", "PMI_LOCAL_RANK", "SLURM_LOCALID"),
 )
-_SHARED_ERRORS = (CompilationError, TypeError, ValueError, IndexError, RuntimeError)
+_KNOWN_TO = "_known_to_ranks_of"
+"""An attribute of an exception: the communicators whose ranks have all raised with it."""
 
 
-def private_comm(indices: Indices) -> Any:
+def private_comm(indices: Indices, axis: str = "") -> Any:
     """A copy of the grid's communicator, on which the model's own messages cannot be mistaken for
-    ours. It is made once, by all ranks together, and is freed with the original."""
-    comm = indices.comm.Get_attr(_attribute_key())
-    if comm is None:
-        comm = indices.comm.Dup()
-        indices.comm.Set_attr(_attribute_key(), comm)
-    return comm
+    ours. It is made once, by all ranks together, and is freed with the original.
+
+    With an `axis`, it has only the ranks that lie along that from this one.
+    """
+    comms = indices.comm.Get_attr(_attribute_key())
+    if comms is None:
+        indices.comm.Set_attr(_attribute_key(), comms := {"": indices.comm.Dup()})
+    if axis and (axis, indices.ranks) not in comms:
+        across = position_of(indices.comm.rank, indices.ranks)["JI".index(axis)]
+        comms[axis, indices.ranks] = comms[""].Split(across)
+    return comms[axis and (axis, indices.ranks)]
 
 
 @functools.cache
 def _attribute_key() -> int:
     from mpi4py import MPI
 
-    return int(MPI.Comm.Create_keyval(delete_fn=lambda original, key, comm: comm.Free()))
+    def free(original: Any, key: int, comms: dict[object, Any]) -> None:
+        for comm in comms.values():
+            comm.Free()
+
+    return int(MPI.Comm.Create_keyval(delete_fn=free))
 
 
 def wait(requests: Sequence[Any]) -> None:
@@ -71,7 +81,9 @@ class Intent:
 
 
 @contextlib.contextmanager
-def failing_together(indices: Indices, action: str = Intent.action) -> Iterator[Intent]:
+def failing_together(
+    indices: Indices, action: str = Intent.action, caught: type[BaseException] = Exception
+) -> Iterator[Intent]:
     """If the block raises on any rank, raise on all, so that none waits for one that gave up.
 
     Raise on all, too, if they leave the block with different actions.
@@ -79,14 +91,15 @@ def failing_together(indices: Indices, action: str = Intent.action) -> Iterator[
     intent = Intent(action)
     try:
         yield intent
-    except Exception as error:
-        agree(indices, action, error=error)
+    except caught as error:
+        if indices.comm not in getattr(error, _KNOWN_TO, ()):
+            agree(indices, action, error=error)
         raise
     intent.wish = agree(indices, intent.action, intent.wish)
 
 
 def agree(
-    indices: Indices, action: str, wish: bool = False, error: Exception | None = None
+    indices: Indices, action: str, wish: bool = False, error: BaseException | None = None
 ) -> bool:
     """Compare intents in one message. A rank that brings no `error` raises another rank's."""
     if indices.comm is None:
@@ -102,19 +115,35 @@ def agree(
     own = array("q", [comm.size if error is None else comm.rank, mark, -mark, -wish])
     first, least, negated_most, anyone = allreduce(indices, own, "MIN")
     if first < comm.size:
-        kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
-        text = str(error) if isinstance(error, kind) else repr(error)
-        kind, text = private_comm(indices).bcast((kind, text), root=first)
-        if raises:
-            raise error or kind(f"{text} (This was found on rank {first}.)")
+        theirs = private_comm(indices).bcast(error and _portable(error, comm.rank), root=first)
+        error = error or theirs
     elif least != -negated_most:
         actions = private_comm(indices).allgather(action)
         other = next(rank for rank, each in enumerate(actions) if each != actions[0])
-        raise ValueError(
+        error = ValueError(
             f"The ranks disagree on what comes next. For rank 0 it is {actions[0]}, and for rank "
             f"{other} {actions[other]}. All ranks must make the same calls, with the same settings."
         )
+    if error is not None:
+        setattr(error, _KNOWN_TO, (*getattr(error, _KNOWN_TO, ()), comm))
+        if raises:
+            raise error
     return bool(anyone)
+
+
+def _portable(error: BaseException, rank: int) -> BaseException:
+    """What the other ranks raise. It is of the nearest class that all are sure to have."""
+    where = f"(This was found on rank {rank}.)"
+    if isinstance(error, OSError) and error.errno:
+        return OSError(error.errno, f"{error.strerror} {where}", error.filename)
+    for kind in type(error).__mro__:
+        if kind in (Exception, BaseException):
+            break
+        if kind is CompilationError or kind.__module__ == "builtins":
+            with contextlib.suppress(TypeError):  # a few take more than a message
+                portable: BaseException = kind(f"{error} {where}")
+                return portable
+    return RuntimeError(f"{error!r} {where}")
 
 
 class Ranks(NamedTuple):

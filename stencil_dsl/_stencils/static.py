@@ -29,11 +29,12 @@ from stencil_dsl._calls.operands import (
 )
 from stencil_dsl._calls.plan import make_plan
 from stencil_dsl._calls.shortcut import MISSES, Shortcut, no_shortcut
-from stencil_dsl._calls.watch import is_watched
+from stencil_dsl._watching import is_watched
 from stencil_dsl._fields.allocation import backend_for_constants
 from stencil_dsl._fields.field import Field
 from stencil_dsl._interop.arrays import View, is_instance
-from stencil_dsl._interop.values import as_array, check_representable, on_device
+from stencil_backends.contract.arrays import on_device
+from stencil_dsl._interop.values import as_array, check_representable
 from stencil_dsl._layouts.layers import layers_of
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._recording import refuse_while_recording, state
@@ -126,7 +127,7 @@ class StaticStencil:
         with failing_together(self._domain.indices) as intent:
             self._refuse_fixed(kwargs)
             caller = self._caller or self._load()
-            call = caller.check(self._domain, args, kwargs)
+            call = caller.check(self, self._domain, args, kwargs)
             intent.action = call.action
         caller.perform(call)
         self._shortcut = caller.shortcut

@@ -20,7 +20,7 @@ from stencil_dsl._calls.signature import (
     refuse_gt4py_keywords,
     refuse_reserved_names,
 )
-from stencil_dsl._calls.watch import is_watched
+from stencil_dsl._watching import is_watched
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._recording import state
 from stencil_dsl._stencils.static import StaticStencil
@@ -218,7 +218,7 @@ class Stencil:
             return
         with failing_together(indices) as intent:
             caller = self._caller or self._load()
-            call = caller.check(domain_of(self._name, *where), args, kwargs)
+            call = caller.check(self, domain_of(self._name, *where), args, kwargs)
             intent.action = call.action
         caller.perform(call, *where)
         self._shortcut = caller.shortcut

@@ -19,10 +19,12 @@ UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(erf) 
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) BINARY(pow) BINARY(fmod) BINARY(copysign)
 UNARY(log1p) UNARY(expm1) UNARY(log2) BINARY(atan2) BINARY(hypot)
+extern "C" double ldexp(double, int);
 extern "C" double fma(double, double, double);
 
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
-static void atomicMax(int *address, int value) { *address = *address < value ? value : *address; }
+template <typename T> static void atomicMax(T *at, T value) { *at = *at < value ? value : *at; }
+template <typename T> static void atomicAdd(T *at, T value) { *at += value; }
 
 static dim3 position(unsigned long n, dim3 size) {
   return {unsigned(n % size.x), unsigned(n / size.x % size.y), unsigned(n / size.x / size.y)};

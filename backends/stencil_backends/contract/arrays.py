@@ -93,6 +93,18 @@ def device_of(array: Any) -> int | None:
     return None if isinstance(array, np.ndarray) else int(array.device.id)
 
 
+def on_device(array: Any, device: int | None) -> Any:
+    """`array` itself, or a copy of it on that GPU or, for `None`, on the host."""
+    if device_of(array) == device:
+        return array
+    if device is None:
+        return array.get()
+    import cupy
+
+    with current(device):
+        return cupy.asarray(array)
+
+
 def current(device: int | None) -> AbstractContextManager[Any]:
     """A block in which CuPy works on that GPU. For the host, it does nothing."""
     if device is None:

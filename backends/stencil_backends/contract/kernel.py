@@ -7,16 +7,18 @@ from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Box, Points
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.layers import Layers
+from stencil_backends.contract.layers import Layers, WallValues
 
 if TYPE_CHECKING:
     from stencil_backends.contract import ir
+    from stencil_backends.contract.reckoning import Finish, Loop, Reckoning, Reduce, ReduceAlong
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array: the field's own axes in I, J, K order, then its data dimensions."""
 Device: TypeAlias = Literal["cpu", "gpu"]
-Scalars: TypeAlias = tuple[Any, ...]
-"""A value for each of `interface.used_scalars`, in that order."""
+Scalars: TypeAlias = Sequence[Any]
+"""For a launch, a value for each of `interface.used_scalars`. For a step, one for each slot: a
+tuple, or `Registers` if the step computes any."""
 
 
 class Source(Protocol):
@@ -90,11 +92,20 @@ class Section(NamedTuple):
     manner: str
 
 
+class Member(NamedTuple):
+    """A part of a chain."""
+
+    work: "Launch | Reckoning"
+    arrays: Sequence[Array] = ()
+    scalars: tuple[int, ...] = ()
+    """The slots of those that a launch takes."""
+
+
 class Chain(Protocol):
     """Launches that run in order, with no Python between them."""
 
-    def __call__(self, scalars: Scalars, steps: int, /) -> None:
-        """Run all launches `steps` times. `scalars` has each one's in turn.
+    def __call__(self, scalars: Scalars, steps: int, until: int | None = None, /) -> int:
+        """Run all members `steps` times, or until that slot holds. Returns the steps made.
 
         Ctrl-C acts between steps.
         """
@@ -106,13 +117,19 @@ class Chain(Protocol):
 class Engine(Protocol):
     """Runs the launches of one native backend."""
 
-    def refresh(self, array: Array, axes: str, layers: Layers) -> Launch:
-        """A launch that only refreshes the layers of one array. It takes no scalars."""
+    def refresh(self, array: Array, axes: str, layers: Layers, walls: WallValues) -> Launch:
+        """A launch that only refreshes the layers of one array. It takes the walls' scalars."""
 
     def exchange(self, halos: Halos) -> Launch | None:
         """A launch that makes the whole exchange, if a chain can hold one and compute meanwhile."""
 
-    def chain(self, launches: Sequence[Launch], arrays: Sequence[Sequence[Array]]) -> Chain:
+    def reckons(self, op: "Finish | Loop | None" = None) -> bool:
+        """Whether its chains can compute scalars, and can hold this op."""
+
+    def reduction(self, op: "Reduce | ReduceAlong", arrays: Sequence[Array]) -> Launch | None:
+        """A launch for one chain, if it can hold the op."""
+
+    def chain(self, members: Sequence[Member]) -> Chain:
         """Join launches whose `engine` is this one. It may keep the arrays of each."""
 
 

@@ -26,7 +26,7 @@ def _float_converter(dtype: str, what: str) -> Converter:
     limit = _FLOAT32_OVERFLOW if dtype == "float32" else math.inf
 
     def convert(value: Any) -> float:
-        number = value if isinstance(value, float) else _number(value, dtype, what)
+        number = value if isinstance(value, float) else real_number(value, dtype, what)
         try:
             result = float(number)
             if not limit <= abs(result) < math.inf:
@@ -43,7 +43,7 @@ def _integer_converter(dtype: str, what: str) -> Converter:
     least, most = (0, 1) if kind is bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
     def convert(value: Any) -> int:
-        number = value if isinstance(value, int) else _number(value, dtype, what)
+        number = value if isinstance(value, int) else real_number(value, dtype, what)
         if not isinstance(number, int):
             raise TypeError(
                 f"{what} is the float {number!r}, but the parameter is of type {dtype}. Convert it "
@@ -58,13 +58,14 @@ def _integer_converter(dtype: str, what: str) -> Converter:
     return convert
 
 
-def _number(value: Any, dtype: str, what: str) -> Any:
+def real_number(value: Any, dtype: str, what: str) -> Any:
     """The real number in `value`, which may be a NumPy scalar or an array without axes."""
     refuse_lost_gradient(value, what)
     refuse_masked(value, what)
     shape = getattr(value, "shape", None)
     number = value.item() if shape is not None and not len(shape) else value
     if isinstance(number, numbers.Real):
-        return int(number) if isinstance(number, numbers.Integral) else number
+        is_whole = isinstance(number, numbers.Integral) and not isinstance(number, bool)
+        return int(number) if is_whole else number
     found = f"an array of shape {tuple(shape)}" if shape else f"of type {type(number).__name__!r}"
     raise TypeError(f"{what} is {found}, but must be a scalar of type {dtype}.")

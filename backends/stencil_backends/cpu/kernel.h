@@ -1,24 +1,10 @@
 /* What generated kernels and the runtime share. */
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "tiles.h"
 
-#define OP static inline __attribute__((always_inline))
 #define OP_INF __builtin_inf()
 #define OP_NAN __builtin_nan("")
 #define OP_LIBM(name) __builtin_##name
-
-enum { I, J, K };
-
-typedef struct { int64_t start, stop; } sd_span;
-typedef struct { sd_span along[3]; } sd_box;
-
-/* How one thread's `while` loops learn of Ctrl-C. `ask` sets `passes_left` anew, unless it says
-   to give up. */
-typedef struct sd_watch {
-  int64_t passes_left;
-  bool (*ask)(struct sd_watch *);
-} sd_watch;
 
 OP bool sd_gives_up(sd_watch *watch) {
   return __builtin_expect(--watch->passes_left < 0, 0) && watch->ask(watch);
@@ -26,10 +12,6 @@ OP bool sd_gives_up(sd_watch *watch) {
 
 /* Hints on how to treat memory: ask for rows ahead of time; write outputs past the caches. */
 enum { SD_FETCH = 1, SD_STREAM = 2 };
-
-/* Computes one tile, and returns 0 or the number of a variable to which a write was dropped. */
-typedef int64_t sd_kernel(const void *arguments, const void *scalars, const sd_box *tile,
-                          char *scratch, sd_watch *watch, int64_t hints);
 
 /* A pointer that the compiler cannot relate to any other. Where it knows that a row of floats and
    a row of doubles have one base, gcc 12 finds the one's address by doubling the other's, writes
@@ -86,12 +68,16 @@ OP sd_box sd_join(sd_box a, sd_box b) {
 
 /* ---- Layers ---- */
 
-/* Axes are sorted from the largest stride to the smallest. Strides count elements. */
+/* Axes are sorted from the largest stride to the smallest. Strides count elements.
+   At a wall, target = scale * addend + weight * source + pivot_weight * pivot. */
 typedef struct {
   char *target;
-  const char *source, *addend;
+  const char *source, *addend, *pivot;
   int64_t size[3], stride[3], addend_stride[3];
-  int64_t itemsize, is_float, sign;
+  int64_t itemsize, is_float;
+  int64_t addend_size; /* of an element; 0 for a plain copy */
+  int64_t scalar;      /* if there is no addend, the call's scalar that stands for it */
+  double scale, weight, pivot_weight;
   /* For a move that follows each tile: the kernel's axis for each of its own, and where along
      it the source starts. */
   int64_t axis[3], start[3];

@@ -1,4 +1,4 @@
-"""What workers compile with NVRTC: a variant of a stencil, and the kernel that refreshes layers."""
+"""What workers compile with NVRTC: a variant of a stencil, and the kernels that all stencils share."""
 
 import math
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from stencil_backends.native.job import Manifest
 from stencil_backends.native.variant import Variant
 
 _THREADS, _FEWEST_THREADS = 256, 32
+_SHARED = ("native/scalars.h", "reductions/records.h")
 _EXACT = ("--fmad=false",)
 _FAST_MATH = ("--fmad=true", "--prec-div=false", "--prec-sqrt=false")
 
@@ -86,14 +87,18 @@ class RefreshJob:
 
     @property
     def key(self) -> Key:
-        generator = ("gpu", "native/ops.h")
+        generator = ("gpu", "native/ops.h", *_SHARED)
         compiler = nvrtc.identity()
         return Key.of(self.name, generator=generator, target=self.architecture, compiler=compiler)
 
     def build(self, folder: Path) -> None:
         from stencil_backends.gpu.codegen.generate import headers
 
-        _compile(folder, {"kernel.cu": refresh.SOURCE, **headers()}, self.architecture, _EXACT)
+        root = Path(__file__).parents[1]
+        own = (root / name for name in ("gpu/runtime/reckon.cuh", *_SHARED))
+        sources = {"kernel.cu": refresh.SOURCE, **headers()}
+        sources |= {path.name: path.read_text(encoding="utf-8") for path in own}
+        _compile(folder, sources, self.architecture, _EXACT)
 
     def load(self, folder: Path) -> bytes:
         return (folder / "kernel.cubin").read_bytes()

@@ -1,7 +1,9 @@
 """Fills C structures of 64-bit members. Their one declaration is in C, and is read from there."""
 
+import ctypes
 import re
-from collections.abc import Sequence
+from array import array as Words
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
@@ -10,7 +12,7 @@ _DECLARATOR = re.compile(r"(\w+)(?:\[(\d+)\])?\s*(?:,|$)")
 
 class Struct:
     def __init__(self, members: str) -> None:
-        """`members` is what stands between the braces: `int64_t`s, pointers and `sd_span`s."""
+        """`members` is what stands between the braces: `int64_t`s, doubles, pointers and `sd_span`s."""
         self._lengths: dict[str, int | None] = {}
         for declaration in _COMMENT.sub("", members).split(";"):
             words = 2 if declaration.split()[:1] == ["sd_span"] else 1
@@ -26,6 +28,23 @@ class Struct:
             assert length is None or len(value) == length, name
             words += (value,) if length is None else value
         return words
+
+
+class Tables(list["Words[int]"]):
+    """Keeps alive what structures point to."""
+
+    def address(self, words: Iterable[int]) -> int:
+        self.append(Words("q", words))
+        return self[-1].buffer_info()[0]
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def bits_of(number: float) -> int:
+    """The word of a `double`."""
+    return ctypes.c_int64.from_buffer(ctypes.c_double(number)).value
 
 
 def declared(source: str, name: str) -> Struct:

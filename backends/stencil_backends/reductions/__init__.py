@@ -1,40 +1,81 @@
 """Sums and extremes of arrays, with the same bits however the work is divided.
 
 Floats on the host go to a small C library. Everything else, and everything where that cannot be
-built, goes through array operations. Both are exact, so they agree.
+built, goes through array operations. Both are exact, so they agree. The library also holds what a
+program on the host needs to reduce its tiles and to compute its scalars.
 """
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stencil_backends.contract.kernel import Array
+from stencil_backends.contract.reckoning import Partners, Terms
 from stencil_backends.reductions import native, portable
+from stencil_backends.reductions.axes import along
 from stencil_backends.reductions.native import start_builds
-from stencil_backends.reductions.partials import Extremes, FloatTotal, IntegerTotal
+from stencil_backends.reductions.partials import Extreme, FloatTotal, IntegerTotal, Partial
 
-__all__ = ["extremes", "start_builds", "total"]
+__all__ = ["along", "finish", "start", "start_builds"]
 
 
-def total(a: Array, b: Array | None = None, *, roughly: bool = False) -> FloatTotal | IntegerTotal:
-    """The sum of `a`, or of `a * b`. Products of floats are rounded to double precision.
+class Started(NamedTuple):
+    terms: Terms
+    arrays: Sequence[Array]
+    partial: Partial
 
-    `roughly` is faster where terms span many orders of magnitude, but may leave it `in_doubt`.
+
+def start(terms: Terms, arrays: Sequence[Array], roughly: bool) -> Started:
+    """This rank's part. Products of floats are rounded to double precision.
+
+    `roughly` is faster where terms span many orders of magnitude, but then the arrays must stay as
+    they are until the finish.
     """
-    arrays = (a,) if b is None else (a, b)
-    if library := _library_for(*arrays):
+    every, partial = terms.arrays(arrays), None
+    for box in terms.boxes:
+        own: Any = _partial(terms.name, roughly, *[array[box] for array in every])
+        partial = own if partial is None else partial + own
+    if partial is None:
+        partial = FloatTotal() if portable.in_floats(*every) else IntegerTotal()
+    return Started(terms, arrays, partial)
+
+
+def finish(started: Sequence[Started], partners: Partners | None) -> list[Any]:
+    """The values of reductions, of which the sums come first. They share one message."""
+    partials = [each.partial for each in started]
+    if partners is not None:
+        partials = _joined(partials, partners)
+    if any(partial.in_doubt for partial in partials):
+        again = [
+            start(own.terms, own.arrays, False) if all_.in_doubt and _is_rough(own) else own
+            for own, all_ in zip(started, partials, strict=True)
+        ]
+        return finish(again, partners)
+    return [partial.value for partial in partials]
+
+
+def _is_rough(started: Started) -> bool:
+    return isinstance(started.partial, FloatTotal) and started.partial.doubt > 0
+
+
+def _joined(partials: Sequence[Partial], partners: Partners) -> list[Partial]:
+    records = [partial.record() for partial in partials]
+    words = np.array([*itertools.chain(*records)], np.int64)
+    partners.join(words, len(words) - sum(isinstance(each, Extreme) for each in partials))
+    joined = iter(words.tolist())
+    return [
+        partial.joined([*itertools.islice(joined, len(record))])
+        for partial, record in zip(partials, records, strict=True)
+    ]
+
+
+def _partial(name: str, roughly: bool, a: Array, b: Array | None = None) -> Partial:
+    on_host = isinstance(a, np.ndarray) and a.size
+    library = native.library() if on_host and a.dtype.kind == "f" else None
+    if name != "sum":
+        return Extreme(name, library.extreme(name, a) if library else getattr(a, name)().item())
+    if library:
         return library.total(a, b, roughly)
-    if any(array.dtype.kind == "f" for array in arrays):
-        return portable.float_total(a, b)
-    return portable.integer_total(a, b)
-
-
-def extremes(array: Array) -> Extremes:
-    """The least and the greatest value of an array that is not empty."""
-    library = _library_for(array)
-    return library.extremes(array) if library else portable.extremes(array)
-
-
-def _library_for(*arrays: Array) -> native.Library | None:
-    for array in arrays:
-        if not (isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size):
-            return None
-    return native.library()
+    return portable.float_total(a, b) if portable.in_floats(a, b) else portable.integer_total(a, b)

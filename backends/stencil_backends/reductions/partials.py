@@ -1,21 +1,24 @@
-"""Reductions of parts of a field. They are exact, so they can be added in any order."""
+"""Reductions of parts of a field. They are exact, so they can be added in any order.
+
+Between ranks they travel as the records of `records.h`.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Allreduce: TypeAlias = Callable[[NDArray[Any], str], NDArray[Any]]
-"""Gives the "SUM" or the "MAX" of an array over all ranks."""
+from stencil_backends.contract.kernel import Array
 
 UNIT_BITS = 1074
 """Every finite double is a whole multiple of 2 ** -UNIT_BITS."""
 _ONE = 1 << UNIT_BITS
 LIMBS = 68
-"""Words of 32 bits that hold any sum of doubles in those units, as in reductions.c."""
+"""Words of 32 bits that hold any sum of doubles in those units."""
+RECORD = 2 * LIMBS + 3
+_HIGHEST = 2**63 - 1
 
 
 @dataclass(slots=True)
@@ -31,27 +34,27 @@ class FloatTotal:
         special, doubt = self.special + other.special, self.doubt + other.doubt
         return FloatTotal(self.units + other.units, special, doubt)
 
-    def across(self, allreduce: Allreduce) -> "FloatTotal":
-        # As doubles, the limbs of two million ranks still add exactly.
-        both = b"".join(
-            n.to_bytes(4 * LIMBS, "little", signed=True) for n in (self.units, self.doubt)
-        )
-        sums = allreduce(np.append(np.frombuffer(both, "<u4"), self.special), "SUM").tolist()
+    def record(self) -> list[int]:
+        specials = math.isnan(self.special), self.special > 0, self.special < 0
+        return [*_limbs(self.units), *_limbs(self.doubt), *specials]
+
+    def joined(self, record: Sequence[int]) -> "FloatTotal":
         units, doubt = (
-            sum(int(limb) << 32 * n for n, limb in enumerate(limbs) if limb)
-            for limbs in (sums[:LIMBS], sums[LIMBS:-1])
+            sum(limb << 32 * n for n, limb in enumerate(limbs) if limb)
+            for limbs in (record[:LIMBS], record[LIMBS:-3])
         )
-        return FloatTotal(_wrapped(units, 32 * LIMBS), sums[-1], doubt)
+        counts = zip((math.nan, math.inf, -math.inf), record[-3:], strict=True)
+        return FloatTotal(units, sum(special for special, count in counts if count), doubt)
 
     @property
     def in_doubt(self) -> bool:
-        """Whether the true sum might round to another double than `sum`."""
+        """Whether the true sum might round to another double than `value`."""
         if self.special or not self.doubt:
             return False
         return _rounded(self.units - self.doubt) != _rounded(self.units + self.doubt)
 
     @property
-    def sum(self) -> float:
+    def value(self) -> float:
         return _canonical(self.special) if self.special else _rounded(self.units)
 
 
@@ -63,46 +66,61 @@ class IntegerTotal:
     def __add__(self, other: "IntegerTotal") -> "IntegerTotal":
         return IntegerTotal(self.total + other.total)
 
-    def across(self, allreduce: Allreduce) -> "IntegerTotal":
-        return IntegerTotal(int(allreduce(np.array(self.total % 2**64, np.uint64), "SUM")))
+    def record(self) -> list[int]:
+        return [self.value]
+
+    def joined(self, record: Sequence[int]) -> "IntegerTotal":
+        return IntegerTotal(record[0])
 
     @property
-    def sum(self) -> int:
+    def value(self) -> int:
         """It wraps at 64 bits, as integers in a stencil do."""
-        return _wrapped(self.total, 64)
+        return (self.total + 2**63) % 2**64 - 2**63
 
 
-@dataclass(frozen=True)
-class Extremes:
-    least: Any
-    greatest: Any
+@dataclass(slots=True)
+class Extreme:
+    name: str
+    best: Any
+    in_doubt: ClassVar[bool] = False
 
-    def __add__(self, other: "Extremes") -> "Extremes":
-        if self.has_nan or other.has_nan:
-            return Extremes(math.nan, math.nan)
-        return Extremes(min(self.least, other.least), max(self.greatest, other.greatest))
+    def __add__(self, other: "Extreme") -> "Extreme":
+        return max(self, other, key=Extreme.record)
 
-    def across(self, allreduce: Allreduce) -> "Extremes":
-        kind = type(self.least)
-        if kind is not float:
-            flipped, greatest = allreduce(np.array([~int(self.least), self.greatest]), "MAX")
-            return Extremes(kind(~flipped), kind(greatest))
-        # What MPI makes of a NaN is not defined.
-        own = [0.0, 0.0, 1.0] if self.has_nan else [-self.least, self.greatest, 0.0]
-        negated, greatest, has_nan = allreduce(np.array(own), "MAX").tolist()
-        return Extremes(math.nan, math.nan) if has_nan else Extremes(-negated, greatest)
+    def record(self) -> list[int]:
+        keys: list[int] = keys_of(self.name, np.array([self.best])).tolist()
+        return keys
+
+    def joined(self, record: Sequence[int]) -> "Extreme":
+        best = from_keys(self.name, np.array(record), np.dtype(type(self.best)))
+        return Extreme(self.name, best.item())
 
     @property
-    def has_nan(self) -> bool:
-        return math.isnan(self.least) or math.isnan(self.greatest)
+    def value(self) -> float:
+        return _canonical(self.best)
 
-    @property
-    def min(self) -> float:
-        return math.nan if self.has_nan else _canonical(self.least)
 
-    @property
-    def max(self) -> float:
-        return math.nan if self.has_nan else _canonical(self.greatest)
+Partial: TypeAlias = FloatTotal | IntegerTotal | Extreme
+
+
+def keys_of(name: str, values: Array) -> Array:
+    """Integers whose greatest is that of the "min" or "max" of a NumPy or CuPy array."""
+    if values.dtype.kind != "f":
+        return values.astype(np.int64) ^ -(name == "min")
+    bits = (values.astype(np.float64) + 0.0).view(np.int64)
+    return np.where(np.isnan(values), _HIGHEST, bits ^ (bits >> 63 & _HIGHEST) ^ -(name == "min"))
+
+
+def from_keys(name: str, keys: Array, dtype: np.dtype[Any]) -> Array:
+    bits = keys ^ -(name == "min")
+    if dtype.kind == "f":
+        bits = np.where(keys == _HIGHEST, np.nan, (bits ^ (bits >> 63 & _HIGHEST)).view(np.float64))
+    return bits.astype(dtype)
+
+
+def _limbs(units: int) -> list[int]:
+    limbs: list[int] = np.frombuffer(units.to_bytes(4 * LIMBS, "little", signed=True), "<u4").tolist()
+    return [*limbs[:-1], units >> 32 * (LIMBS - 1)]
 
 
 def _rounded(units: int) -> float:
@@ -110,11 +128,6 @@ def _rounded(units: int) -> float:
         return units / _ONE  # Python rounds this correctly
     except OverflowError:
         return math.inf if units > 0 else -math.inf
-
-
-def _wrapped(value: int, bits: int) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half
 
 
 def _canonical(value: float) -> float:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.contract.kernel import Array
-from stencil_backends.reductions.partials import UNIT_BITS, Extremes, FloatTotal, IntegerTotal
+from stencil_backends.reductions.partials import UNIT_BITS, FloatTotal, IntegerTotal
 
 _DIGIT_BITS = 40
 _HOST_CHUNK = 1 << 15  # stays in cache
 _GPU_CHUNK = 1 << 22  # the most digits whose sum surely fits in 64 bits
 
 
-def extremes(array: Array) -> Extremes:
-    return Extremes(array.min().item(), array.max().item())
+def in_floats(*arrays: Array | None) -> bool:
+    return any(array is not None and array.dtype.kind == "f" for array in arrays)
 
 
 def integer_total(a: Array, b: Array | None) -> IntegerTotal:

@@ -16,6 +16,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "tiles.h"
+#include "scalars.h"
+#include "records.h"
+
 #define INLINE static inline __attribute__((always_inline))
 
 #if defined __AVX512F__
@@ -35,13 +39,12 @@ enum {
   DIGIT_BITS = 51,
   HEADROOM = 4, /* bits by which later blocks may grow before the scale has to */
   TOP_SCALE = 2046,
-  LIMBS = 68,   /* of 32 bits, from 2^-1074 to past 2^63 times the greatest double */
   AHEAD = 2048, /* bytes; one core alone does not keep enough loads under way to fill the bus */
 };
 
 /* One or two arrays of one shape, with the fastest dimension first and strides in bytes. */
 typedef struct {
-  int64_t size_a, size_b; /* of an element; size_b is 0 for one array */
+  int64_t size_a, size_b; /* of an element, as in records.h; size_b is 0 for one array */
   int64_t parts, team;    /* `parts` threads of the team have work */
   int64_t may_drop;       /* whether a sum may leave out all but two digits of each term */
   int64_t ndim, shape[64], strides_a[64], strides_b[64]; /* NumPy has no more dimensions */
@@ -55,10 +58,7 @@ typedef struct {
 
 INLINE Row next(Row row) { return row.start += row.pitch, row; }
 
-INLINE double element(Row row, int64_t i) {
-  const char *at = row.start + i * row.step;
-  return row.size == 4 ? *(const float *)at : *(const double *)at;
-}
+INLINE double element(Row row, int64_t i) { return float_at(row.start + i * row.step, row.size); }
 
 INLINE void prefetch(Row row, int64_t i) {
   if (row.size) __builtin_prefetch((const char *)((uintptr_t)row.start + i * row.step + AHEAD));
@@ -215,7 +215,7 @@ static void visit_sum(void *sum, int64_t rows, int64_t n, Row a, Row b) {
     add_contiguous(sum, rows, n, (Row){a.start, A, A, a.pitch},                    \
                    (Row){b.start, B, B, b.pitch});                                 \
   else
-  CASE(8, 0) CASE(8, 8) CASE(4, 0) CASE(4, 4) add_any(sum, rows, n, a, b);
+  CASE(8, 0) CASE(8, 8) CASE(4, 0) CASE(4, 4) CASE(4, 8) add_any(sum, rows, n, a, b);
 }
 
 /* ---- Extremes ---- */
@@ -273,12 +273,17 @@ INLINE int64_t fewer(int64_t a, int64_t b) { return a < b ? a : b; }
 
 typedef void Visit(void *state, int64_t rows, int64_t n, Row a, Row b);
 
-/* Visit one of `l->parts` equal parts of the points, in blocks: part of a row, or short rows. */
-INLINE void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
-                 void *state) {
-  int64_t count = 1, at[sizeof l->shape / sizeof *l->shape] = {0};
+INLINE int64_t count_of(const Layout *l) {
+  int64_t count = 1;
   for (int d = 0; d < l->ndim; d++) count *= l->shape[d];
-  const int64_t first = count * part / l->parts, last = count * (part + 1) / l->parts;
+  return count;
+}
+
+/* Visit one of `l->parts` equal parts of the points, in blocks: part of a row, or short rows. */
+static void walk(const Layout *l, int64_t part, const char *a, const char *b, Visit *visit,
+                 void *state) {
+  int64_t at[sizeof l->shape / sizeof *l->shape];
+  const int64_t count = count_of(l), first = count * part / l->parts, last = count * (part + 1) / l->parts;
   for (int64_t d = 0, rest = first; d < l->ndim; rest /= l->shape[d++]) {
     at[d] = rest % l->shape[d];
     a += at[d] * l->strides_a[d], b += at[d] * l->strides_b[d];
@@ -315,10 +320,10 @@ double exact_sum(const Layout *l, const char *a, const char *b, uint8_t bytes[4 
       total.dropped = sum.dropped > total.dropped ? sum.dropped : total.dropped;
     }
   }
-  __int128 carry = 0;
+  __int128 rest = 0;
   for (int n = 0; n < LIMBS; n++) {
-    carry += total.limb[n];
-    for (int byte = 0; byte < 4; byte++, carry >>= 8) bytes[4 * n + byte] = (uint8_t)carry;
+    rest += total.limb[n];
+    for (int byte = 0; byte < 4; byte++, rest >>= 8) bytes[4 * n + byte] = (uint8_t)rest;
   }
   bytes[4 * LIMBS] = total.dropped % 256, bytes[4 * LIMBS + 1] = total.dropped / 256;
   return total.special;
@@ -337,3 +342,6 @@ void extremes(const Layout *l, const char *a, double result[2]) {
   result[0] = total.has_nan ? NAN : total.least;
   result[1] = total.has_nan ? NAN : total.greatest;
 }
+
+#include "folds.h"
+#include "along.h"

@@ -2,11 +2,12 @@
 
 A slot is a position among the arrays, or among the scalars, that the step is run on. Each op has
 the number of the user's `call` that it stands for, and says which points it reads and writes.
+Those on scalars are in `contract/arithmetic.py` and `contract/reckoning.py`.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stencil_backends.contract.geometry import Box, Points, Span
 from stencil_backends.contract.kernel import Array, Kernel, Transfer
@@ -47,6 +48,14 @@ class Compute:
                         yield Points(slot, writes, _spans(use.axes, first, size, any_level))
 
 
+class WallSlots(NamedTuple):
+    """Where a refresh finds its `WallValues`."""
+
+    arrays: tuple[int, ...] = ()
+    axes: tuple[str, ...] = ()
+    scalars: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class MoveLayers:
     """Fill layers of an array from its own points."""
@@ -55,11 +64,17 @@ class MoveLayers:
     slot: int
     axes: str
     layers: Layers
+    walls: WallSlots = WallSlots()
 
     def points(self) -> Iterator[Points]:
         for move in (move for phase in self.layers for move in phase):
-            if move.sign:
+            if move.weight:
                 yield Points(self.slot, False, _spans(self.axes, move.source, move.size))
+            if move.pivot:
+                yield Points(self.slot, False, _spans(self.axes, move.pivot.source, move.size))
+            if (live := move.live) and live.start:
+                spans = _spans(self.walls.axes[live.number], live.start, move.size)
+                yield Points(self.walls.arrays[live.number], False, spans)
             yield Points(self.slot, True, _spans(self.axes, move.target, move.size))
 
 
@@ -110,6 +125,19 @@ class Agree:
 
     def points(self) -> Iterator[Points]:
         return iter(())
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Call the Python function that the step is given for this call."""
+
+    call: int
+    touched: tuple[Points, ...]
+    what: str
+    """As in "then Python is called"."""
+
+    def points(self) -> Iterator[Points]:
+        return iter(self.touched)
 
 
 def _spans(

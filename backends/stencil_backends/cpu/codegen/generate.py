@@ -28,6 +28,7 @@ def generate(stencil: ir.Stencil, variant: Variant) -> Manifest[Footprint]:
     writer = _Writer(blueprint)
     files = {
         "kernel.c": "\n".join(writer.file()) + "\n",
+        "tiles.h": (Path(__file__).parents[2] / "native" / "tiles.h").read_text(encoding="utf-8"),
         "kernel.h": Path(__file__).parent.with_name("kernel.h").read_text(encoding="utf-8"),
         "ops.h": ops_header(),
     }

@@ -2,10 +2,8 @@
 
 import ctypes
 import itertools
-import struct
-from array import array as Words
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Box
 from stencil_backends.cpu import tiling
@@ -14,10 +12,18 @@ from stencil_backends.cpu.runtime.messages import Messages
 from stencil_backends.cpu.runtime.moves import BoundMove, Phases, copies
 from stencil_backends.cpu.runtime.structs import sd_call, sd_task, sd_trials
 from stencil_backends.native.job import Manifest
+from stencil_backends.native.structs import Tables, address_of
 
 _NO_MEMORY, GAVE_UP = -1, -2
-_SCALARS = {"f": "d", "i": "q", "b": "?7x"}
-"""How floats, integers and bools are packed."""
+
+
+class Code(NamedTuple):
+    """An `sd_kernel`: a stencil's, or a reduction's."""
+
+    address: int
+    footprint: Footprint
+    refresh: ctypes.CDLL | None = None
+    """The library that may have a refresh compiled in."""
 
 
 class TiledBox(NamedTuple):
@@ -35,14 +41,21 @@ class TeamWork(NamedTuple):
     phases: Phases
     early: tuple[list[BoundMove], Phases] | None = None
     """The same moves, if some follow each tile: those, and the phases that are left."""
+    code: Code | None = None
     manifest: Manifest[Footprint] | None = None
-    library: ctypes.CDLL | None = None
+    """For a stencil."""
     boxes: Sequence[TiledBox] = ()
     hints: tiling.HintChoice = tiling.HintChoice()
     axes: tuple[str, ...] = ()
-    """Without a kernel, those of each array."""
+    """Without a stencil, those of each array. Their names are their positions."""
+    dtypes: Sequence[str] = ()
+    """Those of its scalars."""
     messages: Messages | None = None
     """If there are any, they are all of the work."""
+    reckoning: int = 0
+    """Likewise. It is the address of an `sd_reckoning`."""
+    barrier: str = ""
+    """Why no group can hold a reckoning, if none can."""
 
     @property
     def moves(self) -> list[BoundMove]:
@@ -50,36 +63,29 @@ class TeamWork(NamedTuple):
 
     @property
     def scratch_bytes(self) -> int:
-        if self.manifest is None:
+        if self.code is None:
             return 0
-        sizes = (self.manifest.details.scratch_bytes(*box.tiling.largest) for box in self.boxes)
+        sizes = (self.code.footprint.scratch_bytes(*box.tiling.largest) for box in self.boxes)
         return max(sizes, default=0)
-
-
-class Tables(list["Words[int]"]):
-    """Keeps alive what structures point to."""
-
-    def address(self, words: Iterable[int]) -> int:
-        self.append(Words("q", words))
-        return self[-1].buffer_info()[0]
 
 
 def _call_words(work: TeamWork, tables: Tables) -> list[int]:
     kernel = refresh = 0
     tasks: list[int] = []
-    if work.manifest and work.library:
-        kernel = _address_of(work.library.kernel)
-        if work.manifest.details.refresh == copies(work.phases):
-            refresh = _address_of(work.library.refresh)
+    if code := work.code:
+        kernel = code.address
+        if code.refresh and code.footprint.refresh == copies(work.phases):
+            refresh = address_of(code.refresh.refresh)
         for box in work.boxes:
-            tasks += _task_words(box, work.manifest.details.order, tables)
+            tasks += _task_words(box, code.footprint.order, tables)
     early, late = work.early or ([], work.phases)
     phases = [phase for phase in late if phase]
     _, *stops = itertools.accumulate(map(len, phases), initial=len(early))
     return sd_call(
         kernel=kernel,
         refresh=refresh,
-        exchange=_address_of(work.messages.function) if work.messages else 0,
+        exchange=address_of(work.messages.function) if work.messages else 0,
+        reckoning=work.reckoning,
         threads=work.threads,
         scratch_bytes=work.scratch_bytes,
         trials=tables.address(trials_words(*work.hints)) if work.hints.allowed else 0,
@@ -110,19 +116,12 @@ def _task_words(tiled: TiledBox, order: str, tables: Tables) -> list[int]:
     )
 
 
-def _address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 class TeamCall:
     """An `sd_call`, and all that it points to but the arrays."""
 
     def __init__(self, work: TeamWork) -> None:
         self.work, self._tables = work, Tables()
         self.address = self._tables.address(_call_words(work, self._tables))
-        scalars = work.manifest.interface.used_scalars if work.manifest else ()
-        self.formats = "".join(_SCALARS[scalar.dtype[0]] for scalar in scalars)
-        self.scalar_bytes = struct.calcsize(f"={self.formats}")
 
     def failure(self, fault: int) -> Exception:
         manifest = self.work.manifest

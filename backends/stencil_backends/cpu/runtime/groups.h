@@ -5,7 +5,7 @@ typedef struct {
   const sd_call *call;
   const void *arguments; /* of a box of its kernel, or else */
   const sd_move *move;
-  int64_t scalars_at; /* bytes into those of the group */
+  int64_t scalars_at; /* bytes into the frames of the group's steps */
   int64_t size[3], lag[3], lead[3];
   int64_t largest[3]; /* of the tiles that the kernel's scratch memory is made for */
   int64_t free[3];    /* whether it can be cut along the axis */
@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
   int64_t calls, threads;
+  int64_t reckons; /* whether some of its calls compute scalars */
   int64_t scratch_bytes, greediest; /* the call of the chain that needs as much */
   int64_t parts, exchanges;         /* in each step */
   sd_span hole[3];                  /* the cuts at which the frame ends */
@@ -53,7 +54,7 @@ typedef struct {
 
 static void do_piece(sd_worker *w, const sd_part *part, sd_box piece) {
   if (!w->works || w->own.gave_up) return;
-  if (part->move) return move_from_tile(*part->move, &piece);
+  if (part->move) return move_from_tile(with_scalars(*part->move, w->scalars + part->scalars_at), &piece);
   for (int axis = 0; axis < 3; axis++)
     while (piece.along[axis].stop - piece.along[axis].start > part->largest[axis]) {
       sd_box first = piece;
@@ -94,7 +95,7 @@ static void do_phase(sd_worker *w, int64_t phase, int64_t slice, int64_t slices,
         rest /= span.stop - span.start;
       }
       do_tile(w, along);
-      if (messages && messages(POLL)) messages = NULL;
+      if (messages && messages(SD_POLL)) messages = NULL;
     }
   }
 }
@@ -121,9 +122,9 @@ static bool do_frame(sd_worker *w, int64_t slices, int64_t team) {
     if (part > w->group->part) meet(team);
     if (part->call->exchange) {
       sd_exchange *const messages = w->thread == 0 && !failed ? part->call->exchange : NULL;
-      failed |= messages && messages(SEND);
+      failed |= messages && messages(SD_SEND);
       do_phase(w, 0, slice++, slices, messages);
-      failed |= messages && messages(WAIT);
+      failed |= messages && messages(SD_WAIT);
       continue;
     }
     sd_box rest = {{{0, part->size[I]}, {0, part->size[J]}, {0, part->size[K]}}};

@@ -11,8 +11,9 @@ from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box, Span, Triple
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Array, Workload
-from stencil_backends.contract.layers import Layers, Move, spatial_view
+from stencil_backends.contract.layers import NO_WALL_VALUES, Layers, Move, WallValues, spatial_view
 from stencil_backends.cpu.runtime.structs import sd_move
+from stencil_backends.native.structs import bits_of
 from stencil_backends.native.variant import Copy
 
 COST = 4
@@ -31,6 +32,8 @@ class BoundMove(NamedTuple):
     size: Triple
     strides: Triple
     dtype: np.dtype[Any]
+    values: Any
+    """What a live move reads of a wall's array, or `None`."""
     start: Triple = (0, 0, 0)
     """For a move that follows each tile, where in the box its source starts."""
 
@@ -43,20 +46,30 @@ class BoundMove(NamedTuple):
         return self._replace(move=move, target=target, source=source, size=(a, b, c))
 
     def words(self) -> list[int]:
-        addend, addend_strides = 0, [0, 0, 0]
-        if self.move.addend is not None:
-            values = np.broadcast_to(self.move.addend, self.move.size).transpose(self.axes)
-            addend, addend_strides = address(values), [s // values.itemsize for s in values.strides]
+        move, live, pivot = self.move, self.move.live, 0
+        addend, addend_strides, addend_size = 0, [0, 0, 0], 8 if live else 0
+        if (values := self.values if live else move.addend) is not None:
+            values = np.broadcast_to(values, move.size).transpose(self.axes)
+            addend, addend_size = address(values), values.itemsize
+            addend_strides = [stride // addend_size for stride in values.strides]
+        if move.pivot:
+            shift = [move.pivot.source[axis] - move.target[axis] for axis in self.axes]
+            pivot = self.target + self.dtype.itemsize * int(np.dot(shift, self.strides))
         return sd_move(
             target=self.target,
             source=self.source,
             addend=addend,
+            pivot=pivot,
             size=self.size,
             stride=self.strides,
             addend_stride=addend_strides,
             itemsize=self.dtype.itemsize,
             is_float=self.dtype.kind == "f",
-            sign=self.move.sign,
+            addend_size=addend_size,
+            scalar=live.number if live else 0,
+            scale=bits_of(live.scale if live else 1),
+            weight=bits_of(move.weight),
+            pivot_weight=bits_of(move.pivot.weight if move.pivot else 0),
             axis=self.axes,
             start=self.start,
         )
@@ -65,9 +78,14 @@ class BoundMove(NamedTuple):
 Phases = list[list[BoundMove]]
 
 
-def of_array(name: str, array: Array, axes: str, layers: Layers) -> Phases:
+def of_array(
+    name: str, array: Array, axes: str, layers: Layers, walls: WallValues = NO_WALL_VALUES
+) -> Phases:
     view = spatial_view(array, axes)
-    return [[one for move in phase for one in _bound(name, view, move)] for phase in layers]
+    return [
+        [one for move in phase for one in _bound(name, view, move, walls.of(move))]
+        for phase in layers
+    ]
 
 
 def of_call(interface: Interface, work: Workload) -> Phases:
@@ -80,7 +98,7 @@ def of_call(interface: Interface, work: Workload) -> Phases:
     return [list(itertools.chain(*side)) for side in itertools.zip_longest(*each, fillvalue=())]
 
 
-def _bound(name: str, view: Array, move: Move) -> Iterator[BoundMove]:
+def _bound(name: str, view: Array, move: Move, values: Any) -> Iterator[BoundMove]:
     a, b, c = sorted(range(3), key=lambda n: (view.shape[n] > 1, -abs(view.strides[n])))
     size = move.size[a], move.size[b], move.size[c]
     strides = [stride // view.itemsize for stride in view.strides]
@@ -90,7 +108,7 @@ def _bound(name: str, view: Array, move: Move) -> Iterator[BoundMove]:
             for index in ((*move.target, *component), (*move.source, *component))
         )
         along = strides[a], strides[b], strides[c]
-        yield BoundMove(name, move, target, source, (a, b, c), size, along, view.dtype)
+        yield BoundMove(name, move, target, source, (a, b, c), size, along, view.dtype, values)
 
 
 def copies(phases: Phases) -> tuple[Copy | None, ...]:
@@ -122,6 +140,7 @@ def split_early(phases: Phases, box: Box, solid: Sequence[str]) -> tuple[list[Bo
         inside = [(max(0, -at), min(size, length - at)) for at, _, size, length in spans]
         if (
             one.name in solid
+            and not one.move.pivot
             and all(start < stop for start, stop in inside)
             and any(at + size <= 0 or at >= length for _, at, size, length in spans[:2])
         ):

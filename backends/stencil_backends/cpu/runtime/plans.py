@@ -11,20 +11,24 @@ from stencil_backends.cpu.groups import shapes
 from stencil_backends.cpu.groups.grouping import Alone, Group, Plan, rivals
 from stencil_backends.cpu.groups.jobs import jobs_of
 from stencil_backends.cpu.groups.parts import Call
-from stencil_backends.cpu.runtime.calls import Tables, TeamCall
+from stencil_backends.cpu.runtime.calls import TeamCall
 from stencil_backends.cpu.runtime.structs import sd_group, sd_part, sd_stretch
 from stencil_backends.cpu.runtime.touches import Touches
+from stencil_backends.native.frames import Frame
+from stencil_backends.native.structs import Tables
 
 _ONE = (1, 1, 1)
+_Part = functools.partial[list[int]]
+"""An `sd_part`, less its lags, its leads and its scalars."""
 
 
 class Plans:
     """Nothing is worked out until it is asked for."""
 
     def __init__(
-        self, calls: Sequence[TeamCall], arrays: Sequence[Sequence[Array]], threads: int
+        self, calls: Sequence[TeamCall], arrays: Sequence[Sequence[Array]], frame: Frame, threads: int
     ) -> None:
-        self._calls, self._arrays, self.threads = calls, arrays, threads
+        self._calls, self._arrays, self._frame, self.threads = calls, arrays, frame, threads
 
     def groups(self, steps: int, tables: Tables) -> list[tuple[int, int]]:
         """For each rival, how many of `steps` it makes at once, and its `sd_chain`'s groups."""
@@ -57,10 +61,23 @@ class Plans:
         size = self._touches.total_bytes
         if not waits and shapes.fits(size, self.threads, caches()):
             return [[]]
-        return rivals(self._described, size, steps, self.threads, caches())
+        weighed = [n for n, call in enumerate(self._calls) if not _goes_ahead(call)]
+        calls = [self._described[n] for n in weighed]
+        # Scalars that need no result go with the call after them, or else with the last.
+        starts = [0, *(n + 1 for n in weighed[:-1]), len(self._calls)]
+        return [
+            [own._replace(calls=range(starts[own.calls.start], starts[own.calls.stop])) for own in plan]  # type: ignore[call-arg]
+            for plan in rivals(calls, size, steps, self.threads, caches())
+        ]
 
     def _words(self, group: Group, tables: Tables) -> list[int]:
         parts, jobs = list(self._parts(group, tables)), jobs_of(group)
+        reckons = any(self._calls[n].work.reckoning for n in group.calls)
+        of_all_steps = (
+            functools.partial(part, scalars_at=8 * (first + step * reckons * self._frame.size))
+            for step in range(group.steps)
+            for part, first in parts
+        )
         is_cut = [band is not None for band in group.shape.bands]
 
         def along_cuts(skew: Sequence[int]) -> list[int]:
@@ -70,6 +87,7 @@ class Plans:
         return sd_group(
             calls=len(group.calls),
             threads=math.prod(group.shape.runs),
+            reckons=reckons,
             scratch_bytes=self._calls[greediest].work.scratch_bytes,
             greediest=greediest,
             parts=len(parts),
@@ -77,7 +95,7 @@ class Plans:
             hole=sum(jobs.hole, ()),
             part=tables.address(
                 word
-                for (lag, lead), part in zip(group.skews, parts * group.steps, strict=True)
+                for (lag, lead), part in zip(group.skews, of_all_steps, strict=True)
                 for word in part(lag=along_cuts(lag), lead=along_cuts(lead))
             ),
             stretch=tables.address(
@@ -89,29 +107,30 @@ class Plans:
             job=tables.address(w for job in itertools.chain(*jobs.phases) for w in sum(job, ())),
         )
 
-    def _parts(self, group: Group, tables: Tables) -> Iterator[functools.partial[list[int]]]:
-        """Those of one step, less their lags and leads."""
-        scalars_at = 0
-        for call in (self._calls[n] for n in group.calls):
-            work = call.work
-            part = functools.partial(sd_part, call=call.address, scalars_at=scalars_at)
-            scalars_at += call.scalar_bytes
-            if work.messages:
-                yield functools.partial(
-                    part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE
-                )
-            for box, arguments, tiling, _ in work.boxes:
-                assert work.manifest is not None
-                order = work.manifest.details.order
-                largest = [tiling.largest[order.index(axis)] for axis in "IJK"]
-                free = [axis not in work.manifest.details.coupled for axis in "IJK"]
-                own = {"size": box.domain, "largest": largest, "free": free}
-                yield functools.partial(part, arguments=tables.address(arguments), move=0, **own)
-            for one in work.moves:
-                move, size = tables.address(one.words()), one.move.size
-                yield functools.partial(
-                    part, arguments=0, move=move, size=size, largest=size, free=_ONE
-                )
+    def _parts(self, group: Group, tables: Tables) -> Iterator[tuple[_Part, int]]:
+        """Those of one step, each with the first cell of its scalars."""
+        for n in group.calls:
+            yield from ((part, self._frame.starts[n]) for part in _parts(self._calls[n], tables))
+
+
+def _parts(call: TeamCall, tables: Tables) -> Iterator[_Part]:
+    work, part = call.work, functools.partial(sd_part, call=call.address)
+    if work.messages:
+        yield functools.partial(part, arguments=0, move=0, size=_ONE, largest=_ONE, free=_ONE)
+    for box, arguments, tiling, _ in work.boxes:
+        assert work.code is not None
+        footprint = work.code.footprint
+        largest = [tiling.largest[footprint.order.index(axis)] for axis in "IJK"]
+        free = [axis not in footprint.coupled for axis in "IJK"]
+        own = {"size": box.domain, "largest": largest, "free": free}
+        yield functools.partial(part, arguments=tables.address(arguments), move=0, **own)
+    for one in work.moves:
+        move, size = tables.address(one.words()), one.move.size
+        yield functools.partial(part, arguments=0, move=move, size=size, largest=size, free=_ONE)
+
+
+def _goes_ahead(call: TeamCall) -> bool:
+    return bool(call.work.reckoning and not call.work.barrier)
 
 
 def _in_words(own: Group | Alone, on_trial: bool) -> str:

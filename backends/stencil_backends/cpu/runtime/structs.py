@@ -15,10 +15,8 @@ _HERE = Path(__file__).parent
 _FILES = (
     _HERE / "runtime.c",
     _HERE.with_name("kernel.h"),
-    _HERE / "arrays.h",
-    _HERE / "interrupts.h",
-    _HERE / "trials.h",
-    _HERE / "groups.h",
+    _HERE.parents[1] / "native" / "tiles.h",
+    *(_HERE / f"{name}.h" for name in ("arrays", "interrupts", "trials", "moves", "groups", "chains")),
 )
 
 SOURCES = {path.name: path.read_text(encoding="utf-8") for path in _FILES}
@@ -26,7 +24,8 @@ SOURCES = {path.name: path.read_text(encoding="utf-8") for path in _FILES}
 sd_move = declared(SOURCES["kernel.h"], "sd_move")
 sd_task = declared(SOURCES["runtime.c"], "sd_task")
 sd_call = declared(SOURCES["runtime.c"], "sd_call")
-sd_chain = declared(SOURCES["runtime.c"], "sd_chain")
+sd_reckoning = declared(SOURCES["runtime.c"], "sd_reckoning")
+sd_chain = declared(SOURCES["chains.h"], "sd_chain")
 sd_python = declared(SOURCES["arrays.h"], "sd_python")
 sd_trials = declared(SOURCES["trials.h"], "sd_trials")
 sd_part = declared(SOURCES["groups.h"], "sd_part")

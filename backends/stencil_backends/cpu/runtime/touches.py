@@ -13,7 +13,6 @@ from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.groups.parts import Access, Call, Memory, Offsets, Part
 from stencil_backends.cpu.runtime import moves
 from stencil_backends.cpu.runtime.calls import TeamCall, TeamWork
-from stencil_backends.native.job import Manifest
 
 _MOST_SUSPECTS = 64
 """More arrays whose bounds overlap are taken to share memory, since each pair takes a test."""
@@ -83,15 +82,15 @@ def _described(work: TeamWork, named: Mapping[str, Memory]) -> Call:
         accesses = (_halo(box, named[str(box.slot)], halos.axes[box.slot]) for box in halos.boxes)
         return Call((Part((1, 1, 1), (0, 0, 0), tuple(accesses), 0, exchanges=True),))
     axes = _axes(work)
-    moved = tuple(_move(one.move, named[one.name], axes[one.name]) for one in work.moves)
-    if (manifest := work.manifest) is None:
-        return Call(moved)
-    if manifest.faults:
+    moved = tuple(_move(one.move, one.name, named, axes) for one in work.moves)
+    if work.code is None:
+        return Call(moved, barrier=work.barrier)
+    if work.manifest and work.manifest.faults:
         return Call((), barrier="a write to a computed index may fail")
-    if manifest.details.whole:
+    if (footprint := work.code.footprint).whole:
         return Call((), barrier="it was compiled for one small box")
-    boxes = tuple(_box(manifest, tiled.box, named, axes) for tiled in work.boxes)
-    return Call(boxes + moved, manifest.details.order)
+    boxes = tuple(_box(footprint, tiled.box, named, axes) for tiled in work.boxes)
+    return Call(boxes + moved, footprint.order)
 
 
 def _halo(box: Points, memory: Memory, axes: str) -> Access:
@@ -107,26 +106,31 @@ def _halo(box: Points, memory: Memory, axes: str) -> Access:
     return Access(memory, box.writes, tuple(offsets))
 
 
-def _move(move: Move, memory: Memory, axes: str) -> Part:
-    def access(writes: bool, first: Triple) -> Access:
-        along = zip("IJK", first, strict=True)
-        return Access(memory, writes, tuple((n, n) if axis in axes else None for axis, n in along))
+def _move(move: Move, name: str, named: Mapping[str, Memory], axes: Mapping[str, str]) -> Part:
+    def access(name: str, writes: bool, first: Triple) -> Access:
+        return Access(named[name], writes, _offsets(axes[name], first, [(0, 0)] * 3))
 
-    accesses = access(True, move.target), access(False, move.source)
+    accesses = [access(name, True, move.target), access(name, False, move.source)]
     along = zip("IJK", move.target, move.source, strict=True)
     shifted = "".join(axis for axis, target, source in along if target != source)
-    return Part(move.size, move.target, accesses, moves.COST, shifted=shifted)
+    if move.pivot:
+        accesses.append(access(name, False, move.pivot.source))
+    if (live := move.live) and live.start:
+        accesses.append(access(str(1 + live.number), False, live.start))
+        shifted += live.beyond
+    return Part(move.size, move.target, tuple(accesses), moves.COST, shifted=shifted)
 
 
 def _box(
-    manifest: Manifest[Footprint], box: Box, named: Mapping[str, Memory], axes: Mapping[str, str]
+    footprint: Footprint, box: Box, named: Mapping[str, Memory], axes: Mapping[str, str]
 ) -> Part:
-    interface, footprint, origins = manifest.interface, manifest.details, dict(box.origins)
+    origins = dict(box.origins)
     accesses = tuple(
         Access(named[name], writes, _offsets(axes[name], origins[name], offsets))
         for name, writes, offsets in footprint.reaches
     )
-    first = next((use.name for use in interface.used_fields if use.written), None)
+    written = {name for name, writes, _ in footprint.reaches if writes}
+    first = next((name for name in axes if name in written), next(iter(axes), None))
     i, j, k = (footprint.overlap[footprint.order.index(axis)] for axis in "IJK")
     origin = origins[first] if first else (0, 0, 0)
     return Part(box.domain, origin, accesses, footprint.cost, (i, j, k), footprint.coupled)

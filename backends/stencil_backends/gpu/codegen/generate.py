@@ -74,7 +74,7 @@ def generate(
     finished = {}
     for function in lineup.functions:
         own = known.get(function.name, {})
-        parameters, text = _kernel(function, stages[function.name], context, lineup, own)
+        parameters, text = _kernel(function, stages[function.name], context, lineup, own, interface)
         finished[function.name] = replace(function, parameters=parameters)
         lines += ["", *text]
     sources = {"kernel.cu": "\n".join(lines) + "\n", **headers()}
@@ -134,6 +134,7 @@ def _kernel(
     context: Context,
     lineup: Lineup,
     known: Mapping[Param, int],
+    interface: Interface,
 ) -> tuple[tuple[Param, ...], list[str]]:
     """The parameters and the text of a kernel. Those whose value is `known` become constants."""
     printer = BodyPrinter(stage, context)
@@ -152,15 +153,28 @@ def _kernel(
 
     written = {op.target.name for op in flat.ops(stage.steps)}
     parameters = tuple(word for word in printer.words if word not in known)
-    declared = [f"{_type(word, context, written)} {printer.words[word]}," for word in parameters]
+    declared = ["const int64_t *frame,", "int64_t cell,"]
+    declared += [f"{_type(word, context, written)} {printer.words[word]}," for word in parameters]
     constants = [f"const int64_t {n} = {known[w]};" for w, n in printer.words.items() if w in known]
-    statements = [*constants, *position, f"if ({' || '.join(beyond)}) return;", *body]
+    statements = [*constants, *position, f"if ({' || '.join(beyond)}) return;"]
+    statements += [*block("if (frame)", _from_frame(interface, printer.words)), *body]
     signature = "\n".join(indented(indented(declared))).removesuffix(",")
     # Unless told that one block per multiprocessor will do, ptxas spills to fit more of them.
     bounds = f"__launch_bounds__({lineup.threads}{', 1' * stage.columns})"
     head = f'extern "C" __global__ void {bounds} {function.name}('
     kind = comment(f"A thread for each {'column' if stage.columns else 'point'}.")
     return parameters, [kind, *block(f"{head}\n{signature})", statements)]
+
+
+def _from_frame(interface: Interface, words: Mapping[Param, str]) -> list[str]:
+    """A program that computes its scalars keeps them in a frame, whose first cell stops it."""
+    lines = ["if (*frame) return;"]
+    for number, scalar in enumerate(interface.used_scalars):
+        if name := words.get(Param("scalar", scalar.name)):
+            cell = f"frame[cell + {number}]"
+            is_float = scalar.dtype.startswith("float")
+            lines.append(f"{name} = {f'__longlong_as_double({cell})' if is_float else cell};")
+    return lines
 
 
 def _type(word: Param, context: Context, written: set[str]) -> str:

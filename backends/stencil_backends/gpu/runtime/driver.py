@@ -78,19 +78,26 @@ def copy(target: int, source: int, size: int) -> None:
     runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream())
 
 
-def upload(words: NDArray[np.int64]) -> Any:
+def write(address: int, values: NDArray[Any]) -> None:
     """Waits for the copy, so that any stream may read the memory."""
-    memory = allocate(words.nbytes)
-    copy(memory.ptr, words.ctypes.data, words.nbytes)
+    copy(address, values.ctypes.data, values.nbytes)
     _cuda().runtime.streamSynchronize(stream())
+
+
+def read(address: int, values: NDArray[Any]) -> None:
+    """Waits for all that is queued."""
+    copy(values.ctypes.data, address, values.nbytes)
+    _cuda().runtime.streamSynchronize(stream())
+
+
+def upload(words: NDArray[np.int64]) -> Any:
+    memory = allocate(words.nbytes)
+    write(memory.ptr, words)
     return memory
 
 
 def read_int(address: int) -> int:
-    """Waits for all that is queued."""
-    value = np.zeros(1, np.int32)
-    copy(value.ctypes.data, address, value.nbytes)
-    _cuda().runtime.streamSynchronize(stream())
+    read(address, value := np.zeros(1, np.int32))
     return int(value[0])
 
 

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Span, Triple
 from stencil_backends.contract.kernel import Array
-from stencil_backends.contract.layers import Layers, Move
+from stencil_backends.contract.layers import NO_WALL_VALUES, Layers, Move, WallValues
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.native.structs import declared
+from stencil_backends.native.structs import bits_of, declared
 
 SOURCE = Path(__file__).with_name("refresh.cu").read_text(encoding="utf-8")
 _piece_words, _term_words = declared(SOURCE, "piece"), declared(SOURCE, "term")
@@ -55,8 +55,10 @@ class Table(NamedTuple):
     block: Triple
 
 
-def tables(refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits) -> Iterator[Table]:
-    """For arrays with their axes and layers. The layers of a field need just one table."""
+def tables(
+    refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits, walls: WallValues = NO_WALL_VALUES
+) -> Iterator[Table]:
+    """For arrays with their axes and layers. Without pivots, a field needs just one table."""
     rounds = [
         [(array, axes, pieces) for pieces in _rounds(layers)] for array, axes, layers in refreshed
     ]
@@ -64,7 +66,7 @@ def tables(refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits) -> It
         every = [(own[0], own[1], piece) for own in together if own for piece in own[2]]
         terms: list[list[int]] = []
         if rows := [
-            row for array, axes, piece in every for row in _rows(array, axes, piece, terms)
+            row for array, axes, piece in every for row in _rows(array, axes, piece, terms, walls)
         ]:
             largest = max(math.prod(b - a for a, b in piece.target) for _, _, piece in every)
             yield _table(rows, terms, largest, limits)
@@ -72,12 +74,16 @@ def tables(refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits) -> It
 
 @functools.lru_cache(maxsize=128)
 def _rounds(layers: Layers) -> list[list[_Piece]]:
-    """A phase starts a new round only if it overwrites the source of a piece that stays."""
+    """A phase starts a new round only if it overwrites the source of a piece that stays.
+
+    One with pivots has a round to itself.
+    """
     rounds: list[list[_Piece]] = [[]]
     for phase in layers:
         moves = [move for move in phase if all(move.size)]
-        pieces = _after(rounds[-1], moves)
-        if _has_race(pieces):
+        if any(move.pivot for move in moves):
+            rounds += [_after([], moves), []]
+        elif _has_race(pieces := _after(rounds[-1], moves)):
             rounds.append(_after([], moves))
         else:
             rounds[-1] = pieces
@@ -98,7 +104,7 @@ def _after(pieces: list[_Piece], moves: Sequence[Move]) -> list[_Piece]:
 
 def _traced(move: Move, target: _Spans, earlier: list[_Piece]) -> Iterator[_Piece]:
     own = () if move.addend is None else (_Term(move, tuple(-at for at in move.target)),)
-    if own and move.sign == 0:
+    if own and move.weight == 0 and not move.pivot:
         yield _Piece(target, None, own)
         return
     shift = tuple(source - at for source, at in zip(move.source, move.target, strict=True))
@@ -141,16 +147,27 @@ def _less(box: _Spans, hole: _Spans) -> Iterator[_Spans]:
                 yield (*common[:n], side, *box[n + 1 :])
 
 
-def _rows(array: Array, axes: str, piece: _Piece, terms: list[list[int]]) -> Iterator[list[int]]:
+def _rows(array: Array, axes: str, piece: _Piece, terms: list[list[int]], walls: WallValues) -> Iterator[list[int]]:
     """A `struct piece` for each component of the data dimensions. Appends to `terms`."""
     steps = [array.strides[axes.index(axis)] if axis in axes else 0 for axis in "IJK"]
     order = sorted(range(3), key=lambda n: abs(steps[n]))
     first = tuple(start for start, _ in piece.target)
     first_term = len(terms)
     for move, shift in piece.terms:
-        along = _broadcast_steps(move.addend)
-        addend = address(move.addend) + _dot(_sum(first, shift), along)
-        terms.append(_term_words(sign=move.sign, addend=addend, step=[along[n] for n in order]))
+        values, live = walls.of(move) if move.live else move.addend, move.live
+        along = [0, 0, 0] if values is None else _broadcast_steps(values)
+        pivot, pivot_weight = move.pivot or (move.target, 0)
+        words = _term_words(
+            addend=0 if values is None else address(values) + _dot(_sum(first, shift), along),
+            addend_size=8 if values is None else values.itemsize,
+            step=[along[n] for n in order],
+            scalar=live.number if live else 0,
+            pivot=_dot(pivot, steps) - _dot(move.target, steps),
+            scale=bits_of(live.scale if live else 1),
+            weight=bits_of(move.weight),
+            pivot_weight=bits_of(pivot_weight),
+        )
+        terms.append(words)
     sizes = [piece.target[n][1] - piece.target[n][0] for n in order]
     kind = -array.itemsize if array.dtype.kind == "f" else array.itemsize
     for component in itertools.product(*map(range, array.shape[len(axes) :])):

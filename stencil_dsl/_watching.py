@@ -1,0 +1,58 @@
+"""Whether calls are watched, and the profile's account of all that is not a stencil."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from stencil_backends.config import configuration
+from stencil_backends.config.configuration import build_config
+from stencil_backends.contract.arrays import current
+
+KINDS = ("refresh", "exchange", "reduction", "solve")
+"""For each, `exec_info[f"{kind}_totals"]` is a count and a time."""
+counters = threading.Lock()
+
+
+class _Spent(threading.local):
+    seconds = 0.0
+
+
+spent = _Spent()
+"""By this thread, on those kinds."""
+
+
+def is_watched() -> bool:
+    return configuration.calls_may_be_watched and (
+        build_config.exec_info is not None or build_config.debug_stencil_calls
+    )
+
+
+def is_profiled() -> bool:
+    return configuration.calls_may_be_watched and build_config.exec_info is not None
+
+
+def wait_for(device: int | None) -> None:
+    if device is not None:
+        import cupy
+
+        with current(device):
+            cupy.cuda.get_current_stream().synchronize()
+
+
+def counted(kind: str, device: int | None) -> contextlib.AbstractContextManager[None]:
+    return _counted(kind, device) if is_profiled() else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _counted(kind: str, device: int | None) -> Iterator[None]:
+    info = build_config.exec_info
+    assert info is not None
+    wait_for(device)
+    started = time.perf_counter()
+    yield
+    wait_for(device)
+    spent.seconds += (seconds := time.perf_counter() - started)
+    with counters:
+        count, total = info.get(f"{kind}_totals", (0, 0.0))
+        info[f"{kind}_totals"] = count + 1, total + seconds
