@@ -55,7 +55,7 @@ class _Rewriter:
         self.added: list[ir.Variable] = []
 
     def block(self, block: ir.Block, typed: ir.Block) -> ir.Block:
-        self.start = block.start.offset if isinstance(block.start, Bound) else 0
+        self.start = max(block.start.offset, 0) if isinstance(block.start, Bound) else 0
         self.racing = set() if block.order else ir.written(block.body)
         return replace(block, body=self.body(block.body, ir.statements(typed.body)))
 
