@@ -21,7 +21,7 @@ def test_a_read_matters_where_its_result_does():
     """)
 
 
-def test_a_temporary_that_other_levels_read_matters_on_all():
+def test_a_temporary_that_its_own_sweep_reads_on_other_levels_matters_on_all():
     assert guarded("""
         FORWARD[:]:
             d = a
@@ -70,3 +70,32 @@ def test_the_levels_of_a_comparison_are_those_on_which_python_finds_it_true(sign
         true, false = outcomes(block.body[0].condition, {})
         assert [true >> k & 1 for k in range(99)] == [eval(text, {"K": k}) for k in range(99)], text
         assert false == ~true
+
+
+@pytest.mark.parametrize(
+    ("assigned", "read", "counts"),
+    [("1:", "1:", True), ("1:-1", "2:-2", True), (":-1", ":3", False), ("2:", "1:", False)],
+)
+def test_a_flag_counts_in_a_later_interval_that_lies_inside_its_own(assigned, read, counts):
+    assert counts == (
+        "a[0, 0, -2]{2:"
+        in guarded(f"""
+        PARALLEL[{assigned}]:
+            low = K < 2
+        PARALLEL[{read}]:
+            if not low:
+                out = a[0, 0, -2]
+    """)
+    )
+
+
+def test_intervals_narrow_only_beside_a_condition():
+    assert guarded("""
+        PARALLEL[:]:
+            d = a
+            e = b
+        PARALLEL[1:3]:
+            out = d[0, 0, 1] + e
+        PARALLEL[3:]:
+            out = d[0, 0, -1] if K < 6 else 0.0
+    """).splitlines()[1:3] == ["    d = a{2:5}", "    e = b"]

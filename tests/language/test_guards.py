@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal as same
 
 from gtscript_calls import native
-from kernel_runs import X
+from kernel_runs import X, captured
+from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_dsl import (
     BACKWARD,
     FORWARD,
@@ -17,6 +18,7 @@ from stencil_dsl import (
     Indices,
     J,
     K,
+    StencilWarning,
     computation,
     function_from_source,
     interval,
@@ -138,3 +140,44 @@ def test_gt4py_infers_a_domain_as_if_no_condition_counted():
     copy(a, a, out)
     same(np.argwhere(out).max(axis=0) + 1, [5, 2, 3])
     assert copy.field_info["a"].boundary.upper_indices == (1, 0, 1)
+
+
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
+def test_it_counts_for_a_temporary_that_a_later_computation_reads_on_another_level(backend):
+    @stencil(backend=backend)
+    def lagged(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            step = a[0, 0, 1] - a
+        with computation(PARALLEL), interval(...):
+            out = step[0, 0, -1] if 0 < K < 4 else 0.0
+
+    out = np.zeros(X.shape, order="F")
+    lagged(GRID, IJK, np.asfortranarray(X), out)
+    same(out, (X - BELOW) * (LEVELS > 0))
+
+
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
+def test_it_counts_in_a_branch_that_vertical_extents_take_apart(backend):
+    @stencil(backend=backend, vertical_extents=True)
+    def curve(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(1, None):
+            if a > 1e9:
+                out = 1.0
+            elif K >= 3:
+                out = 2.0
+            else:
+                step = 2.0 * a
+                out = a[0, 0, 1] - step[0, 0, -1]
+
+    out = np.zeros(X.shape, order="F")
+    with pytest.warns(StencilWarning, match="'step' may be read"):
+        curve(GRID, IJK, np.asfortranarray(X), out)
+    same(out, np.select([LEVELS == 0, LEVELS == 3], [0, 2], ABOVE - 2 * BELOW))
+
+
+def test_gt4py_gets_no_computed_offset_for_a_read_that_has_no_condition():
+    def top(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(-1, None):
+            out = a[0, 0, -1]
+
+    assert "out = a[0, 0, -1]" in write_gtscript(captured(top)).source

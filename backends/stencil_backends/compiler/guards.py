@@ -9,11 +9,12 @@ Calls are checked on those levels alone. A kernel may still evaluate the read on
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from stencil_backends.compiler.level_sets import ALL, Flag, flag, outcomes, span_of
+from stencil_backends.compiler.level_sets import ALL, Flag, flag, outcomes, shifted, span_of, within
 from stencil_backends.contract import ir
-from stencil_backends.contract.geometry import BOTTOM, TOP
+from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
 
 Body = tuple[ir.Statement, ...]
+Ends = tuple[Bound | ir.Expr, Bound | ir.Expr]
 
 
 def guard_reads(stencil: ir.Stencil) -> ir.Stencil:
@@ -22,7 +23,7 @@ def guard_reads(stencil: ir.Stencil) -> ir.Stencil:
     if not any(ir.has_level(expr) for each in every for expr in ir.inputs(each)):
         return stencil
     guarder = _Guarder(stencil)
-    blocks = [replace(b, body=guarder.body(b.body, ALL)[0]) for b in reversed(stencil.blocks)]
+    blocks = [guarder.block(block) for block in reversed(stencil.blocks)]
     return replace(stencil, blocks=tuple(reversed(blocks)))
 
 
@@ -34,12 +35,20 @@ class _Guarder:
         self.with_levels = {
             v.name for v in (*stencil.fields, *stencil.temporaries) if "K" in v.axes
         }
-        refs = (ref for block in stencil.blocks for ref in ir.all_refs(block.body))
-        self.followed = {t.name for t in stencil.temporaries} & self.with_levels
-        """The temporaries whose value on a level matters on that level only."""
-        self.followed -= {ref.name for ref in refs if ref.leaves_level or ir.is_computed(ref)}
+        targets = (target for block in stencil.blocks for target in ir.targets(block.body))
+        self.plain = {t.name for t in stencil.temporaries} & self.with_levels
+        self.plain -= {ref.name for ref in targets if ref.leaves_level or ir.is_computed(ref)}
         self.needs: dict[str, int] = defaultdict(int)
+        self.narrowed: set[str] = set()
+        """What is read under a condition on K. Intervals alone narrow nothing."""
         self.loops = 0
+
+    def block(self, block: ir.Block) -> ir.Block:
+        across = {ref.name for ref in ir.all_refs(block.body) if ref.leaves_level}
+        self.followed = self.plain - across
+        """The temporaries whose readers all come after the statement that assigns them."""
+        self.levels = within(block)
+        return replace(block, body=self.body(block.body, ALL)[0])
 
     def body(self, body: Body, reached: int) -> tuple[Body, int]:
         """The new body, and the levels on which any of it matters."""
@@ -53,8 +62,9 @@ class _Guarder:
     def statement(self, statement: ir.Statement, reached: int) -> tuple[ir.Statement, int]:
         match statement:
             case ir.Assign(target, value, site):
-                if target.name in self.followed and not self.loops:
-                    reached &= self.needs.get(target.name, ALL)
+                name = target.name
+                if name in self.followed and name in self.narrowed and not self.loops:
+                    reached &= self.needs[name] if self.levels & ~self.needs[name] else ALL
                 target = ir.map_indices(target, lambda index: self.expr(index, reached))
                 return ir.Assign(target, self.expr(value, reached), site), reached
             case ir.If(condition, then, otherwise, site):
@@ -85,7 +95,9 @@ class _Guarder:
         expr = ir.map_operands(expr, lambda operand: self.expr(operand, matters))
         if not isinstance(expr, ir.Ref):
             return expr
-        self.needs[expr.name] |= matters
+        if own := matters & self.levels:
+            self.needs[expr.name] |= shifted(own, expr.offset[2]) if expr.level is None else ALL
+        self.narrowed.update([expr.name] * (matters != ALL))
         is_guarded = expr.name in self.with_levels and matters != ALL
         return replace(expr, guard=span_of(matters)) if is_guarded else expr
 
@@ -112,12 +124,26 @@ def _flags(stencil: ir.Stencil) -> dict[str, Flag]:
                 own.append(name)
         return own
 
-    assigned: set[str] = set()
+    earlier: dict[Ends, list[str]] = defaultdict(list)
     for block in stencil.blocks:
-        own = visit(block.body, assigned)
-        assigned.difference_update(() if (block.start, block.stop) == (BOTTOM, TOP) else own)
+        around = (ends for ends in earlier if _holds(ends, block, stencil.min_levels))
+        assigned = {name for ends in around for name in earlier[ends]}
+        earlier[block.start, block.stop] += visit(block.body, assigned)
     flags: dict[str, Flag] = {}
     for name, value in values.items():
         if name not in unsure:
             flags[name] = flag(value, flags)
     return flags
+
+
+def _holds(ends: Ends, block: ir.Block, min_levels: int) -> bool:
+    """Whether an interval has all the levels of `block`, in any box."""
+
+    def in_order(low: Bound | ir.Expr, high: Bound | ir.Expr) -> bool:
+        if low == BOTTOM or high == TOP:
+            return True
+        if not isinstance(low, Bound) or not isinstance(high, Bound):
+            return False
+        return low <= high and low.within((0, min_levels)) <= high.within((0, min_levels))
+
+    return in_order(ends[0], block.start) and in_order(block.stop, ends[1])

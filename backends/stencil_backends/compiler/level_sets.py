@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.geometry import Span
+from stencil_backends.contract.geometry import Bound, Span
 
 ALL = -1
 OPEN = 1 << 40
@@ -72,6 +72,24 @@ def span_of(levels: int) -> Span | None:
     start = (levels & -levels).bit_length() - 1 if levels else 0
     span = start, OPEN if levels < 0 else levels.bit_length()
     return None if span == (0, OPEN) else span
+
+
+def within(block: ir.Block) -> int:
+    """The levels that it has in some box."""
+
+    def below(end: Bound | ir.Expr, unknown: int) -> int:
+        if isinstance(end, Bound) and not end.from_end and end.offset <= _HIGHEST:
+            return (1 << end.offset) - 1
+        return unknown
+
+    return below(block.stop, ALL) & ~below(block.start, 0)
+
+
+def shifted(levels: int, by: int) -> int:
+    """Those `by` further up, as far as they lie in the box."""
+    if by > _HIGHEST:
+        return ALL
+    return levels << by if by > 0 else levels >> -by
 
 
 def at_level(expr: ir.Expr, k: int) -> ir.Expr:

@@ -8,7 +8,8 @@
                                        if if':
                                            out = t
 
-Other statements can then go between them.
+Other statements can then go between them. What a condition says of `K` is repeated beside its flag,
+so that it still narrows the levels of each part.
 """
 
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,9 @@ class _Untangler:
                 result: list[ir.Statement] = [ir.Assign(taken, _both(mask, condition), site)]
                 if otherwise:
                     result.append(ir.Assign(other, _both(mask, ir.Call("not", (taken,))), site))
-                for body, own in ((then, taken), (otherwise, other)):
+                for body, flag, holds in ((then, taken, True), (otherwise, other, False)):
+                    levels = _all_of(mask and _of_level(mask, True), _of_level(condition, holds))
+                    own = _both(levels, flag)
                     result += [each for inner in body for each in self.run(inner, own)]
                 return result
             case ir.Horizontal(_, inside):
@@ -90,3 +93,24 @@ def _under(mask: ir.Expr | None, steps: Sequence[ir.Statement]) -> list[ir.State
 
 def _both(mask: ir.Expr | None, condition: ir.Expr) -> ir.Expr:
     return condition if mask is None else ir.Call("and", (mask, condition))
+
+
+def _all_of(one: ir.Expr | None, other: ir.Expr | None) -> ir.Expr | None:
+    return one if other is None else _both(one, other)
+
+
+def _of_level(condition: ir.Expr, holds: bool) -> ir.Expr | None:
+    """A condition on `K` that is true wherever `condition` comes out as `holds`."""
+    if not ir.has_level(condition):
+        return None
+    if ir.is_uniform(condition):
+        return condition if holds else ir.Call("not", (condition,))
+    match condition:
+        case ir.Call("not", (negated,)):
+            return _of_level(negated, not holds)
+        case ir.Call("and" | "or" as op, args):
+            one, other = (_of_level(arg, holds) for arg in args)
+            if (op == "and") == holds:
+                return _all_of(one, other)
+            return one and other and ir.Call("or", (one, other))
+    return None
