@@ -5,9 +5,11 @@ import re
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from oracle.arithmetic import Arithmetic
+from oracle.evaluation import Storage
 from oracle.generator import Case, generate
 from oracle.harness import Backend, find_fault, native_cpu, report, start
 from oracle.places import Variable
@@ -24,6 +26,26 @@ SOURCE_AND_TARGET = (
     Variable("dst", "output", "float", "float64"),
 )
 CHAINS = list(itertools.islice(filter(has_a_chain_of_mixed_widths, itertools.count(60)), 8))
+CONSTRUCTS = """
+a for loop; a for loop around a computation; a loop in a helper; a loop over fields
+a loop's variable as an offset; a loop's variable as a data index; enumerate; zip; sum
+a local constant as an offset; a local constant as a half offset
+a local constant as a computed index
+// of ints; // of floats; << of ints; >> of ints; & of ints; | of ints; ^ of ints; ~ of ints
+& of bools; | of bools; ^ of bools; ~ of bools
+atan2; hypot; log1p; expm1; log2; a function of math; a function of np
+a branch on K; an elif on K; a conditional expression on K; a condition on K beside another
+a flag on K; a K offset under a condition on K
+a branch on constants; a conditional expression on constants
+a helper that returns in one branch only
+a helper's result at an offset; a helper's result at a K offset in a sweep
+a helper's result at an offset in a branch
+a counter in a moved argument; a uniform temporary in a moved argument
+a single temporary read beyond the box; a shared temporary read beyond the box
+a temporary read at a K offset in its own interval
+difference or average; a read of a temporary on half points; a located field that lacks an axis
+a read of a temporary that does not vary
+"""
 # With one base pointer for rows of all types, gcc 12 drops a stage of this. Few random chains
 # show that, and which ones changes with the generator.
 MISCOMPILED = Case(
@@ -171,3 +193,30 @@ def random_0(field: Field[np.float64]):
     wrong = replace(case, source=case.source.replace(" + ", " - "))
     fault = find_fault(case, Backend(lambda definition: start(wrong, native_cpu())), calls=1)
     assert fault.kind == "wrong values"
+
+
+def test_a_write_that_constants_rule_out_does_not_keep_a_loop_inside_the_box():
+    source = """
+def random_0(src: Field[np.float64], dst: Field[np.float64]):
+    from __externals__ import OFF
+    with computation(PARALLEL), interval(...):
+        count, total = 0, 0.0
+        while count < 2:
+            if OFF:
+                dst = 1.0
+            total += src
+            count += 1
+        dst = total[-1, 0, 0]
+"""
+    case = Case(0, source, SOURCE_AND_TARGET, Arithmetic(), False)
+    src, dst = np.arange(1.0, 4.0).reshape(3, 1, 1), np.zeros((2, 1, 1))
+    fields = {"src": Storage(src, "IJK", (1, 0, 0)), "dst": Storage(dst, "IJK", (0, 0, 0))}
+    case.interpret(fields, {}, dst.shape)
+    assert dst.ravel().tolist() == [2, 4]
+    fault = find_fault(case, native_cpu(), calls=1)
+    assert fault is None, report(case, fault)
+
+
+def test_the_generator_writes_all_that_the_language_has_beyond_gtscript():
+    shown = set().union(*(generate(seed).shows for seed in range(600)))
+    assert shown >= set(CONSTRUCTS.replace("\n", "; ").strip("; ").split("; "))

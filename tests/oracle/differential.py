@@ -16,12 +16,20 @@ import numpy as np
 from oracle.generator import BEYOND_GTSCRIPT, EXTERNALS, generate
 from oracle.gt4py_frontend import Refused, parse_with_gt4py
 from oracle.harness import captured, define
-from oracle.normal_forms import folded, outline, with_parts_in_place, with_signed_literals
+from oracle.normal_forms import (
+    as_spelt,
+    folded,
+    outline,
+    with_names_reused,
+    with_parts_in_place,
+)
 from stencil_backends import frontend
+from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import BOTTOM, TOP
 from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
+from stencil_backends.gt4py_bridge.backends.plainer import in_plain_gtscript
 
 OURS_ALONE = (
     "helpers", "tuples", "declarations", "skewed", "chained comparisons", "nested regions",
@@ -38,7 +46,11 @@ LIMITS = {
     "nested regions": "Cannot nest `with` node inside a horizontal region",
     "an absolute level in a region": "'AbsoluteKIndex' object has no attribute 'get'",
     "a computed level in another column": "ignore an offset in I or J beside a computed offset",
-    "a number as a truth": "Condition in .* must be boolean|only allowed with boolean expression",
+    "bits of integers": "cannot express .* of integers",
+    "a number as a truth": (
+        "Condition in .* must be boolean|only allowed with boolean expression"
+        "|Arithmetic expression is not allowed in boolean"
+    ),
 }
 """What gt4py cannot express, by the messages of its frontend and of our writer."""
 
@@ -57,18 +69,20 @@ def own_source(seed):
     bits = (8 * np.dtype(name).itemsize for name in (types.float_type, types.int_type))
     theirs = _within_limits(parse_with_gt4py, define(case), EXTERNALS, *bits)
     simplify = functools.partial(folded, types)
-    return outline(with_parts_in_place(ours), simplify), outline(theirs, simplify)
+    if (joined := with_names_reused(ours)) != ours:  # splitting has typed all temporaries
+        theirs = replace(theirs, temporaries=infer_types(theirs).temporaries)
+    return outline(with_parts_in_place(joined), simplify), outline(theirs, simplify)
 
 
 def written_source(seed):
     """Our IR, and what gt4py's frontend makes of the GTScript that is written from it."""
-    definition = captured(generate(seed, without=BEYOND_GTSCRIPT))
+    definition = captured(generate(seed))
     script = _within_limits(write_gtscript, definition)
     theirs = _within_limits(parse_with_gt4py, script.function(), **script.options)
-    ours = frontend.parse_untyped(definition)
-    temporaries = frontend.parse(definition).temporaries
-    ours = replace(ours, temporaries=temporaries, blocks=(*_zeros(temporaries), *ours.blocks))
-    return outline(ours, with_signed_literals), outline(theirs, with_signed_literals)
+    ours = in_plain_gtscript(frontend.parse_untyped(definition))
+    ours = replace(ours, blocks=(*_zeros(ours.temporaries), *ours.blocks))
+    simplify = functools.partial(as_spelt, ours.int_type)
+    return outline(ours, simplify), outline(theirs, simplify)
 
 
 def difference(ours, theirs):

@@ -51,6 +51,8 @@ class Evaluator:
         self.i = self.j = self.k = np.zeros((1, 1, 1), int)
         self.looping = frozenset()
         """What the running `while` loops write. Of that, an argument may only name counters."""
+        self.uniform = frozenset()
+        """The temporaries that have one value on all levels. An argument takes none to another."""
         self.unmoved = None
         """In a moved expression, the evaluator of its statement."""
 
@@ -107,6 +109,8 @@ class Evaluator:
                 return self.scalars[name]
             case ast.Name(name) if name in self.looping and self.unmoved:
                 return self.unmoved.value(node)
+            case ast.Name(name) if name in self.uniform and self.unmoved:
+                return self.moved((0, 0, self.unmoved.k - self.k)).load(Access(name))
             case ast.Name(name) if name in self.fields:
                 return self.load(self.access(node))
             case ast.Name() | ast.Attribute():

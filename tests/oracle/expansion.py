@@ -31,6 +31,9 @@ def average(a, axis):
 @dataclass(frozen=True)
 class Expanded:
     body: list
+    """It declares the temporaries, and gives them their types."""
+    live: list
+    """What runs: the body without the branches that constants rule out."""
     halved: str
     """The axes along which it has half offsets. It is located if there are any."""
 
@@ -44,19 +47,25 @@ def expand(source, axes, arithmetic=None, constants=None):
     *helpers, stencil = (node for node in tree.body if isinstance(node, ast.FunctionDef))
     evaluator = Evaluator(arithmetic or Arithmetic(), constants or {})
 
-    def body(settles):
+    def body(settles, drops):
         with np.errstate(all="ignore"):
-            return _Expansion(helpers, axes, evaluator, settles).block(stencil.body)
+            return _Expansion(helpers, axes, evaluator, settles, drops).block(stencil.body)
 
-    settled = body(settles=True)
-    halved = {
+    settled, whole = body(settles=True, drops=True), body(settles=False, drops=False)
+    if _halved(whole):  # it is located, or is valid only without the branches that are ruled out
+        return Expanded(settled, settled, _halved(settled))
+    return Expanded(whole, body(settles=False, drops=True), "")
+
+
+def _halved(body):
+    axes = {
         axis
-        for statement in settled
+        for statement in body
         for node in ast.walk(statement)
         for axis, by in zip("IJK", offsets(node), strict=False)
         if (literal(by) or 0) % 1
     }
-    return Expanded(settled if halved else body(settles=False), "".join(sorted(halved)))
+    return "".join(sorted(axes))
 
 
 class _Rewriter(ast.NodeVisitor):
@@ -72,12 +81,14 @@ class _Rewriter(ast.NodeVisitor):
 
 
 class _Expansion(_Rewriter):
-    def __init__(self, helpers, axes, evaluator, settles):
+    def __init__(self, helpers, axes, evaluator, settles, drops):
         self.helpers = {helper.name: helper for helper in helpers}
         self.axes = axes
         self.evaluator = evaluator
         self.settles = settles
         """Whether a branch that constants rule out is dropped. If it stays, it widens types."""
+        self.drops = drops
+        """Whether that of an `if` statement is dropped in any case."""
         self.in_helper = False
         self.bound = {}
         """What each loop variable, and each variable of a helper, stands for."""
@@ -122,7 +133,7 @@ class _Expansion(_Rewriter):
     def visit_If(self, node):
         inlined = called(node.test) == "__INLINED"
         test = self.visit(node.test.args[0] if inlined else node.test)
-        holds = self.constant(test) if inlined or self.settles else None
+        holds = self.constant(test) if inlined or self.settles or self.drops else None
         if holds is None:
             return ast.If(test, self.block(node.body), self.block(node.orelse))
         return self.block(node.body if holds else node.orelse)
@@ -168,7 +179,7 @@ class _Expansion(_Rewriter):
             terms = [self.within(bound).visit(term) for bound in self.passes(loop)]
             return functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), terms, ast.Constant(0))
         node = self.generic_visit(node)
-        if ast.unparse(node.func).startswith("np."):
+        if ast.unparse(node.func).startswith(("np.", "math.")):
             node.func = ast.Name(node.func.attr.replace("arc", "a"))
         if helper := self.helpers.get(called(node)):
             inner = self.within({})

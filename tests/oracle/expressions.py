@@ -138,7 +138,10 @@ class Expressions(Sequences):
             argument += ", " + self.leaf(self.random.choice(["float", "float", "int"]), place)
         elif self.random.random() < 0.7:
             argument = f"{'-' * (name == 'expm1')}abs({argument})"
-        spelt = f"np.{name.replace('atan', 'arctan')}" if self.random.random() < 0.2 else name
+        chance, spelt = self.random.random(), name
+        if chance < 0.3:
+            spelt = f"np.{name.replace('atan', 'arctan')}" if chance < 0.2 else f"math.{name}"
+            self.note(f"a function of {spelt.partition('.')[0]}")
         return f"{spelt}({argument})"
 
     def logical(self, place, operand):

@@ -25,7 +25,7 @@ from stencil_backends.contract.geometry import Box
 from stencil_backends.contract.kernel import Workload
 from stencil_dsl import build_config, stencil
 
-IMPORTS = "import numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
+IMPORTS = "import math\nimport numpy as np\nfrom gt4py.cartesian.gtscript import *\n"
 IMPORTS += "from gt4py.cartesian.gtscript import GlobalTable\n"
 IMPORTS += "from stencil_dsl.operators import average, difference\n"
 INTENTIONS = ("wrong locations", "too many levels")

@@ -1,5 +1,6 @@
 """The helpers that random stencils call, and random calls of them."""
 
+import ast
 from dataclasses import replace
 
 from oracle.interpreter import MARGIN
@@ -99,14 +100,17 @@ class HelperCalls(References):
             lift = place.lift + max(map(abs, offsets))
             if lift > LIFT:
                 return None
-            levels = {k + by for k in place.read_levels for by in (*offsets, *[0] * len(axes[1:]))}
-            place = replace(place, lift=lift, levels=frozenset(levels), guard=EVERYWHERE)
+            levels, unguarded = (
+                frozenset(k + by for k in each for by in (*offsets, *[0] * len(axes[1:])))
+                for each in (place.read_levels, place.unguarded or place.levels)
+            )
+            place = replace(place, lift=lift, levels=levels, unguarded=unguarded, guard=EVERYWHERE)
         if offsets[0] % 1:
             half = "".join(sorted(set(place.half) ^ set(axes)))
             place = replace(place, half=half, between_levels=place.between_levels or "K" in half)
         return place
 
-    def moving_call(self, feature, place, size):
+    def moving_call(self, feature, place, size, factor=None):
         """A call that reads its argument at an offset, if there is room for one."""
         form, offsets = self.random.choice(list(_MOVERS[feature].items()))
         choices = [(axis, axis) for axis in (self.halved if feature == "located" else "IJKK")]
@@ -119,7 +123,15 @@ class HelperCalls(References):
         self.note("a loop's variable as an axis", name != axes)
         self.note("a loop in a helper", feature == "for")
         self.note("difference or average", feature == "located")
-        return form.format(x=self.argument(inner, size), axis=name)
+        first, argument = len(self.reads), self.argument(inner, size)
+        argument = f"{factor} * {argument}" if factor else argument
+        if "K" in axes and not self.extends:  # then a helper's variables count unshifted too
+            is_field = isinstance(ast.parse(argument, mode="eval").body, ast.Name | ast.Subscript)
+            for variable, by in self.reads[first:]:
+                if not (is_field and form.startswith("shifted")):
+                    self.need(variable, replace(place, guard=EVERYWHERE), by)
+                by |= {k + each for k in by for each in offsets}
+        return form.format(x=argument, axis=name)
 
     def argument(self, place, size):
         """Often the result of a helper that has variables and branches."""
@@ -129,6 +141,7 @@ class HelperCalls(References):
         if not self.maybe("moved results", 0.6):
             return text
         self.note("a helper's result at an offset")
+        self.note("a helper's result at an offset in a branch", place.in_branch)
         self.note("a helper's result at a K offset in a sweep", place.lift and place.sweep)
         if self.random.random() < 0.5:
             return f"folded({text})"

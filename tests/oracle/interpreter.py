@@ -16,7 +16,17 @@ import numpy as np
 from oracle.arithmetic import Arithmetic, cast, promote
 from oracle.evaluation import Access, Evaluator, Storage
 from oracle.expansion import expand
-from oracle.syntax import assignments, called, literal, offsets, python, root, targets, written
+from oracle.syntax import (
+    assignments,
+    called,
+    literal,
+    names_in,
+    offsets,
+    python,
+    root,
+    targets,
+    written,
+)
 
 MARGIN = 6
 """The furthest, in I and J, that a stencil's results may depend on."""
@@ -37,7 +47,8 @@ def interpret(
     machine = _Machine(arithmetic, constants, fields, scalars, domain, halved=stencil.halved)
     with np.errstate(all="ignore"):
         machine.declare(stencil.body)
-        intervals = list(_intervals(stencil.body))
+        intervals = list(_intervals(stencil.live))
+        machine.find_uniform([body for body, _ in intervals])
         if vertical_extents or stencil.halved:
             machine.choose_extended([body for body, _ in intervals])
         for body, items in intervals:
@@ -110,6 +121,19 @@ class _Machine(Evaluator):
         array = np.zeros((*(len(self.line(axis)) for axis in axes), *dims), dtype)
         origin = (MARGIN, MARGIN, SPARE_LEVELS)[: len(axes)]
         self.fields[name] = Storage(array, axes, origin, temporary=True, halved=self.halved)
+
+    def find_uniform(self, bodies):
+        """Those of one interval that are assigned once, in no branch and from no field."""
+        writes = Counter(root(t) for body in bodies for a in assignments(body) for t in targets(a))
+        users = Counter(name for body in bodies for name in names_in(*body))
+        self.uniform = {
+            target.id
+            for body in bodies
+            for node in body
+            if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name)
+            if self.fields[target.id].temporary and writes[target.id] == users[target.id] == 1
+            if names_in(node.value).isdisjoint({"K", *self.fields})
+        }
 
     def choose_extended(self, bodies):
         """All temporaries but those that are written at a K offset."""

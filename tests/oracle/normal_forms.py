@@ -67,11 +67,16 @@ def _sides(region):
     return [bound and tuple(bound) for bound in region]
 
 
-def with_signed_literals(expr, is_condition=False):
-    """Python has no negative literals."""
-    match expr := ir.map_operands(expr, with_signed_literals):
+def as_spelt(int_type, expr, is_condition=False):
+    """Python has no negative literals, and GTScript no constant offset beside a computed one."""
+    match expr := ir.map_operands(expr, functools.partial(as_spelt, int_type)):
+        case ir.Literal(value, "float32"):
+            return ir.Literal(np.float32(value).item(), "float32")
         case ir.Call("neg", [ir.Literal(value, dtype)]) if dtype != "bool":
             return ir.Literal(-value, dtype)
+        case ir.Ref(offset=(i, j, k), level=level) if k and level is not None:
+            step = ir.Literal(k, int_type)
+            return replace(expr, offset=(i, j, 0), level=ir.Call("+", (level, step)))
     return expr
 
 
@@ -149,3 +154,18 @@ def with_parts_in_place(stencil):
         return tuple(result)
 
     return replace(stencil, blocks=tuple(replace(b, body=body(b.body)) for b in stencil.blocks))
+
+
+def with_names_reused(stencil):
+    """Our frontend gives a temporary a name for each interval that assigns it anew.
+
+    That this changes no meaning is for the interpreter to say.
+    """
+    names = {t.name: t.label for t in stencil.temporaries if t.name.startswith(f"{t.label}:")}
+    names = {name: label for name, label in names.items() if label != "part"}
+
+    def renamed(named):
+        return replace(named, name=names.get(named.name, named.name))
+
+    blocks = tuple(replace(b, body=ir.map_body(b.body, renamed)) for b in stencil.blocks)
+    return replace(stencil, temporaries=tuple(map(renamed, stencil.temporaries)), blocks=blocks)

@@ -108,6 +108,7 @@ class Place:
     """In an expression the greatest depth, and between statements the least."""
     inward: tuple[int, int] | None = None
     """In a region, the direction along I and J that stays in the box; 0 if there is none."""
+    in_branch: bool = False
     in_loop: bool = False
     counters: tuple[Variable, ...] = ()
     in_subscript: bool = False
@@ -135,6 +136,8 @@ class Place:
     """Those on which the expression may be evaluated, and between statements the most."""
     guard: frozenset = EVERYWHERE
     """Those that the conditions on K leave."""
+    unguarded: frozenset | None = None
+    """In an argument that is moved in K, what `levels` would be without those conditions."""
     earlier: dict | None = None
     """In a sweep, the readable levels of each variable when the interval began."""
 

@@ -40,7 +40,11 @@ class References:
         self.reads_outputs_sideways = False
         self.varies = False
         """Whether the present statement has read something that differs between points."""
+        self.has_loop = False
+        """So far. No condition on K around a reader narrows the levels on which a `while` runs."""
         self.moved_counters = set()
+        self.reads = []
+        """Each read so far: its variable, and its offsets in K with those that helpers add."""
         self.loop_constants = 0
         self.shows = set()
 
@@ -104,7 +108,8 @@ class References:
         if axis != "K":
             return [by for by in steps if abs(by) <= self.sideways_room(variable, place)]
         movable = place.shows_other_levels(variable) and variable.role != "term"
-        levels = place.read_levels
+        may_need_loop = self.has_loop and variable.extent in ("single", "shared")
+        levels = (place.unguarded or place.levels) if may_need_loop else place.read_levels
         return [
             by
             for by in steps
@@ -172,12 +177,17 @@ class References:
             return counter.name
         return None
 
-    def record(self, variable, place, by=(0,)):
-        """Take note of a read at each of these offsets in K, and give the name."""
+    def need(self, variable, place, by):
         levels = {k + each for k in place.read_levels for each in by}
         for each in (variable, *variable.members):
             each.unread = False
             each.needed = None if each.needed is None else each.needed | levels
+        return levels
+
+    def record(self, variable, place, by=(0,)):
+        """Take note of a read at each of these offsets in K, and give the name."""
+        levels = self.need(variable, place, by)
+        self.reads.append((variable, set(by)))
         self.varies |= not variable.uniform
         if variable.role == "temporary" and "K" in variable.axes and variable.extent:
             self.note(f"a {variable.extent} temporary read beyond the box", not levels <= BOX)

@@ -39,7 +39,7 @@ class Statements(Assignments):
         if nesting and self.maybe("for", 0.15):
             return self.unrolled(place, body)
         if nesting and place.knows_its_level and self.maybe("guards", 0.2):
-            return self.guarded(place, body)
+            return self.guarded(place, body, nesting)
         if nesting and self.maybe("constant conditions", 0.2):
             return self.settled(place, body)
         if nesting and place.free and self.maybe("located", 0.1):
@@ -55,6 +55,8 @@ class Statements(Assignments):
         if nesting == NESTING and place.inward is None:
             if place.interval_repeated and place.depth < MARGIN and self.maybe("horizontal", 0.3):
                 return self.anew_in_each_pass(place)
+            if not place.repeated and self.maybe("moved results", 0.15):
+                return self.with_a_uniform_factor(place)
             if place.free and not place.repeated and self.maybe("located", 0.15):
                 return self.flat_declaration(place)
         if self.maybe("chains", 0.15):
@@ -77,7 +79,7 @@ class Statements(Assignments):
         return lines
 
     def branch(self, place, body):
-        place = self.nested(place)
+        place = replace(self.nested(place), in_branch=True)
         arms = [lambda: [f"if {self.condition(place)}:", *body(place)]]
         if self.random.random() < 0.15:
             arms.append(lambda: [f"elif {self.condition(place)}:", *body(place)])
@@ -91,17 +93,26 @@ class Statements(Assignments):
         head = f"if {self.scalar_condition()}:"
         return self.arms(lambda: [head, *body(place)], lambda: ["else:", *body(place)])
 
-    def guarded(self, place, body):
+    def guarded(self, place, body, nesting):
         """A branch on K. If it tests nothing else, it leaves the location in I and J open."""
         self.note("a branch on K")
         alone = self.random.random() < 0.4
         place = place.without_freedom("K")
         place = place if alone else self.nested(place)
 
+        outermost = nesting == NESTING and place.inward is None
+        may_flag = not place.repeated and (outermost or not self.extends)
+
         def tested(word):
             nonlocal place
             self.note("an elif on K", word == "elif")
+            before = place
             test, then, place = self.guard(place, alone)
+            if word == "if" and may_flag and self.random.random() < 0.3:
+                self.note("a flag on K")
+                flag = self.temporary("bool", before, read_here=True)
+                flag.hidden = True
+                return [f"{flag.name} = {test}", f"if {flag.name}:", *body(then)]
             return [f"{word} {test}:", *body(then)]
 
         arms = [lambda: tested("if")] + [lambda: tested("elif")] * (self.random.random() < 0.3)
@@ -151,7 +162,7 @@ class Statements(Assignments):
 
     def loop(self, place, body):
         """All that a loop assigns has one depth, so that none of it is read at another point."""
-        place = replace(self.nested(place), in_loop=True)
+        place, self.has_loop = replace(self.nested(place), in_loop=True), True
         counter = self.temporary("int", place)
         counter.name = counter.name.replace("tmp", COUNTER)
         limit = self.random.choice(["2", "3", f"{self.field('int', place)} % 4"])
@@ -203,6 +214,15 @@ class Statements(Assignments):
         constant = Constant(new.name, new.kind, (value,), new)
         place = replace(place, constants=(*place.constants, constant))
         return [f"{new.name} = {text}", *self.statements(place, 2, nesting - 1)]
+
+    def with_a_uniform_factor(self, place):
+        """A temporary that is the same at every point, and so stays where it is in an argument."""
+        factor = self.variable("temporary", "float", hidden=True, extent="single")
+        output = self.variable("output", "float", depth=LOCAL)
+        place.targets.append(output)
+        value = self.moving_call("moved results", place.for_outputs(), 2, factor.name)
+        self.note("a uniform temporary in a moved argument")
+        return [f"{factor.name} = {self.scalar('float')} + 0.5", f"{output.name} = {value}"]
 
     # Regions
 

@@ -29,6 +29,10 @@ def written(body):
     return {root(target) for node in assignments(body) for target in targets(node)}
 
 
+def names_in(*nodes):
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
 def called(node):
     return getattr(node.func, "id", None) if isinstance(node, ast.Call) else None
 

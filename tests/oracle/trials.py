@@ -74,7 +74,7 @@ def _alias(case, random):
     Nor is what a `for` has in its expressions, which may be evaluated before it or in each pass.
     """
     axes = {p.name: p.axes for p in case.parameters}
-    loops = _nodes(expand(case.source, axes, case.arithmetic, CONSTANTS).body, ast.While)
+    loops = _nodes(expand(case.source, axes, case.arithmetic, CONSTANTS).live, ast.While)
     moved = [call for call in _nodes(loops, ast.Call) if called(call) == "moved"]
     heads = [n.iter for n in _nodes([ast.parse(case.source)], ast.For | ast.comprehension)]
     indirect = _nodes(loops, ast.Subscript | ast.Attribute) + moved + _nodes(heads, ast.BinOp)
