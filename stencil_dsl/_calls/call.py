@@ -4,20 +4,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.runs import Run
 from stencil_backends.steps.ops import Agree, Compute, Op, WallSlots
+from stencil_backends.steps.runs import Run
 from stencil_dsl._calls.operands import Operand
-from stencil_dsl._scalars.values import Changing, plain
-from stencil_dsl._fields.live import LiveValues
-from stencil_backends.contract.arrays import device_of
 from stencil_dsl._calls.plan import Plan
+from stencil_dsl._fields.live import LiveValues
 from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
 from stencil_dsl._mpi.collectives import Ranks, agree
 from stencil_dsl._mpi.exchange import describe_refresh
 from stencil_dsl._recording import state
+from stencil_dsl._scalars.values import Changing, plain
 
 
 def ops_of(

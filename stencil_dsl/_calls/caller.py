@@ -7,8 +7,8 @@ from typing import Any
 from stencil_backends.contract.definition import Formal
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.contract.scalars import converter
-from stencil_backends.steps.runs import Run
 from stencil_backends.steps.memo import Memo
+from stencil_backends.steps.runs import Run
 from stencil_dsl import _recording
 from stencil_dsl._calls.call import Binding, CheckedCall
 from stencil_dsl._calls.domain import Domain
@@ -20,12 +20,12 @@ from stencil_dsl._calls.operands import (
     place_of,
     warn_if_elsewhere,
 )
-from stencil_dsl._scalars.values import UNSET, Changing, plain
 from stencil_dsl._calls.plan import Plan, check_plan, make_plan
 from stencil_dsl._calls.shortcut import Shape, Shortcut, make_shortcut, no_shortcut
 from stencil_dsl._calls.signature import given_arguments
 from stencil_dsl._calls.watch import run_watched
 from stencil_dsl._fields.field import Field
+from stencil_dsl._scalars.values import UNSET, Changing, plain
 
 
 class Caller:
@@ -60,9 +60,15 @@ class Caller:
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 
-    def check(self, source: object, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
+    def check(
+        self, source: object, domain: Domain, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> CheckedCall:
         """The call, or an error. Nothing is written, and nothing is communicated."""
         given = self._defaults | given_arguments(self._stencil, self._parameters, args, kwargs)
+        return self.check_given(source, domain, given)
+
+    def check_given(self, source: object, domain: Domain, given: Mapping[str, Any]) -> CheckedCall:
+        """`given` has at least the arguments that the kernel uses."""
         operands = []
         for use, what in self._fields:
             operand = self._constants.get(use.name) or operand_of(
@@ -85,7 +91,9 @@ class Caller:
                 operand.field._check_write()
         key = (domain, *[operand.identity for operand in operands])
         binding = self._bindings.get_or_make(key, lambda: self._bind(domain, operands))
-        return CheckedCall(source, self._stencil, binding, tuple(operands), tuple(values), self._converters)
+        return CheckedCall(
+            source, self._stencil, binding, tuple(operands), tuple(values), self._converters
+        )
 
     def perform(self, call: CheckedCall, *where: Hashable) -> None:
         """Record or run a checked call. `where` is what precedes its arguments in the shortcut."""

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_backends.contract.arrays import device_of
-from stencil_dsl._watching import counters, is_watched, spent, wait_for
 from stencil_backends.config.configuration import build_config
+from stencil_backends.contract.arrays import device_of, on_device
 from stencil_dsl._calls.call import CheckedCall
-from stencil_backends.contract.arrays import on_device
+from stencil_dsl._fields.field import Field
+from stencil_dsl._watching import counters, is_watched, spent, wait_for
 from stencil_indices import ProductSet
 
 _log = logging.getLogger("stencil_dsl")
@@ -41,7 +41,12 @@ def run_watched(call: CheckedCall, place: str = "") -> None:
 
 
 def _count(
-    info: MutableMapping[str, Any], call: CheckedCall, entered: float, started: float, ended: float, aside: float
+    info: MutableMapping[str, Any],
+    call: CheckedCall,
+    entered: float,
+    started: float,
+    ended: float,
+    aside: float,
 ) -> None:
     """The keys are gt4py's, as with its "__aggregate_data", and "total_bytes".
 
@@ -82,11 +87,19 @@ def _report_non_finite(call: CheckedCall, place: str) -> None:
         name = getattr(operand.field, "name", None)
         target = f"'{access.name}'" + f" (Field {name!r})" * (name is not None)
         values = array[access.place.layout.index(written)]
-        if report_non_finite(f"Stencil '{call.stencil}'", target, values, written.start, place):
+        if _report(f"Stencil '{call.stencil}'", target, values, written.start, place):
             return
 
 
-def report_non_finite(
+def check_finite(culprit: str, field: Field, place: str) -> None:
+    """After something other than a stencil has written all of its own points."""
+    own = field._layout.index_space.owned.bounds
+    with field._reading() as array:
+        values = on_device(array[field._layout.index(own)], None)
+    _report(culprit, field._title, values, own.start, place)
+
+
+def _report(
     culprit: str, target: str, values: NDArray[Any], start: Sequence[int], place: str
 ) -> bool:
     """`values` lie over a box with this `start`. Returns whether there was one."""

@@ -11,19 +11,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from stencil_backends.capture.annotations import field_type
 from stencil_backends.config.configuration import check_backend
-from stencil_backends.contract.arrays import address, current, device_of
+from stencil_backends.contract.arrays import address, current, device_of, on_device
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import WallValues, refresh
 from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.ops import WallSlots
 from stencil_backends.steps.runs import Run
 from stencil_dsl._fields import allocation, filling
 from stencil_dsl._fields.live import LiveValues
-from stencil_dsl._fields.reducing import Reducing, reduce_whole
 from stencil_dsl._fields.operators import Binary, Operators
+from stencil_dsl._fields.reducing import Reducing, reduce_whole
 from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
 from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, view
 from stencil_dsl._interop.copies import note_owner
-from stencil_backends.contract.arrays import on_device
 from stencil_dsl._interop.values import slices
 from stencil_dsl._interop.xarray import own_points, to_data_array
 from stencil_dsl._layouts.layers import first_layers
@@ -32,7 +32,6 @@ from stencil_dsl._layouts.walls import Condition, Wall, given_of, walls_of
 from stencil_dsl._mpi import collectives
 from stencil_dsl._mpi.exchange import describe, describe_refresh
 from stencil_dsl._recording import refuse_while_recording, state
-from stencil_backends.steps.ops import WallSlots
 from stencil_dsl._scalars.values import plain
 from stencil_dsl._watching import is_profiled
 from stencil_indices import Indices, PointSet
@@ -157,7 +156,9 @@ class Field(Operators, Reducing):
         """Loading copies the values, so only live walls and a subclass's state need a copy."""
         twin = memo[id(self)] = object.__new__(type(self))
         saved = self.__getstate__()
-        twin.__setstate__(saved if type(self) is Field and not self._wall_values else copy.deepcopy(saved, memo))
+        twin.__setstate__(
+            saved if type(self) is Field and not self._wall_values else copy.deepcopy(saved, memo)
+        )
         return twin
 
     def __repr__(self) -> str:
@@ -287,7 +288,9 @@ class Field(Operators, Reducing):
         layout = self._layout
         backend = self._backend or ("native:cpu" if layout.device is None else "native:gpu")
         with current(layout.device):
-            return Field(self.indices, index_space, dtype=dtype, data_dims=layout.data_dims, backend=backend)
+            return Field(
+                self.indices, index_space, dtype=dtype, data_dims=layout.data_dims, backend=backend
+            )
 
     @property
     def _description(self) -> str:
@@ -349,6 +352,10 @@ class Field(Operators, Reducing):
                 run = self._live.around(bind_counted([op], (), layout.device))
             run((array,), ())
 
+    def _update_layers(self) -> None:
+        with self._writing():
+            pass
+
     def _unwrapped(self, values: Any, subdomain: Any) -> Any:
         """Another field stands for its values at the same points."""
         if not isinstance(values, Field):
@@ -397,8 +404,7 @@ def update_periodic_layers(indices: Indices, field: Field) -> None:
     if state.recorder is not None:
         state.recorder.add_refresh(field)
         return
-    with field._writing():
-        pass
+    field._update_layers()
 
 
 def dot(a: Field, b: Field) -> Any:

@@ -11,11 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current
+from stencil_backends.contract.arrays import current, on_device
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import is_instance
-from stencil_backends.contract.arrays import on_device
-from stencil_dsl._interop.values import EXACT_IN_FLOATS, ShapeError, as_array, check_representable, own_part
+from stencil_dsl._interop.values import (
+    EXACT_IN_FLOATS,
+    ShapeError,
+    as_array,
+    check_representable,
+    own_part,
+)
 from stencil_dsl._interop.xarray import Placed
 from stencil_dsl._layouts.layout import Layout
 from stencil_indices import Flat, PointSet

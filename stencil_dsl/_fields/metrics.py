@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from stencil_backends.contract.arrays import current
+from stencil_backends.contract.arrays import current, on_device
 from stencil_dsl._fields.field import Field
-from stencil_backends.contract.arrays import on_device
 from stencil_dsl._interop.values import check_representable
 from stencil_indices import Axis, Indices
 from stencil_indices.grid import RegularIndices

@@ -69,7 +69,11 @@ def _reduce(field: Any, name: str, options: Mapping[str, Any]) -> Any:
     is_ours = any(isinstance(each, Axis) for each in axes) or isinstance(out, Reducing)
     has_options = bool(given) or axis is not None or out is not None
     # `np.sum(field, axis=0)` and the like arrive here. `np.mean` always passes a `dtype`.
-    if not is_ours and name != "integral" and (has_options or (name == "mean" and "dtype" in options)):
+    if (
+        not is_ours
+        and name != "integral"
+        and (has_options or (name == "mean" and "dtype" in options))
+    ):
         return getattr(np.asarray(field), name)(**options)
     if given:
         raise TypeError(f"With I, J or K as its axis, {name} takes no {next(iter(given))!r}.")
@@ -77,7 +81,7 @@ def _reduce(field: Any, name: str, options: Mapping[str, Any]) -> Any:
         raise ValueError(f"This {name} of {field._title} needs a grid from Indices.regular.")
     kept = _kept(field, name, axes) if axis is not None else ()
     if kept:
-        return _along(field, name, kept, out)
+        return reduce_along(field, name, kept, out)
     if out is not None or (axis is not None and field._layout.data_dims):
         raise ValueError(
             f"The {name} of {field._title} over all its axes is one number, which no field can "
@@ -98,7 +102,7 @@ def _kept(field: Any, name: str, axes: tuple[Any, ...]) -> tuple[Axis, ...]:
     return tuple(each for each in space if each.name not in names)
 
 
-def _along(field: Any, name: str, kept: tuple[Axis, ...], out: Any) -> Any:
+def reduce_along(field: Any, name: str, kept: tuple[Axis, ...], out: Any) -> Any:
     layout, recorder = field._layout, state.recorder
     dtype = reductions.dtype_along(name, layout.dtype)
     with failing_together(field.indices) as intent:
@@ -122,7 +126,9 @@ def _check_result(field: Any, name: str, kept: tuple[Axis, ...], dtype: Any, out
     data_dims = f", data_dims={layout.data_dims}" * bool(layout.data_dims)
     fix = f"Make it as Field(indices, {kept!r}, dtype=np.{dtype}{data_dims})"
     if out is None:
-        raise TypeError(f"In a program, the {name} along axes needs an 'out'. {fix}, before the block.")
+        raise TypeError(
+            f"In a program, the {name} along axes needs an 'out'. {fix}, before the block."
+        )
     if not isinstance(out, Reducing):
         raise TypeError(f"The 'out' of the {name} is a {type(out).__name__!r}, not a Field. {fix}.")
     result: Any = out

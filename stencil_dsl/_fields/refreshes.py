@@ -12,8 +12,8 @@ from typing import Any, Literal
 from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.contract.layers import Layers
-from stencil_backends.steps.ops import Compute, MoveLayers, Op, Send, Wait, WallSlots
 from stencil_backends.steps.binding import Binder
+from stencil_backends.steps.ops import Compute, MoveLayers, Op, Send, Wait, WallSlots
 from stencil_backends.steps.runs import Arrays, InTurn, Messages, Run
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
 from stencil_dsl._layouts.layout import Layout
@@ -70,7 +70,9 @@ def _lowered(
             own = layers(op.layout, op.widths)
             first = next((n for n, phase in enumerate(own) if any(m.live for m in phase)), len(own))
             fixed += [MoveLayers(op.call, op.slot, op.layout.axes, own[:first])] * bool(first)
-            live += [MoveLayers(op.call, op.slot, op.layout.axes, own[first:], op.walls)] * bool(own[first:])
+            live += [MoveLayers(op.call, op.slot, op.layout.axes, own[first:], op.walls)] * bool(
+                own[first:]
+            )
         return fixed + sorted(live, key=lambda op: len(op.axes))
 
     yield from moves([op for op in refreshes if op.scope != "halos"])

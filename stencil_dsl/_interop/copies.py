@@ -20,6 +20,25 @@ def note_owner(field: Any, array: Array) -> None:
     _owners[id(root_of(array))] = field
 
 
+def owner_of(source: Any) -> Any:
+    """The field whose `data` this is, or `None`."""
+    owner = _owners.get(id(root_of(source)))
+    return owner if owner is not None and owner._data is source else None
+
+
+def refuse_view(source: Any, what: str) -> None:
+    """A pickle would cut it off from its base. Aligned storage views bytes that nobody else sees."""
+    root = root_of(source)
+    is_part = (
+        isinstance(root, np.ndarray) and root.dtype == source.dtype and root.size > source.size
+    )
+    if is_part or (root is not source and id(root) in _owners):
+        raise ValueError(
+            f"{what} is a view of a larger array, from which a pickle would cut it off. Pass a "
+            "Field, or an array of its own."
+        )
+
+
 def copy_argument(source: Any, memo: dict[int, Any]) -> Any:
     """`deepcopy(state[0])` alone would know nothing of the copy of `state`."""
     root = root_of(source)

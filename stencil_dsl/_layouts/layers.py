@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stencil_backends.contract.arrays import on_device
 from stencil_backends.contract.geometry import Span, Triple
 from stencil_backends.contract.layers import Layers, Live, Move, Pivot, spatial_view
-from stencil_backends.contract.arrays import on_device
 from stencil_dsl._interop.values import EXACT_IN_FLOATS, check_representable
 from stencil_dsl._layouts.layout import Layout, cached_unless_heavy
 from stencil_dsl._layouts.walls import Robin, Wall, mirror_of
@@ -72,7 +72,11 @@ def _regular_phases(
     for n, line in enumerate(lines):
         if isinstance(line.topology, Periodic) and line.parts == 1:
             yield [
-                _box_move(layout, [*spans[:n], run, *spans[n + 1 :]], [shift * (own is line) for own in lines])
+                _box_move(
+                    layout,
+                    [*spans[:n], run, *spans[n + 1 :]],
+                    [shift * (own is line) for own in lines],
+                )
                 for run, shift in _periods(spans[n], line.owned)
                 if shift
             ]
@@ -194,7 +198,11 @@ def _addend(layout: Layout, wall: Wall, values: NDArray[Any]) -> Any:
 
 
 def _box_move(
-    layout: Layout, target: Sequence[Span], shifts: Sequence[int], weight: float = 1, addend: Any = None
+    layout: Layout,
+    target: Sequence[Span],
+    shifts: Sequence[int],
+    weight: float = 1,
+    addend: Any = None,
 ) -> Move:
     origin = layout.index_space.origin
     start = [span[0] - first for span, first in zip(target, origin, strict=True)]

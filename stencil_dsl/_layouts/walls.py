@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_dsl._interop.arrays import is_instance
 from stencil_backends.contract.arrays import on_device
+from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import as_array, own_part
 from stencil_dsl._interop.xarray import Placed
 from stencil_dsl._scalars.values import Parameter, plain
@@ -107,7 +107,9 @@ class Wall:
         if wall.live is not None:
             return wall
         values = np.array(given, np.float64, ndmin=ndim)
-        return replace(wall, shape=values.shape, raw=values.tobytes(), is_scalar=np.ndim(given) == 0)
+        return replace(
+            wall, shape=values.shape, raw=values.tobytes(), is_scalar=np.ndim(given) == 0
+        )
 
 
 def given_of(condition: Condition) -> Any:

@@ -70,6 +70,11 @@ def allreduce(indices: Indices, values: Numbers, operation: str) -> Numbers:
     return values
 
 
+def all_alike(indices: Indices, mark: int) -> bool:
+    least, negated_most = allreduce(indices, array("q", [mark, -mark]), "MIN")
+    return least == -negated_most
+
+
 @dataclass
 class Intent:
     """What a rank is about to do with the others."""

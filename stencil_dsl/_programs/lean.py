@@ -3,15 +3,17 @@
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from stencil_backends.config.machine import caches
+from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.arrays import may_overlap
 from stencil_backends.contract.errors import ABANDONED, CompilationError
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.kernel import Array, Chain, Scalars
-from stencil_backends.steps.binding import Arrays, Binder, BoundStep
+from stencil_backends.contract.reckoning import Finish, Loop
+from stencil_backends.steps.binding import Binder, BoundStep
 from stencil_backends.steps.ops import Compute, Op
+from stencil_backends.steps.runs import Arrays
 from stencil_dsl._programs.replay import held_interrupts
 
 FEWEST_STEPS = 4
@@ -24,6 +26,15 @@ def is_large(array: Array) -> bool:
     return bool(array.nbytes > caches().near)
 
 
+def _breaks_off(op: Op) -> bool:
+    """Whether the ops after it may not run next."""
+    if isinstance(op, Compute):
+        return op.kernel.interface.may_drop_writes
+    if isinstance(op, Finish):
+        return any(each.kind is int and each.terms.name == "sum" for each in op.reductions)
+    return isinstance(op, Loop) or (isinstance(op, Evaluate) and op.may_fail)
+
+
 class LeanChain:
     """Stands in for the chain of a full step."""
 
@@ -34,9 +45,7 @@ class LeanChain:
         from stencil_dsl._programs.drafts import Draft
 
         self._full, self._binder, self._alone = full, binder, alone
-        self._scalars: list[int] = []
-        """Those that the lean step takes, in turn."""
-        self._ops = [self._renumbered(op) if isinstance(op, Compute) else op for op in ops]
+        self._ops = ops
         self.within, self.sections = within, full.sections
         kernels = dict.fromkeys(op.kernel for op in ops if isinstance(op, Compute))
         # The user has asked for none of these builds, and so does not hear of their failures.
@@ -53,7 +62,7 @@ class LeanChain:
         if (
             not any(map(is_large, arrays))
             or all(kernel.family is None for kernel in kernels)
-            or any(kernel.interface.may_drop_writes for kernel in kernels)
+            or any(map(_breaks_off, step))
         ):
             return None
         from stencil_dsl._programs.fusing import lean_step
@@ -77,16 +86,18 @@ class LeanChain:
             pass
         return None
 
-    def __call__(self, scalars: Scalars, steps: int, /) -> None:
-        while steps > _MEANWHILE and not self._is_ready:
-            self._full(scalars, _MEANWHILE)
-            steps -= _MEANWHILE
-        if not (steps >= FEWEST_STEPS and self._is_ready and self.step and self.step.chain):
-            self._full(scalars, steps)
-            return
+    def __call__(self, scalars: Scalars, steps: int, until: int | None = None, /) -> int:
+        if until is not None:  # any step may be the last
+            return self._full(scalars, steps, until)
+        left = steps
+        while left > _MEANWHILE and not self._is_ready:
+            left -= self._full(scalars, _MEANWHILE)
+        if not (left >= FEWEST_STEPS and self._is_ready and self.step and self.step.chain):
+            self._full(scalars, left)
+            return steps
         with contextlib.ExitStack() as last_step:  # it must be made once, whenever Ctrl-C comes
             try:
-                self.step.chain(tuple([scalars[slot] for slot in self._scalars]), steps - 1)
+                self.step.chain(scalars, left - 1)
                 last_step.enter_context(held_interrupts())
             except BaseException as error:
                 if self._alone and str(error) != ABANDONED:
@@ -94,11 +105,7 @@ class LeanChain:
                         self._full(scalars, 1)
                 raise
             self._full(scalars, 1)
-
-    def _renumbered(self, op: Compute) -> Compute:
-        first = len(self._scalars)
-        self._scalars += op.scalars
-        return replace(op, scalars=tuple(range(first, len(self._scalars))))
+        return steps
 
     @property
     def _is_ready(self) -> bool:

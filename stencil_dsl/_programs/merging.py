@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from stencil_backends.contract.reckoning import Loop, Repeat
 from stencil_backends.steps.ops import Compute, Op
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._mpi.collectives import allreduce
@@ -19,12 +20,12 @@ from stencil_indices import Indices
 
 
 def merge_exchanges(
-    step: Sequence[Op], grids: Sequence[Indices], aliased: Collection[int]
+    step: Sequence[Op], grids: Sequence[Indices | None], aliased: Collection[int]
 ) -> tuple[Op, ...]:
     """`grids` has each call's. This is collective, and all ranks of a grid get the same answer."""
     calls = [list(ops) for _, ops in itertools.groupby(step, lambda op: op.call)]
-    for grid in dict.fromkeys(grid for grid in grids if grid.comm is not None):
-        is_own = [each == grid for each in grids]
+    for grid in dict.fromkeys(grid for grid in grids if grid is not None and grid.comm is not None):
+        is_own = [grids[ops[0].call] == grid for ops in calls]
         latest = allreduce(grid, array("q", _latest(calls, is_own, aliased)), "MIN")
         waiting: list[Refresh] = []
         due = len(latest)
@@ -49,7 +50,7 @@ def _movable(ops: Sequence[Op]) -> list[Refresh]:
 
 
 def _may_fail(ops: Sequence[Op]) -> bool:
-    return isinstance(ops[0], Compute) and ops[0].kernel.interface.may_drop_writes
+    return any(isinstance(op, Compute) and op.kernel.interface.may_drop_writes for op in ops)
 
 
 def _latest(
@@ -71,7 +72,7 @@ def _latest(
             )
             latest.append(min([barrier, *limits]))
             turn -= 1
-        barrier = turn if _may_fail(ops) else barrier
+        barrier = turn if _may_fail(ops) or isinstance(ops[-1], Loop | Repeat) else barrier
         for op in ops:
             if isinstance(op, Refresh):
                 needed_after[op.slot] = turn

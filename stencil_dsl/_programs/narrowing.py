@@ -8,11 +8,13 @@ refresh must fill only what is read between it and the next refresh of the same 
                                 after the last step: refresh a, b
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from stencil_backends.contract.geometry import Points
+from stencil_backends.contract.reckoning import Loop, Repeat
 from stencil_backends.steps.ops import Op
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._layouts.layers import ALL_LAYERS, NO_LAYERS, Widths
@@ -27,6 +29,8 @@ class Narrowed(NamedTuple):
     """Makes up for what the last repeated step has left out."""
     single: tuple[Op, ...]
     """A step after which all layers are fresh."""
+    mending: tuple[Op, ...]
+    """Makes up for what any part of a step has left out."""
 
 
 def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
@@ -40,36 +44,71 @@ def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
     whole = {*aliased, *(op.slot for op in refreshes if op.layout != layouts[op.slot])}
     touched = [() if isinstance(op, Refresh) else tuple(op.points()) for op in step]
 
-    def backwards(read_later: Mapping[int, Widths]) -> tuple[tuple[Op, ...], dict[int, Widths]]:
-        """The narrowed step, and what it reads of the layers that it starts with."""
+    starts = _loop_starts(step)
+
+    def backwards(
+        read_later: Mapping[int, Widths], part: range = range(len(step))
+    ) -> tuple[tuple[Op, ...], dict[int, Widths]]:
+        """The narrowed ops, and what they read of the layers that they start with."""
         needed, ops = dict(read_later), []
-        for op, every in zip(reversed(step), reversed(touched), strict=True):
-            if isinstance(op, Refresh):
+        for position in reversed(part):
+            if isinstance(op := step[position], Refresh):
                 widths = ALL_LAYERS if op.slot in whole else needed[op.slot]
                 op, needed[op.slot] = replace(op, widths=_agreed(op.layout, widths)), NO_LAYERS
-            for read in (each for each in every if not each.writes and each.slot in layouts):
+            elif isinstance(op, Repeat):
+                for slot, widths in read_first(range(starts[position], position)).items():
+                    needed[slot] = _widest(needed[slot], widths)
+            for read in (
+                each for each in touched[position] if not each.writes and each.slot in layouts
+            ):
                 needed[read.slot] = _widest(needed[read.slot], beyond(layouts[read.slot], read))
             ops.append(op)
         return tuple(reversed(ops)), needed
 
+    @functools.cache
+    def read_first(part: range) -> dict[int, Widths]:
+        return backwards(dict.fromkeys(layouts, NO_LAYERS), part)[1]
+
     # Refreshing twice changes nothing, so a field's last refresh can be made up for later, unless
-    # the field is written again after it.
-    _, read_first = backwards(dict.fromkeys(layouts, NO_LAYERS))
-    repeated, _ = backwards(read_first | dict.fromkeys(_written_last(step, touched), ALL_LAYERS))
+    # the field or the values of its walls are written after it.
+    changed_last = _changed_last(step, touched, aliased)
+    repeated, _ = backwards(read_first(range(len(step))) | dict.fromkeys(changed_last, ALL_LAYERS))
     single, _ = backwards(dict.fromkeys(layouts, ALL_LAYERS))
     last = {op.slot: op for op in repeated if isinstance(op, Refresh)}
-    unfinished = (op for op in last.values() if op.widths != ALL_LAYERS)
-    final = (Refresh(call, op.slot, op.layout) for call, op in enumerate(unfinished))
-    return Narrowed(repeated, tuple(final), single)
+    partial = {op.slot for op in repeated if isinstance(op, Refresh) and op.widths != ALL_LAYERS}
+    final = _in_full(op for op in last.values() if op.widths != ALL_LAYERS)
+    return Narrowed(
+        repeated, final, single, _in_full(op for op in last.values() if op.slot in partial)
+    )
 
 
-def _written_last(step: Sequence[Op], touched: Sequence[Sequence[Points]]) -> set[int]:
-    """The slots that a step writes after their last refresh."""
-    slots: set[int] = set()
-    for op, every in zip(step, touched, strict=True):
-        slots |= {points.slot for points in every if points.writes}
-        slots -= {op.slot} if isinstance(op, Refresh) else set()
-    return slots
+def _in_full(refreshes: Iterable[Refresh]) -> tuple[Refresh, ...]:
+    return tuple(replace(op, call=call, widths=ALL_LAYERS) for call, op in enumerate(refreshes))
+
+
+def _loop_starts(step: Sequence[Op]) -> dict[int, int]:
+    """By the positions of the loops' ends."""
+    starts, open_loops = {}, []
+    for position, op in enumerate(step):
+        if isinstance(op, Loop):
+            open_loops.append(position)
+        elif isinstance(op, Repeat):
+            starts[position] = open_loops.pop()
+    return starts
+
+
+def _changed_last(
+    step: Sequence[Op], touched: Sequence[Sequence[Points]], aliased: Collection[int]
+) -> set[int]:
+    """The slots whose last refresh would give other values at the end of the step."""
+    written, changed = set[int](), dict[int, bool]()
+    for op, every in zip(reversed(step), reversed(touched), strict=True):
+        written |= {points.slot for points in every if points.writes}
+        if isinstance(op, Refresh):
+            walls_change = any(slot in written or slot in aliased for slot in op.walls.arrays)
+            changed.setdefault(op.slot, op.slot in written or walls_change)
+            written |= {op.slot} if op.layout.walls else set()  # they may set its faces
+    return {slot for slot, has_changed in changed.items() if has_changed}
 
 
 def beyond(layout: Layout, points: Points) -> Widths:

@@ -3,37 +3,71 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from stencil_backends.build.waiting import new_bar
+from stencil_backends.contract.errors import ABANDONED
 from stencil_backends.contract.kernel import Scalars
-from stencil_backends.steps.binding import Arrays, BoundStep
+from stencil_backends.steps.binding import BoundStep
+from stencil_backends.steps.runs import Arrays, Invoked, Looped
 from stencil_dsl._mpi.collectives import private_comm
 from stencil_indices import Indices
 
+MOST_STEPS = 2**63 - 1
 BETWEEN_AGREEMENTS = 15
 """Steps. Each rank may run as many of them at a time as suits its own tiles."""
+_BETWEEN_REPORTS = 0.1
+"""Seconds."""
+
+
+class Course(NamedTuple):
+    steps: int = 1
+    until: int | None = None
+    """A scalar slot."""
+    progress: bool = False
 
 
 def replay(
-    step: BoundStep, arrays: Arrays, scalars: Scalars, steps: int, split: Collection[Indices]
-) -> None:
-    """`split` has the program's grids that are split over ranks."""
+    step: BoundStep, arrays: Arrays, scalars: Scalars, course: Course, split: Collection[Indices]
+) -> int:
+    """Returns the steps that it made. `split` has the program's grids that are split over ranks."""
+    (steps, until, progress), made = course, 0
     if not step.runs and not split:
-        return
-    with held_interrupts() as held:
-        while steps:
-            batches = -(-steps // BETWEEN_AGREEMENTS) if split else steps
-            steps -= (batch := -(-steps // batches))
-            if step.chain:
-                step.chain(scalars, batch)
-            else:
-                for run in step.runs * batch:
-                    run(arrays, scalars)
+        return steps
+    shows = progress and not any(indices.rank for indices in split)
+    may_be_long = any(isinstance(run, Looped | Invoked) for run in step.runs)
+    most = BETWEEN_AGREEMENTS if split else 1
+    with held_interrupts(just_one=may_be_long) as held, contextlib.ExitStack() as bars:
+        bar = (
+            bars.enter_context(new_bar(steps % MOST_STEPS or None, "Running", "step"))
+            if shows
+            else None
+        )
+        while made < steps and not (made and until is not None and scalars[until]):
+            batches, started = -(-(steps - made) // most), time.monotonic()
+            made += (batch := _make(step, arrays, scalars, -(-(steps - made) // batches), until))
+            if bar is not None:
+                bar.update(batch)
             if split:
                 _stop_together(held, split)
             elif held:
                 held.pop()()
+            elif step.chain and time.monotonic() - started < _BETWEEN_REPORTS:
+                most *= 2
+    return made
+
+
+def _make(step: BoundStep, arrays: Arrays, scalars: Scalars, steps: int, until: int | None) -> int:
+    if step.chain:
+        return step.chain(scalars, steps, until)
+    for made in range(1, steps + 1):
+        for run in step.runs:
+            run(arrays, scalars)
+        if until is not None and scalars[until]:
+            return made
+    return steps
 
 
 def _stop_together(held: list[Callable[[], object]], split: Collection[Indices]) -> None:
@@ -51,7 +85,7 @@ def _stop_together(held: list[Callable[[], object]], split: Collection[Indices])
 
 
 @contextlib.contextmanager
-def held_interrupts() -> Iterator[list[Callable[[], object]]]:
+def held_interrupts(just_one: bool = False) -> Iterator[list[Callable[[], object]]]:
     """Hold Ctrl-C back: its handler is put in a list, to be called when the time is right."""
     held: list[Callable[[], object]] = []
     handler = signal.getsignal(signal.SIGINT)
@@ -60,6 +94,8 @@ def held_interrupts() -> Iterator[list[Callable[[], object]]]:
         return
 
     def hold(number: int, frame: Any) -> None:
+        if held and just_one:
+            raise KeyboardInterrupt(ABANDONED)
         held[:] = [lambda: handler(number, frame)]
 
     signal.signal(signal.SIGINT, hold)

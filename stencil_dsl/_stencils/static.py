@@ -10,7 +10,7 @@ from stencil_backends import registry
 from stencil_backends.config import configuration
 from stencil_backends.config.settings import Settings, suggestion
 from stencil_backends.contract import storage
-from stencil_backends.contract.arrays import current, device_of
+from stencil_backends.contract.arrays import current, device_of, on_device
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.interface import FieldUse
@@ -29,15 +29,14 @@ from stencil_dsl._calls.operands import (
 )
 from stencil_dsl._calls.plan import make_plan
 from stencil_dsl._calls.shortcut import MISSES, Shortcut, no_shortcut
-from stencil_dsl._watching import is_watched
 from stencil_dsl._fields.allocation import backend_for_constants
 from stencil_dsl._fields.field import Field
 from stencil_dsl._interop.arrays import View, is_instance
-from stencil_backends.contract.arrays import on_device
 from stencil_dsl._interop.values import as_array, check_representable
 from stencil_dsl._layouts.layers import layers_of
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._recording import refuse_while_recording, state
+from stencil_dsl._watching import is_watched
 
 
 class StaticStencil:

@@ -20,10 +20,10 @@ from stencil_dsl._calls.signature import (
     refuse_gt4py_keywords,
     refuse_reserved_names,
 )
-from stencil_dsl._watching import is_watched
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._recording import state
 from stencil_dsl._stencils.static import StaticStencil
+from stencil_dsl._watching import is_watched
 from stencil_indices import Indices
 
 _MANY_REBUILDS = 8

@@ -69,7 +69,7 @@ def _bar(total: int) -> Iterator[Callable[[int], None]]:
     def show(left: int) -> None:
         nonlocal bar
         if bar is None:
-            bar = _new_bar(total)
+            bar = new_bar(total, "Building stencils", "build")
         bar.total = max(bar.total, bar.n + left)  # a build may start further ones
         bar.update(bar.total - left - bar.n)
 
@@ -82,7 +82,7 @@ def _bar(total: int) -> Iterator[Callable[[int], None]]:
             bar.close()
 
 
-def _new_bar(total: int) -> Any:
+def new_bar(total: int | None, title: str, unit: str) -> Any:
     import shutil
 
     from tqdm import tqdm
@@ -90,7 +90,7 @@ def _new_bar(total: int) -> Any:
     # tqdm would start a thread and make a semaphore, and both would outlive the bar.
     plain = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
     columns, rows = shutil.get_terminal_size()  # tqdm shows nothing on a terminal of unknown size
-    style = {"desc": "Building stencils", "unit": "build", "ncols": columns - 1, "nrows": rows}
+    style = {"desc": title, "unit": unit, "ncols": columns - 1, "nrows": rows}
     return plain(total=total, miniters=0, smoothing=0, **style)
 
 

@@ -13,7 +13,7 @@ class StencilWarning(UserWarning):
     """A stencil is valid, but probably does not say what its author meant."""
 
 
-ABANDONED = "A second Ctrl-C ended a stencil's `while` loop, so its results are incomplete."
+ABANDONED = "A second Ctrl-C ended a loop or a host_call, so its results are incomplete."
 """The text of such a `KeyboardInterrupt`. A subclass would not end Python as Ctrl-C does."""
 
 

@@ -119,7 +119,9 @@ def from_keys(name: str, keys: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _limbs(units: int) -> list[int]:
-    limbs: list[int] = np.frombuffer(units.to_bytes(4 * LIMBS, "little", signed=True), "<u4").tolist()
+    limbs: list[int] = np.frombuffer(
+        units.to_bytes(4 * LIMBS, "little", signed=True), "<u4"
+    ).tolist()
     return [*limbs[:-1], units >> 32 * (LIMBS - 1)]
 
 

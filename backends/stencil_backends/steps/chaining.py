@@ -86,7 +86,9 @@ def _place_reductions(links: Sequence[_Link]) -> None:
     for position, link in enumerate(links):
         if isinstance(link.op, Reduce):
             first, unfinished = first if unfinished else position, unfinished + 1
-        elif isinstance(link.op, Finish) and not (unfinished := unfinished - len(link.op.reductions)):
+        elif isinstance(link.op, Finish) and not (
+            unfinished := unfinished - len(link.op.reductions)
+        ):
             stretch = links[first : position + 1]
             finishes = [each.op for each in stretch if isinstance(each.op, Finish)]
             engine = _sole_engine(stretch)

@@ -90,7 +90,9 @@ class TeamChain(_Runner):
     def __init__(self, engine: TeamEngine, members: Sequence[Member]) -> None:
         super().__init__(engine, [])
         works = [member.work for member in members]
-        dtypes = [each.calls[0].work.dtypes if isinstance(each, TeamLaunch) else () for each in works]
+        dtypes = [
+            each.calls[0].work.dtypes if isinstance(each, TeamLaunch) else () for each in works
+        ]
         self._frame = Frame(members, dtypes)
         self.calls = [self._call_of(position, work) for position, work in enumerate(works)]
         self._plans = Plans(self.calls, [each.arrays for each in members], self._frame, engine.team)

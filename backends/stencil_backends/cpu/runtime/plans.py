@@ -26,7 +26,11 @@ class Plans:
     """Nothing is worked out until it is asked for."""
 
     def __init__(
-        self, calls: Sequence[TeamCall], arrays: Sequence[Sequence[Array]], frame: Frame, threads: int
+        self,
+        calls: Sequence[TeamCall],
+        arrays: Sequence[Sequence[Array]],
+        frame: Frame,
+        threads: int,
     ) -> None:
         self._calls, self._arrays, self._frame, self.threads = calls, arrays, frame, threads
 
@@ -66,7 +70,10 @@ class Plans:
         # Scalars that need no result go with the call after them, or else with the last.
         starts = [0, *(n + 1 for n in weighed[:-1]), len(self._calls)]
         return [
-            [own._replace(calls=range(starts[own.calls.start], starts[own.calls.stop])) for own in plan]  # type: ignore[call-arg]
+            [
+                own._replace(calls=range(starts[own.calls.start], starts[own.calls.stop]))
+                for own in plan
+            ]  # type: ignore[call-arg]
             for plan in rivals(calls, size, steps, self.threads, caches())
         ]
 

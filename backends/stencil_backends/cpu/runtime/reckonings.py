@@ -45,7 +45,9 @@ def _library() -> native.Library:
 
 
 class ReductionLaunch(TeamLaunch):
-    def __init__(self, engine: TeamEngine, op: Reduce | ReduceAlong, arrays: Sequence[Array]) -> None:
+    def __init__(
+        self, engine: TeamEngine, op: Reduce | ReduceAlong, arrays: Sequence[Array]
+    ) -> None:
         terms, library, self._folds = op.terms, _library(), Tables()
         self.op, axes = op, (terms.axes,) * len(arrays)
         if isinstance(op, Reduce):
@@ -167,7 +169,9 @@ class ReckoningChain(TeamChain):
         ops, join = finish.reductions, 0
         self._records.append(records := np.zeros(sum(map(folds.record_length, ops)), np.int64))
         if (partners := ops[0].partners) is not None:
-            transfer = _Join(partners, records, len(records) - sum(op.terms.name != "sum" for op in ops))
+            transfer = _Join(
+                partners, records, len(records) - sum(op.terms.name != "sum" for op in ops)
+            )
             self._joins.append(Messages(Halos(lambda: transfer, (), ())))
             join = address_of(self._joins[-1].function)
         totals = [(op, self._accumulators[op], self._frame.cells[op.target][0]) for op in ops]

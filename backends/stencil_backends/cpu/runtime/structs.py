@@ -16,7 +16,10 @@ _FILES = (
     _HERE / "runtime.c",
     _HERE.with_name("kernel.h"),
     _HERE.parents[1] / "native" / "tiles.h",
-    *(_HERE / f"{name}.h" for name in ("arrays", "interrupts", "trials", "moves", "groups", "chains")),
+    *(
+        _HERE / f"{name}.h"
+        for name in ("arrays", "interrupts", "trials", "moves", "groups", "chains")
+    ),
 )
 
 SOURCES = {path.name: path.read_text(encoding="utf-8") for path in _FILES}

@@ -111,7 +111,9 @@ class Graph:
         self._device, self._members = device, members
         works = (member.work for member in members)
         self._launches = {n: each for n, each in enumerate(works) if isinstance(each, QueuedLaunch)}
-        dtypes = [self._launches[n].dtypes if n in self._launches else () for n in range(len(members))]
+        dtypes = [
+            self._launches[n].dtypes if n in self._launches else () for n in range(len(members))
+        ]
         self._frame = Frame(members, dtypes)
         self._workspace_bytes = max((n.workspace_bytes for n in self._launches.values()), default=0)
         self._captured: tuple[object, Any] = None, None

@@ -12,7 +12,13 @@ from stencil_backends.contract.reckoning import Finish, Loop, Reduce, ReduceAlon
 from stencil_backends.gpu.limits import Limits
 from stencil_backends.gpu.lineup import Lineup, Param
 from stencil_backends.gpu.runtime import driver, refresh
-from stencil_backends.gpu.runtime.commands import FAULT_BYTES, Command, Graph, QueuedLaunch, integers
+from stencil_backends.gpu.runtime.commands import (
+    FAULT_BYTES,
+    Command,
+    Graph,
+    QueuedLaunch,
+    integers,
+)
 from stencil_backends.native.addresses import box_addresses
 from stencil_backends.native.job import Manifest
 
@@ -52,7 +58,10 @@ class GpuRuntime:
         if isinstance(op, ReduceAlong) or arrays[0].ndim > MOST_DIMS:
             return None
         with driver.selected(self.device):
-            launch, kernel = ReductionLaunch(self, self.device, op), self._module.get_function("reduce")
+            launch, kernel = (
+                ReductionLaunch(self, self.device, op),
+                self._module.get_function("reduce"),
+            )
             for box in op.terms.boxes:
                 launch.add(kernel, [each[box] for each in op.terms.arrays(arrays)], self._limits)
         return launch
@@ -67,7 +76,9 @@ class GpuRuntime:
 
     def bind(self, manifest: Manifest[Lineup], module: Any, work: Workload) -> Launch:
         interface, lineup = manifest.interface, manifest.details
-        launch = QueuedLaunch(self, self.device, [s.dtype for s in interface.used_scalars], manifest)
+        launch = QueuedLaunch(
+            self, self.device, [s.dtype for s in interface.used_scalars], manifest
+        )
         with driver.selected(self.device):
             kernels = {f.name: module.get_function(f.name) for f in lineup.functions}
             for constant, symbol in lineup.constants.items():
@@ -83,7 +94,10 @@ class GpuRuntime:
         return launch
 
     def _add_refresh(
-        self, launch: QueuedLaunch, refreshed: Sequence[tuple[Array, str, Layers]], walls: WallValues
+        self,
+        launch: QueuedLaunch,
+        refreshed: Sequence[tuple[Array, str, Layers]],
+        walls: WallValues,
     ) -> None:
         launch.kept += [layers for _, _, layers in refreshed]  # the tables point to their addends
         for table in refresh.tables(refreshed, self._limits, walls):
@@ -91,7 +105,9 @@ class GpuRuntime:
             words = memory.ptr, table.pieces, memory.ptr + table.terms_at
             scalars = [(len(words) + n, n) for n in range(len(walls.scalars))]
             arguments = integers([*words, *[0] * _MOST_WALLS])
-            launch.commands.append(Command(self._refresh, table.grid, table.block, arguments, scalars))
+            launch.commands.append(
+                Command(self._refresh, table.grid, table.block, arguments, scalars)
+            )
 
 
 def _refreshed(interface: Interface, work: Workload) -> list[tuple[Array, str, Layers]]:

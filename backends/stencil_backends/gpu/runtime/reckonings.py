@@ -36,7 +36,9 @@ class ReductionLaunch(QueuedLaunch):
     def __init__(self, engine: Engine, device: int, op: Reduce) -> None:
         super().__init__(engine, device)
         self.op = op
-        self.nothing = np.full(_COPIES * RECORD, 0 if op.terms.name == "sum" else -(2**63), np.int64)
+        self.nothing = np.full(
+            _COPIES * RECORD, 0 if op.terms.name == "sum" else -(2**63), np.int64
+        )
         self.records = _uploaded(self.nothing, self.kept)
 
     def add(self, kernel: Any, boxes: Sequence[Array], limits: Limits) -> None:

@@ -56,7 +56,9 @@ class Table(NamedTuple):
 
 
 def tables(
-    refreshed: Iterable[tuple[Array, str, Layers]], limits: Limits, walls: WallValues = NO_WALL_VALUES
+    refreshed: Iterable[tuple[Array, str, Layers]],
+    limits: Limits,
+    walls: WallValues = NO_WALL_VALUES,
 ) -> Iterator[Table]:
     """For arrays with their axes and layers. Without pivots, a field needs just one table."""
     rounds = [
@@ -147,7 +149,9 @@ def _less(box: _Spans, hole: _Spans) -> Iterator[_Spans]:
                 yield (*common[:n], side, *box[n + 1 :])
 
 
-def _rows(array: Array, axes: str, piece: _Piece, terms: list[list[int]], walls: WallValues) -> Iterator[list[int]]:
+def _rows(
+    array: Array, axes: str, piece: _Piece, terms: list[list[int]], walls: WallValues
+) -> Iterator[list[int]]:
     """A `struct piece` for each component of the data dimensions. Appends to `terms`."""
     steps = [array.strides[axes.index(axis)] if axis in axes else 0 for axis in "IJK"]
     order = sorted(range(3), key=lambda n: abs(steps[n]))

@@ -27,9 +27,9 @@ from stencil_backends.cpu.backend import start_runtime
 from stencil_backends.cpu.runtime.arrays import Describe, describer
 from stencil_backends.gt4py_bridge.plugin import checks
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.runs import Run
 from stencil_backends.steps.memo import Memo
 from stencil_backends.steps.ops import Compute
+from stencil_backends.steps.runs import Run
 
 ExecInfo: TypeAlias = MutableMapping[str, Any] | None
 
