@@ -32,16 +32,19 @@ def own_points(indices: Indices, key: Any) -> dict[str, slice]:
     }
 
 
+def coordinates_of(indices: Indices, key: Any) -> dict[str, NDArray[Any]]:
+    """By dimension, the positions of the definition's points on all ranks."""
+    dims, spans = dimension_names(indices, key), indices.points(key, "definition").bounds.spans
+    return {dims[n]: indices.positions(key, n, np.arange(*span)) for n, span in enumerate(spans)}
+
+
 def to_data_array(indices: Indices, key: Any, whole: NDArray[Any], name: str | None) -> Any:
     try:
         import xarray
     except ImportError as error:
         raise ImportError("to_xarray needs xarray. Install stencil-dsl[xarray].") from error
-    spans = indices.points(key, "definition").bounds.spans
-    dims = dimension_names(indices, key, whole.shape[len(spans) :])
-    coordinates = {
-        dims[n]: indices.positions(key, n, np.arange(*span)) for n, span in enumerate(spans)
-    }
+    coordinates = coordinates_of(indices, key)
+    dims = dimension_names(indices, key, whole.shape[len(coordinates) :])
     return xarray.DataArray(whole, coordinates, dims, name)
 
 
