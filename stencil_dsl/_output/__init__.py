@@ -1,0 +1,1 @@
+"""The parts of `stencil_dsl.io.Writer`."""
