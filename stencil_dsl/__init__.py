@@ -50,3 +50,10 @@ __all__ += _words.__all__
 for _each in (*map(globals().get, __all__), *map(type, (I, RemovedDimension, _words.PARALLEL))):
     if callable(_each) and _each.__module__.startswith("stencil_"):
         _each.__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """`stencil_dsl.io` is imported when it is first used."""
+    if name == "io":
+        return __import__(f"{__name__}.{name}", fromlist=["*"])
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
