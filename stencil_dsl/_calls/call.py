@@ -8,7 +8,7 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.ops import Agree, Compute, Op, WallSlots
+from stencil_backends.steps.ops import FIXED_WALLS, Agree, Compute, Op, WallSlots
 from stencil_backends.steps.runs import Run
 from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.plan import Plan
@@ -36,7 +36,7 @@ def ops_of(
     for position, (use, slot) in enumerate(zip(interface.used_fields, slots, strict=True)):
         if use.written and use.axes and plan.domain.refreshes and slot not in refreshes:
             layout = plan.places[use.name].layout
-            own = walls(position) if layout.live_walls else WallSlots()
+            own = walls(position) if layout.live_walls else FIXED_WALLS
             refreshes[slot] = Refresh(call, slot, layout, walls=own)
     compute = Compute(call, plan.kernel, tuple(slots), tuple(scalars), plan.boxes, plan.shared)
     may_fail_alone = indices.comm is not None and interface.may_drop_writes

@@ -56,7 +56,7 @@ class Caller:
         self._bindings: Memo[Binding] = Memo(256)
         self._launches: Memo[Run] = Memo(256)
         self._heavy: dict[int, weakref.ref[Field]] = {}
-        """The fields with arrays or live values on their walls that the last two know, by their serials."""
+        """By serial, the fields in the last two that have arrays or live values on their walls."""
         self._bare: frozenset[str] = frozenset()
         self.shortcut = no_shortcut
 

@@ -13,7 +13,7 @@ from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.contract.layers import Layers
 from stencil_backends.steps.binding import Binder
-from stencil_backends.steps.ops import Compute, MoveLayers, Op, Send, Wait, WallSlots
+from stencil_backends.steps.ops import FIXED_WALLS, Compute, MoveLayers, Op, Send, Wait, WallSlots
 from stencil_backends.steps.runs import Arrays, InTurn, Messages, Run
 from stencil_dsl._layouts.layers import ALL_LAYERS, Widths, layers_of
 from stencil_dsl._layouts.layout import Layout
@@ -31,7 +31,7 @@ class Refresh:
     widths: Widths = ALL_LAYERS
     scope: Literal["all", "local", "halos"] = "all"
     """The layers that a rank fills from its own points come first. Its halos may follow later."""
-    walls: WallSlots = WallSlots()
+    walls: WallSlots = FIXED_WALLS
 
     def points(self) -> Iterator[Points]:
         return (points for op in lower_refreshes([self]) for points in op.points())

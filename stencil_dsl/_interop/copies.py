@@ -27,7 +27,7 @@ def owner_of(source: Any) -> Any:
 
 
 def refuse_view(source: Any, what: str) -> None:
-    """A pickle would cut it off from its base. Aligned storage views bytes that nobody else sees."""
+    """A pickle would cut it off from its base. Aligned storage views bytes of its own."""
     root = root_of(source)
     is_part = (
         isinstance(root, np.ndarray) and root.dtype == source.dtype and root.size > source.size

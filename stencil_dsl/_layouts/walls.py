@@ -95,11 +95,11 @@ class Wall:
         return np.frombuffer(self.raw).reshape(self.shape)
 
     def saved(self, live: Any) -> Condition:
-        """As a pickle holds it: with a number, with this rank's `values`, or with the `live` one."""
+        """As a pickle holds it: with a number, this rank's `values`, or the `live` one."""
         if self.live is None:
             live = self.values.item() if self.is_scalar else self.values
         arguments = (*self.factors, live) if self.kind is Robin else (live,)
-        return self.kind(*arguments, live=bool(self.live))  # type: ignore[arg-type,misc]
+        return self.kind(*arguments, live=bool(self.live))
 
     @classmethod
     def from_saved(cls, side: str, condition: Condition, ndim: int) -> "Wall":

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stencil_backends.contract.arrays import on_device
 from stencil_backends.contract.kernel import Array
-from stencil_dsl._interop.values import on_device, slices
+from stencil_dsl._interop.values import slices
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import holds_first_copy, private_comm, wait
 from stencil_dsl._output.variables import stored_type

@@ -14,28 +14,8 @@ from stencil_dsl._programs.passes import Steps
 from stencil_dsl._scalars.values import Changing
 from stencil_indices.topology import SIDES
 
-_SIGNS = {
-    **{
-        "add": "+",
-        "sub": "-",
-        "mul": "*",
-        "truediv": "/",
-        "floordiv": "//",
-        "mod": "%",
-        "pow": "**",
-    },
-    **{
-        "lt": "<",
-        "le": "<=",
-        "gt": ">",
-        "ge": ">=",
-        "eq": "==",
-        "ne": "!=",
-        "and_": "&",
-        "or_": "|",
-        "xor": "^",
-    },
-}
+_SIGNS = dict(add="+", sub="-", mul="*", truediv="/", floordiv="//", mod="%", pow="**")
+_SIGNS |= dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=", and_="&", or_="|", xor="^")
 
 
 def labels_of(recording: Sequence[Entry]) -> dict[Hashable, str]:
@@ -114,11 +94,11 @@ class _Words:
         match entry:
             case entries.Call(call):
                 plan, interface = call.binding.plan, call.binding.plan.kernel.interface
-                values = [self._labels[each.identity] for each in call.operands] + [
-                    *map(show, call.values)
-                ]
-                pairs = zip((*interface.used_fields, *interface.used_scalars), values, strict=True)
-                return f"{call.stencil}({', '.join(f'{use.name}={n}' for use, n in pairs)}) on {plan.domain}"
+                fields = zip(interface.used_fields, call.operands, strict=True)
+                scalars = zip(interface.used_scalars, call.values, strict=True)
+                given = [f"{use.name}={self._labels[each.identity]}" for use, each in fields]
+                given += [f"{use.name}={show(value)}" for use, value in scalars]
+                return f"{call.stencil}({', '.join(given)}) on {plan.domain}"
             case entries.Update(field):
                 return f"update_periodic_layers({show(field)})"
             case entries.ReductionAlong(name, field, out):

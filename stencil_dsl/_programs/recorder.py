@@ -33,7 +33,7 @@ _ASSIGNING = "Assigning .value"
 
 @contextlib.contextmanager
 def record() -> Iterator[Program]:
-    """Check and record what this thread does with stencils and fields in a block, without running it.
+    """Check and record what this thread does with stencils and fields, without running it.
 
     A scalar keeps the value that it has now, unless it is a `Parameter` or a `Scalar`.
     """

@@ -30,6 +30,7 @@ from stencil_dsl._scalars.values import Scalar, plain
 from stencil_dsl._watching import is_watched
 
 _is_writable = operator.attrgetter("flags.writeable")
+_ONCE = Course()
 
 
 class Runner:
@@ -94,7 +95,7 @@ class Runner:
             raise
         return made
 
-    def _replay(self, step: BoundStep, scalars: Scalars, course: Course = Course()) -> int:
+    def _replay(self, step: BoundStep, scalars: Scalars, course: Course = _ONCE) -> int:
         if step.chain is None or self._messages or course.progress:
             return replay(step, self.slots.arrays, scalars, course, self._messages)
         return step.chain(scalars, course.steps, course.until)
@@ -188,7 +189,8 @@ class Runner:
         if not self._fallible:
             return True
         mark = zlib.crc32(repr(self.slots.given(self._fallible, scalars)).encode())
-        return all([all_alike(indices, mark) for indices in self._messages])
+        answers = [all_alike(indices, mark) for indices in self._messages]  # each is collective
+        return all(answers)
 
     @functools.cached_property
     def _fallible(self) -> list[int]:

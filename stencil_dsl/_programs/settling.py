@@ -37,7 +37,7 @@ def settle(step: Sequence[Op], aliased: Collection[int]) -> tuple[Op, ...]:
     read, unknown = set[int](), set[int]()
 
     def finish() -> None:
-        reductions, written = [], set[int]()
+        reductions, written = list[Reduce](), set[int]()
         for position in reversed(range(min(unfinished, default=len(ops)), len(ops))):
             if isinstance(op := ops[position], Reduce):
                 is_shared = written and not set(op.slots).isdisjoint(aliased)

@@ -74,7 +74,7 @@ class Slots:
                 values[slot] = convert(value)
 
     def publish(self, values: Scalars, before: int) -> None:
-        """Give the user what was computed, in this step by the calls `before` or in an earlier run."""
+        """Give the user what the calls `before` have computed in this step, or any call earlier."""
         for number, call in self.computed.items():
             if call < before or number._value is not UNSET:
                 number._value = values[self.of_number[number]]

@@ -2,7 +2,6 @@
 
 import contextlib
 import numbers
-import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -177,7 +176,7 @@ class _DerivedInteger(Derived):
     """It is no `int`, since `0.5 * n` would then not ask it. It may be a truth."""
 
     def __index__(self) -> int:
-        return operator.index(python_number(self._number(""), ""))
+        return int(self._number(""))
 
     __trunc__ = __floor__ = __ceil__ = __index__
 

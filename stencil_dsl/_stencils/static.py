@@ -1,14 +1,15 @@
 """A stencil that is fixed to one grid, index space and subdomain."""
 
 import ast
+import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from stencil_backends import registry
 from stencil_backends.config import configuration
-from stencil_backends.config.settings import Settings, suggestion
+from stencil_backends.config.settings import suggestion
 from stencil_backends.contract import storage
 from stencil_backends.contract.arrays import current, device_of, on_device
 from stencil_backends.contract.definition import Definition
@@ -42,16 +43,11 @@ from stencil_dsl._watching import is_watched
 class StaticStencil:
     """What `Stencil.static` returns. It is called with just the stencil's own arguments."""
 
-    def __init__(
-        self,
-        definition: Definition,
-        settings: Settings,
-        general: Build[Kernel],
-        domain: Domain,
-        constant_arrays: Mapping[str, Any],
-    ) -> None:
-        self.__name__ = definition.name
-        self._settings, self._domain = settings, domain
+    def __init__(self, base: Any, domain: Domain, constant_arrays: Mapping[str, Any]) -> None:
+        """`base` is the `Stencil`."""
+        definition, settings, general = base._template.definition, base._settings, base._started()
+        self.__name__: str = definition.name
+        self._base, self._settings, self._domain = base, settings, domain
         self._parameters = [p for p in definition.parameters if p.name not in constant_arrays]
         self._uses = {name: _read_only_field(definition, name) for name in constant_arrays}
         self._constants = {
@@ -79,11 +75,17 @@ class StaticStencil:
         }
         return twin
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            f"The static stencil '{self.__name__}' cannot be pickled, since it holds loaded code. "
-            "Pickle the fields, and call static() again; the cache makes that quick."
+    def __reduce__(self) -> tuple[Any, ...]:
+        domain = self._domain
+        static = operator.methodcaller(
+            "static",
+            domain.indices,
+            domain.space,
+            subdomain=domain.subdomain,
+            update_pbcs=domain.refreshes,
+            constant_arrays={name: held.source for name, held in self._constants.items()},
         )
+        return static, (self._base,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if state.recorder is None and not (configuration.calls_may_be_watched and is_watched()):

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, SupportsIndex, overload
 
 from stencil_backends import registry
-from stencil_backends.capture import DEFAULT, Template
+from stencil_backends.capture import DEFAULT, SealedTemplate, Template
 from stencil_backends.config import configuration
 from stencil_backends.config.settings import NATIVE_BACKENDS, Settings, suggestion
 from stencil_backends.contract.errors import CompilationError, StencilWarning
@@ -22,6 +22,7 @@ from stencil_dsl._calls.signature import (
 )
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._recording import state
+from stencil_dsl._stencils import pickles
 from stencil_dsl._stencils.static import StaticStencil
 from stencil_dsl._watching import is_watched
 from stencil_indices import Indices
@@ -60,9 +61,29 @@ class Stencil:
     def __repr__(self) -> str:
         return f"<Stencil {self._name!r} on {self._settings.backend!r}>"
 
-    def __reduce__(self) -> str:
-        """Like a function, it is pickled by name, and a copy of it is itself."""
-        return getattr(self, "__qualname__", self._name)
+    def __copy__(self) -> "Stencil":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Stencil":
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Like a function, it is pickled by name if it can be."""
+        if pickles.is_found_by_name(self):
+            return str(vars(self)["__qualname__"])
+        return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._callables:
+            raise TypeError(
+                f"Stencil '{self._name}' has Callable parameters, so it can only be pickled by "
+                "name. Define it at the top of a module, or bind them with specialize()."
+            )
+        return pickles.saved(self._template.definition, self._settings)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        definition, settings = pickles.loaded(saved)
+        Stencil.__init__(self, None, settings, SealedTemplate(definition))
 
     def __call__(
         self,
@@ -160,9 +181,7 @@ class Stencil:
                 f"The 'constant_arrays' of stencil '{self._name}' must map parameters to their "
                 f"values, as in {{'table': array}}, not be of type {type(constants).__name__!r}."
             )
-        base = self._concrete()._with_options(options)
-        definition = base._template.definition
-        return StaticStencil(definition, base._settings, base._started(), domain, constants)
+        return StaticStencil(self._concrete()._with_options(options), domain, constants)
 
     @property
     def _template(self) -> Template:

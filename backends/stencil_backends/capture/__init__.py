@@ -5,6 +5,6 @@ both into plain data, and `template` puts them together.
 """
 
 from stencil_backends.capture.generated import function_from_source
-from stencil_backends.capture.template import DEFAULT, Template, capture
+from stencil_backends.capture.template import DEFAULT, SealedTemplate, Template, capture
 
-__all__ = ["DEFAULT", "Template", "capture", "function_from_source"]
+__all__ = ["DEFAULT", "SealedTemplate", "Template", "capture", "function_from_source"]

@@ -123,6 +123,24 @@ class Template:
         return Freezer(self._types, self._externals, self._plain, attributes)
 
 
+class SealedTemplate(Template):
+    """All that a pickle keeps of one."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.externals = self.missing_externals = frozenset()
+
+    def bind(
+        self, externals: Mapping[str, Any] | None = None, callables: Mapping[str, Any] | None = None
+    ) -> Self:
+        if externals or callables:
+            raise TypeError(
+                f"Stencil '{self.definition.name}' is loaded from a pickle, which has fixed its "
+                "externals. Specialize it before pickling, or define it at the top of a module."
+            )
+        return self
+
+
 def capture(function: Any, **options: Any) -> Definition:
     """The definition of `Template(function, **options)`."""
     return Template(function, **options).definition

@@ -65,7 +65,8 @@ def real_number(value: Any, dtype: str, what: str) -> Any:
     shape = getattr(value, "shape", None)
     number = value.item() if shape is not None and not len(shape) else value
     if isinstance(number, numbers.Real):
-        is_whole = isinstance(number, numbers.Integral) and not isinstance(number, bool)
-        return int(number) if is_whole else number
+        if isinstance(number, numbers.Integral) and not isinstance(number, bool):
+            return int(number)
+        return number
     found = f"an array of shape {tuple(shape)}" if shape else f"of type {type(number).__name__!r}"
     raise TypeError(f"{what} is {found}, but must be a scalar of type {dtype}.")

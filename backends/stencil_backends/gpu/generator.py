@@ -1,4 +1,4 @@
-"""What workers compile with NVRTC: a variant of a stencil, and the kernels that all stencils share."""
+"""What workers compile with NVRTC: a variant of a stencil, and the kernels that all share."""
 
 import math
 from collections.abc import Mapping

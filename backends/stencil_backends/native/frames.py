@@ -1,4 +1,4 @@
-"""A chain's scalars as a device holds them: a *frame* of 8-byte cells, and code that works on it."""
+"""A chain's scalars as a device holds them: a *frame* of 8-byte cells, and code for it."""
 
 import functools
 import re
@@ -12,8 +12,8 @@ import numpy as np
 
 from stencil_backends.contract.arithmetic import KINDS, Evaluate
 from stencil_backends.contract.kernel import Member, Scalars
-from stencil_backends.contract.reckoning import Loop, Reckoning, Repeat
-from stencil_backends.native.structs import declared
+from stencil_backends.contract.reckoning import Loop, Reckoning, Reduce, Repeat
+from stencil_backends.native.structs import Struct, declared
 
 HEADER = Path(__file__).with_name("scalars.h")
 STATE, UNTIL, STEPS = range(3)
@@ -83,7 +83,8 @@ class Frame:
 
     def _add_those_of(self, reckoning: Reckoning) -> None:
         reductions = reckoning.finish.reductions if reckoning.finish else ()
-        results = [(op.target, op.kind) for op in (*reductions, *reckoning.evaluations)]
+        ops: list[Reduce | Evaluate] = [*reductions, *reckoning.evaluations]
+        results = [(op.target, op.kind) for op in ops]
         read = [p for op in reckoning.evaluations for p in zip(op.operands, op.kinds, strict=True)]
         read += [(reckoning.turn.until, bool)] if isinstance(reckoning.turn, Repeat) else []
         for slot, kind in (*results, *read):
@@ -124,6 +125,6 @@ def _jumps(members: Sequence[Member]) -> dict[int, int]:
 
 
 @functools.cache
-def _declarations() -> tuple[list[str], Any]:
+def _declarations() -> tuple[list[str], Struct]:
     text = HEADER.read_text(encoding="utf-8")
     return [*dict.fromkeys(re.findall(r"DO_(\w+)", text))], declared(text, "sd_instruction")

@@ -12,7 +12,7 @@ _DECLARATOR = re.compile(r"(\w+)(?:\[(\d+)\])?\s*(?:,|$)")
 
 class Struct:
     def __init__(self, members: str) -> None:
-        """`members` is what stands between the braces: `int64_t`s, doubles, pointers and `sd_span`s."""
+        """`members` is the text in the braces: `int64_t`s, doubles, pointers and `sd_span`s."""
         self._lengths: dict[str, int | None] = {}
         for declaration in _COMMENT.sub("", members).split(";"):
             words = 2 if declaration.split()[:1] == ["sd_span"] else 1

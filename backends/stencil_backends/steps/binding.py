@@ -14,7 +14,16 @@ from stencil_backends.contract.kernel import Chain, Engine, Halos, Launch, Workl
 from stencil_backends.contract.layers import Layers
 from stencil_backends.contract.reckoning import Finish, Loop, Reduce, ReduceAlong, Repeat
 from stencil_backends.steps.chaining import Item, chained
-from stencil_backends.steps.ops import Agree, Compute, Invoke, MoveLayers, Op, Send, Wait, WallSlots
+from stencil_backends.steps.ops import (
+    FIXED_WALLS,
+    Agree,
+    Compute,
+    Invoke,
+    MoveLayers,
+    Op,
+    Send,
+    Wait,
+)
 from stencil_backends.steps.runs import (
     Arrays,
     Chained,
@@ -118,7 +127,7 @@ class Binder:
         written = {slot: use.name for use, slot in reversed(uses) if use.written and use.axes}
         layers: dict[str, Layers] = {}
         while rest and isinstance(move := rest[0], MoveLayers):
-            if move.slot not in written or move.walls != WallSlots():
+            if move.slot not in written or move.walls != FIXED_WALLS:
                 break
             layers[written.pop(move.slot)] = move.layers
             del rest[0]

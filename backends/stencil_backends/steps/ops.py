@@ -56,6 +56,9 @@ class WallSlots(NamedTuple):
     scalars: tuple[int, ...] = ()
 
 
+FIXED_WALLS = WallSlots()
+
+
 @dataclass(frozen=True)
 class MoveLayers:
     """Fill layers of an array from its own points."""
@@ -64,7 +67,7 @@ class MoveLayers:
     slot: int
     axes: str
     layers: Layers
-    walls: WallSlots = WallSlots()
+    walls: WallSlots = FIXED_WALLS
 
     def points(self) -> Iterator[Points]:
         for move in (move for phase in self.layers for move in phase):

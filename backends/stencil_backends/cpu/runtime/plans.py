@@ -73,7 +73,7 @@ class Plans:
             [
                 own._replace(calls=range(starts[own.calls.start], starts[own.calls.stop]))
                 for own in plan
-            ]  # type: ignore[call-arg]
+            ]
             for plan in rivals(calls, size, steps, self.threads, caches())
         ]
 
