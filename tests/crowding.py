@@ -48,7 +48,7 @@ def run_lean(program, steps):
 
     Returns the calls that were fused into others, whose outputs are stale.
     """
-    chain = program._repeated.chain
+    chain = program._runner._repeated.chain
     if not isinstance(chain, lean.LeanChain):
         program.run(steps)
         return set()

@@ -108,9 +108,10 @@ class _Join:
 
 class ReckoningChain(TeamChain):
     def __init__(self, engine: TeamEngine, members: Sequence[Member]) -> None:
-        launches = (member.work for member in members if isinstance(member.work, ReductionLaunch))
+        self._reductions = [own for own, *_ in members if isinstance(own, ReductionLaunch)]
+        """They own tables that their calls point to."""
         self._accumulators = {
-            each.op: each.accumulator for each in launches if isinstance(each.op, Reduce)
+            each.op: each.accumulator for each in self._reductions if isinstance(each.op, Reduce)
         }
         self._joins: list[Messages] = []
         self._records: list[NDArray[np.int64]] = []
