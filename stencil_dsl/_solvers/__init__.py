@@ -1,0 +1,1 @@
+"""The direct Poisson solver. `method.py` puts the other modules together."""

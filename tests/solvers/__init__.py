@@ -1,0 +1,1 @@
+"""A package, or `import solvers` would find the benchmark of that name."""
