@@ -80,6 +80,8 @@ class PoissonSolver:
             checks.check_walls(out, self._dirichlet)
             rhs._view.check_read(checks.title(rhs, "rhs"))
             out._view.check_write(checks.title(out, "out"))
+            with current(self._layout.device):
+                self._method.prepare()
             intent.action = f"{self._action} and {out._action}"
         with (
             rhs._view.borrowed(written=False) as source,

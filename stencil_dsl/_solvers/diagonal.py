@@ -9,28 +9,40 @@ from numpy.typing import NDArray
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.values import on_device
-from stencil_dsl._solvers.blocks import Block, cut, for_each, real_view, scratch_copy
+from stencil_dsl._solvers.blocks import Block, Worker, cut, for_each, real_view
 from stencil_dsl._solvers.modes import Modes
 
 
 class Diagonal:
-    """Solves in place in `values`, whose modes have these `eigenvalues` along each dimension."""
+    """Solves in place in `values`, whose modes have these `eigenvalues` along each dimension.
+
+    The solution is divided by `growth`. If it `is_singular`, the first mode is the constant one,
+    and no wall fixes it.
+    """
 
     def __init__(
-        self, values: Array, modes: Modes, eigenvalues: Sequence[NDArray[Any]], is_singular: bool
+        self,
+        values: Array,
+        modes: Modes,
+        eigenvalues: Sequence[NDArray[Any]],
+        growth: int,
+        is_singular: bool,
     ) -> None:
         self._values, self._modes = values, modes
         self._blocks = cut(values, [modes.dimension])
         self._is_singular = is_singular
-        """Whether the first of `values` is the constant mode, and has no eigenvalue."""
+        eigenvalues = [growth * each for each in eigenvalues]
         dtype = _type_that_holds(eigenvalues, values.real.dtype)
         self._eigenvalues = [on_device(-e.astype(dtype), device_of(values)) for e in eigenvalues]
+
+    def prepare(self) -> None:
+        """There is no build to wait for."""
 
     def solve(self, threads: int) -> None:
         for_each(self._blocks, self._solve_block, threads)
 
-    def _solve_block(self, block: Block, workers: int) -> None:
-        spectrum = self._modes.forward(scratch_copy(self._values[block]), workers)
+    def _solve_block(self, block: Block, worker: Worker) -> None:
+        spectrum = self._modes.forward(worker.copy(self._values[block]), worker.threads)
         outer, middle, inner = (e[run] for e, run in zip(self._eigenvalues, block, strict=True))
         parts = spectrum
         if spectrum.dtype.kind == "c" and device_of(spectrum) is None:
@@ -39,7 +51,7 @@ class Diagonal:
         parts /= outer[:, None, None] + (middle[:, None] + inner)
         if self._is_singular and not any(run.start for run in block):
             spectrum[0, 0, 0] = 0
-        self._values[block] = self._modes.backward(spectrum, workers)
+        self._values[block] = self._modes.backward(spectrum, worker.threads)
 
 
 def _type_that_holds(eigenvalues: Sequence[NDArray[Any]], dtype: np.dtype[Any]) -> np.dtype[Any]:

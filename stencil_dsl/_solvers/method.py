@@ -17,7 +17,7 @@ import numpy as np
 
 from stencil_backends.contract import storage
 from stencil_backends.contract.kernel import Array
-from stencil_dsl._solvers.blocks import Block, cut, for_each, scratch_copy, thread_count
+from stencil_dsl._solvers.blocks import Block, Worker, cut, for_each, thread_count
 from stencil_dsl._solvers.diagonal import Diagonal
 from stencil_dsl._solvers.modes import Ends, Modes, fft_library
 from stencil_dsl._solvers.splits import Route, Split, best_route
@@ -69,6 +69,10 @@ class Method:
         is_large = space.owned.size >= _FEWEST_POINTS_FOR_THREADS
         self._threads = thread_count() if on_host and is_large else 1
 
+    def prepare(self) -> None:
+        """Wait for what is being built, and raise if that failed."""
+        self._last.prepare()
+
     def run(self, rhs: Array, out: Array) -> None:
         """All of `rhs` is read before any of `out` is written."""
         first, last = (array[self._own].transpose(self.order) for array in (rhs, out))
@@ -90,10 +94,10 @@ class Method:
         whole = [modes.dimension for modes in step]
         transforms = [m.forward for m in step] if forward else [m.backward for m in step[::-1]]
 
-        def transform_block(block: Block, workers: int) -> None:
-            values = scratch_copy(source[block])
+        def transform_block(block: Block, worker: Worker) -> None:
+            values = worker.copy(source[block])
             for transform in transforms:
-                values = transform(values, workers)
+                values = transform(values, worker.threads)
             target[block] = values
 
         for_each(cut(source if forward else target, whole), transform_block, self._threads)
@@ -183,9 +187,10 @@ def _last_axis(
     eigenvalues = [m.eigenvalues()[slice(*span)] for m, span in zip(modes, spans, strict=True)]
     has_constant_mode = all(start == 0 < stop for start, stop in spans)
     is_singular = has_constant_mode and not any(any(m.ends or ()) for m in modes)
+    growth = math.prod(m.growth for m in modes[_is_swept(lines[0]) :])
     if not _is_swept(lines[0]):
-        return Diagonal(values, modes[route[-1][0]], eigenvalues, is_singular)
+        return Diagonal(values, modes[route[-1][0]], eigenvalues, growth, is_singular)
     widths = lines[0].widths(np.arange(lines[0].count))
     return Tridiagonal(
-        values, widths, modes[0].ends or (False, False), eigenvalues[1:], is_singular
+        values, widths, modes[0].ends or (False, False), eigenvalues[1:], growth, is_singular
     )

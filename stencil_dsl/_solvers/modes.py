@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
+from stencil_dsl._solvers.blocks import real_view
 
 Ends = tuple[bool, bool]
 """Whether the lower and the upper wall are `Dirichlet`."""
@@ -38,6 +39,11 @@ class Modes:
     def count(self) -> int:
         return self.n // 2 + 1 if self.halves else self.n
 
+    @property
+    def growth(self) -> int:
+        """The factor by which `forward` and `backward` together multiply. Neither divides."""
+        return self.n if self.ends is None or self.n == 1 else 2 * self.n
+
     def eigenvalues(self) -> NDArray[np.float64]:
         """Of the negated operator. A sine keeps the small ones exact, unlike `2 - 2 cos`."""
         m = np.arange(self.count)
@@ -45,12 +51,12 @@ class Modes:
         return np.asarray((2 * np.sin(np.pi / 2 * waves / self.n) / self.spacing) ** 2)
 
     def forward(self, values: Array, workers: int) -> Array:
-        return self._transform("", values, workers)
+        return self._transform(values, workers, inverse=False)
 
     def backward(self, values: Array, workers: int) -> Array:
-        return self._transform("i", values, workers)
+        return self._transform(values, workers, inverse=True)
 
-    def _transform(self, prefix: str, values: Array, workers: int) -> Array:
+    def _transform(self, values: Array, workers: int, inverse: bool) -> Array:
         if self.n == 1:
             return values
         on_host = device_of(values) is None
@@ -59,17 +65,20 @@ class Modes:
         if on_host:
             options["workers"] = workers
         if self.ends is None:
-            name = "rfft" if self.halves else "fft"
-            return getattr(library, prefix + name)(values, self.n, **options)
+            transform = getattr(library, "i" * inverse + "r" * self.halves + "fft")
+            return transform(values, self.n, norm="forward" if inverse else None, **options)
+        if on_host and values.dtype.kind == "c" and self.dimension < values.ndim - 1:
+            # SciPy would pass over the values twice, once for each part.
+            return self._transform(real_view(values), workers, inverse).view(values.dtype)
         lower, upper = self.ends
-        name = "dst" if lower else "dct"
-        if lower == upper or on_host:
-            return getattr(library, prefix + name)(values, 2 if lower == upper else 4, **options)
-        # CuPy has no type IV. It is every other mode of type II, on the values padded with as many
-        # zeros, and it is its own inverse but for a factor.
-        padded = getattr(library, name)(values, 2, 2 * self.n, **options)
-        result = padded[(slice(None),) * self.dimension + (slice(0 if lower else 1, None, 2),)]
-        return result / (2 * self.n) if prefix else result
+        transform = library.dst if lower else library.dct
+        if lower == upper:
+            return transform(values, 3 if inverse else 2, **options)
+        if on_host:
+            return transform(values, 4, **options)
+        # CuPy has no type IV. It is every other mode of type II, padded to twice the length.
+        every_other = (slice(None),) * self.dimension + (slice(0 if lower else 1, None, 2),)
+        return transform(values, 2, 2 * self.n, **options)[every_other]
 
 
 def fft_library(on_host: bool) -> Any:

@@ -29,7 +29,7 @@ from stencil_dsl import (
     stencil,
     widths,
 )
-from stencil_dsl._solvers import blocks, method, tridiagonal
+from stencil_dsl._solvers import blocks, method
 from stencil_dsl.operators import difference
 from stencil_dsl.solvers import PoissonSolver
 
@@ -41,8 +41,7 @@ BOX = (Axis("NN", 6), Axis("periodic", 5, 2), Axis("NN", 7, 0.5))
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Small grids are cut and shared out as large ones are."""
-    for module in (blocks, tridiagonal):
-        monkeypatch.setattr(module, "caches", lambda: Caches(near=256))
+    monkeypatch.setattr(blocks, "caches", lambda: Caches(near=256))
     monkeypatch.setattr(blocks, "_SHORTEST_RUN", 16)
     monkeypatch.setattr(method, "_FEWEST_POINTS_FOR_THREADS", 0)
     monkeypatch.setattr(method, "thread_count", lambda: 3)
@@ -73,7 +72,9 @@ def test_lines(n):
         case = Case(FLAT, axis, FLAT)
         exact = np.linalg.pinv(case.matrix().toarray(), 1e-12) @ case.centred(case.noise()).ravel()
         found = case.solved(case.noise()).ravel()
-        np.testing.assert_allclose(found, case.centred(exact.reshape(case.shape)).ravel(), atol=1e-11)
+        np.testing.assert_allclose(
+            found, case.centred(exact.reshape(case.shape)).ravel(), atol=1e-11
+        )
 
 
 @pytest.mark.parametrize("backend", ["native:cpu", "numpy", "dace:cpu"])
@@ -96,7 +97,7 @@ def test_the_count_of_threads_changes_no_bit(axes, small_blocks, monkeypatch):
 def test_an_error_on_a_thread_reaches_the_caller():
     helper_has_failed = threading.Event()
 
-    def work(block, workers):
+    def work(block, worker):
         if threading.current_thread() is threading.main_thread():
             assert helper_has_failed.wait(10)
         else:
@@ -270,7 +271,7 @@ def test_a_copy_keeps_the_settings_of_the_original(again):
     assert len(pickle.dumps(solver)) < 1000 and b"._" not in pickle.dumps(solver, 0)
 
 
-@pytest.mark.parametrize(("ratio", "fields"), [(None, 1.6), (5, 2.6)])
+@pytest.mark.parametrize(("ratio", "fields"), [(None, 1.6), (5, 1.7)])
 def test_memory(ratio, fields, monkeypatch):
     monkeypatch.setattr(blocks, "caches", lambda: Caches(near=1 << 16))
     monkeypatch.setattr(method, "thread_count", lambda: 64)
