@@ -1,6 +1,5 @@
 """Cuts an array into blocks that fit the cache, and shares them out among threads."""
 
-import collections
 import contextlib
 import itertools
 import math
@@ -98,17 +97,17 @@ def thread_count() -> int:
 def for_each(blocks: Sequence[Block], work: Callable[[Block, Worker], None], threads: int) -> None:
     """The threads end with the call, so a fork or a copy finds none."""
     team = max(min(threads, len(blocks) // _BLOCKS_PER_THREAD), 1)
-    waiting = collections.deque(blocks)
+    waiting = iter(blocks)
 
     def drain() -> None:
         worker = Worker(threads // team)
         # A NaN spreads silently, as in a stencil. A warning could raise, and on one rank only.
         with np.errstate(all="ignore"):
             try:
-                while (block := _next(waiting)) is not None:
+                for block in waiting:
                     work(block, worker)
             finally:
-                waiting.clear()  # after an error or Ctrl-C, the others stop too
+                list(waiting)  # after an error or Ctrl-C, the others stop too
 
     if team == 1:
         return drain()
@@ -117,13 +116,6 @@ def for_each(blocks: Sequence[Block], work: Callable[[Block, Worker], None], thr
         drain()
     for helper in helpers:
         helper.result()
-
-
-def _next(waiting: collections.deque[Block]) -> Block | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 def _unpin() -> None:

@@ -63,7 +63,8 @@ class Method:
         modes = _modes(lines, route, dirichlet)
         self._steps, forms = _steps(indices, start, route, modes)
         self._rooms, self._arrays = _allocate(forms, indices, backend)
-        self._last = _last_axis(self._arrays[-1], forms[-1], indices.rank, lines, route, modes)
+        spans = forms[-1].split.spans([m.count for m in modes], indices.rank)
+        self._last = _last_axis(self._arrays[-1], spans, lines[0], route, modes, backend)
         on_host = not storage.on_gpu(backend)
         fft_library(on_host)  # if it is missing, fail now and not between two messages
         is_large = space.owned.size >= _FEWEST_POINTS_FOR_THREADS
@@ -177,20 +178,19 @@ def _allocate(
 
 def _last_axis(
     values: Array,
-    form: _Form,
-    rank: int,
-    lines: Sequence[Line],
+    spans: Sequence[tuple[int, int]],
+    outermost: Line,
     route: Route,
     modes: Sequence[Modes],
+    backend: str,
 ) -> Diagonal | Tridiagonal:
-    spans = form.split.spans([m.count for m in modes], rank)
+    """`spans` says which modes this rank has in `values`."""
     eigenvalues = [m.eigenvalues()[slice(*span)] for m, span in zip(modes, spans, strict=True)]
     has_constant_mode = all(start == 0 < stop for start, stop in spans)
     is_singular = has_constant_mode and not any(any(m.ends or ()) for m in modes)
-    growth = math.prod(m.growth for m in modes[_is_swept(lines[0]) :])
-    if not _is_swept(lines[0]):
+    if not _is_swept(outermost):
+        growth = math.prod(m.growth for m in modes)
         return Diagonal(values, modes[route[-1][0]], eigenvalues, growth, is_singular)
-    widths = lines[0].widths(np.arange(lines[0].count))
-    return Tridiagonal(
-        values, widths, modes[0].ends or (False, False), eigenvalues[1:], growth, is_singular
-    )
+    growth, ends = modes[1].growth * modes[2].growth, modes[0].ends or (False, False)
+    widths = outermost.widths(np.arange(outermost.count))
+    return Tridiagonal(values, widths, ends, eigenvalues[1:], growth, is_singular, backend)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.values import on_device
@@ -39,10 +41,10 @@ class Transpose:
         outbox, inbox = target_room[: source.size], source_room[: target.size]
         for block, packed in _packed(sends, outbox):
             packed[...] = source[block]
-        arrived = on_device(inbox, None)
+        arrived = inbox if device_of(inbox) is None else np.empty(inbox.size, inbox.dtype)
         sent = on_device(outbox, None), _counts(sends)
         wait([private_comm(self._indices).Ialltoallv(sent, (arrived, _counts(receives)))])
-        if device_of(inbox) is not None and inbox.size:
+        if arrived is not inbox and inbox.size:
             inbox.set(arrived)
         for block, packed in _packed(receives, inbox):
             target[block] = packed

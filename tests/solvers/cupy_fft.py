@@ -35,7 +35,7 @@ def _real(name):
 @contextlib.contextmanager
 def installed():
     functions = {name: _fourier(name) for name in ("fft", "ifft", "rfft", "irfft")}
-    functions |= {name: _real(name) for name in ("dct", "idct", "dst", "idst")}
+    functions |= {name: _real(name) for name in ("dct", "dst")}
     with host_gpu.installed():
         sys.modules["cupyx.scipy.fft"] = SimpleNamespace(**functions)
         try:

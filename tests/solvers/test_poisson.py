@@ -29,7 +29,7 @@ from stencil_dsl import (
     stencil,
     widths,
 )
-from stencil_dsl._solvers import blocks, method
+from stencil_dsl._solvers import blocks, method, tridiagonal
 from stencil_dsl.operators import difference
 from stencil_dsl.solvers import PoissonSolver
 
@@ -43,6 +43,7 @@ def small_blocks(monkeypatch):
     """Small grids are cut and shared out as large ones are."""
     monkeypatch.setattr(blocks, "caches", lambda: Caches(near=256))
     monkeypatch.setattr(blocks, "_SHORTEST_RUN", 16)
+    monkeypatch.setattr(tridiagonal, "_NUMPY_COLUMNS", 7)
     monkeypatch.setattr(method, "_FEWEST_POINTS_FOR_THREADS", 0)
     monkeypatch.setattr(method, "thread_count", lambda: 3)
 
@@ -271,18 +272,21 @@ def test_a_copy_keeps_the_settings_of_the_original(again):
     assert len(pickle.dumps(solver)) < 1000 and b"._" not in pickle.dumps(solver, 0)
 
 
-@pytest.mark.parametrize(("ratio", "fields"), [(None, 1.6), (5, 1.7)])
-def test_memory(ratio, fields, monkeypatch):
-    monkeypatch.setattr(blocks, "caches", lambda: Caches(near=1 << 16))
+@pytest.mark.parametrize(
+    ("ratio", "backend"), [(None, "native:cpu"), (5, "native:cpu"), (5, "numpy")]
+)
+def test_memory(ratio, backend, monkeypatch):
+    """A block is far larger than the buffers that NumPy takes on each thread."""
+    monkeypatch.setattr(blocks, "caches", lambda: Caches(near=1 << 20))
     monkeypatch.setattr(method, "thread_count", lambda: 64)
-    case = Case(Axis("periodic", 64), Axis("periodic", 64), Axis("NN", 64, ratio=ratio))
-    field = case.field(case.noise())
-    case.solver()
+    case = Case(Axis("periodic", 256), Axis("periodic", 256), Axis("NN", 64, ratio=ratio))
+    field = case.field(case.noise(), backend=backend)
+    case.solver(backend=backend).solve(field, field)
     tracemalloc.start()
-    case.solver().solve(field, field)
+    case.solver(backend=backend).solve(field, field)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < fields * case.noise().nbytes
+    assert peak < 1.6 * case.volumes.nbytes
 
 
 def test_the_package_does_not_import_scipy():
