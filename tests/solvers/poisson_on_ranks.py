@@ -45,6 +45,13 @@ def check_random_grids(count):
             case.check(case.noise(), found)
 
 
+def check_the_work_of_a_fresh_copy():
+    case = Case(Axis("DN", 12, ratio=4), Axis("periodic", 12), Axis("NN", 3), comm=WORLD)
+    field = case.field(case.noise())
+    pickle.loads(pickle.dumps(copy.deepcopy(case.solver())))._work(field.data, field.data)
+    case.check(case.noise(), field.gather())
+
+
 def check_the_stand_in_for_gpus():
     with cupy_fft.installed():
         for case in random_cases(8, layers=0):
@@ -92,6 +99,7 @@ if __name__ == "__main__":
     check_random_grids(int(sys.argv[1]) if sys.argv[1:] else 40)
     check_that_memory_shrinks_with_the_ranks()
     check_mistakes_on_one_rank()
+    check_the_work_of_a_fresh_copy()
     check_the_stand_in_for_gpus()
     if WORLD.rank == 0:
         print(f"passed on {WORLD.size}")

@@ -36,6 +36,7 @@ from stencil_dsl.solvers import PoissonSolver
 FLAT = Axis("flat")
 CHANNEL = (Axis("periodic", 6), Axis("ND", 5, 2), Axis("NN", 7, 0.5, ratio=9))
 BOX = (Axis("NN", 6), Axis("periodic", 5, 2), Axis("NN", 7, 0.5))
+COPIES = [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))]
 
 
 @pytest.fixture
@@ -239,10 +240,11 @@ def test_tensors():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
 @pytest.mark.parametrize("axes", [BOX, (*BOX[:2], CHANNEL[2])])
-def test_an_infinity_spreads_silently_and_leaves_no_trace(axes):
+def test_an_infinity_spreads_silently_and_leaves_no_trace(axes, backend):
     case = Case(*axes)
-    solver, field = case.solver(), case.field()
+    solver, field = case.solver(backend=backend), case.field(backend=backend)
     field[...][1, 2, 3] = np.inf
     solver.solve(field, field)
     assert not np.isfinite(field.gather()).any()
@@ -260,7 +262,17 @@ def test_threads_can_share_a_solver():
         assert (field.gather() == case.solved(case.noise(seed))).all()
 
 
-@pytest.mark.parametrize("again", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize("again", COPIES)
+@pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
+@pytest.mark.parametrize("axes", [CHANNEL, BOX])
+def test_a_copy_does_the_work_without_a_solve_before(axes, backend, again):
+    case = Case(*axes)
+    rhs, out = case.field(case.noise(), backend=backend), case.field(backend=backend)
+    again(case.solver(backend=backend))._work(rhs.data, out.data)
+    assert (out.gather() == case.solved(case.noise(), backend=backend)).all()
+
+
+@pytest.mark.parametrize("again", COPIES)
 def test_a_copy_keeps_the_settings_of_the_original(again):
     case = Case(*CHANNEL, dtype=np.float32)
     with build_config.override(float_type=np.float32, backend="numpy"):
