@@ -100,7 +100,13 @@ def _make(statements, model, numbers, loops):
 
     for kind, choice, a, b in statements:
         if kind == "call":
-            c = choice[3] if a is None else number(a) / (1 + abs(number(a))) if b else small(number(a))
+            c = (
+                choice[3]
+                if a is None
+                else number(a) / (1 + abs(number(a)))
+                if b
+                else small(number(a))
+            )
             make_calls([(*choice[:3], c, choice[4])], model.fields)
         elif kind == "reduce":
             field = [*model.fields, *model.planes[0]][choice % 7]

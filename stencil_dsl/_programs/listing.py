@@ -14,8 +14,9 @@ from stencil_dsl._programs.passes import Steps
 from stencil_dsl._scalars.values import Changing
 from stencil_indices.topology import SIDES
 
-_SIGNS = dict(add="+", sub="-", mul="*", truediv="/", floordiv="//", mod="%", pow="**")
-_SIGNS |= dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=", and_="&", or_="|", xor="^")
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"}
+_SIGNS |= {"pow": "**", "and_": "&", "or_": "|", "xor": "^"}
+_SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
 def labels_of(recording: Sequence[Entry]) -> dict[Hashable, str]:
