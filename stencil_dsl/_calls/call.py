@@ -8,7 +8,7 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.ops import FIXED_WALLS, Agree, Compute, Op, WallSlots
+from stencil_backends.steps.ops import FIXED_WALLS, Agree, Compute, MoveLayers, Op, WallSlots
 from stencil_backends.steps.runs import Run
 from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.plan import Plan
@@ -56,8 +56,11 @@ class Binding:
             return self._live.add(field._layout, field._wall_values)
 
         self._ops = ops_of(plan, 0, list(slots), range(scalars), walls)
-        arrays = tuple(operand.view.array for operand in operands) + self._live.arrays
-        self.run = self._live.around(bind_call(lower_refreshes(self._ops), arrays))
+        arrays, lowered = tuple(each.view.array for each in operands), lower_refreshes(self._ops)
+        if any(isinstance(op, MoveLayers) and op.walls != FIXED_WALLS for op in lowered):
+            self.run = self._live.around(bind_call(lowered, arrays + self._live.arrays))
+        else:
+            self.run = bind_call(lowered, arrays)
         self._counted: Run | None = None
 
     def counted(self, arrays: tuple[Array, ...]) -> Run:
