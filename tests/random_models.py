@@ -11,6 +11,7 @@ import numpy as np
 
 from random_grids import AXES, SIDES, lines_of, random_boundary, random_space
 from random_programs import make_calls, random_calls
+from stencil_backends.contract.arrays import device_of, on_device
 from stencil_dsl import (
     Dirichlet,
     Field,
@@ -57,7 +58,7 @@ def random_model(rng, indices):
         model.fields.append(field := Field(indices, space, boundary=boundary))
         model.planes.append(planes)
         own = np.random.default_rng([rng.randrange(2**32), indices.rank])
-        field.data[...] = own.random(field.data.shape)
+        field.data[...] = on_device(own.random(field.data.shape), device_of(field.data))
     return model
 
 
@@ -100,13 +101,8 @@ def _make(statements, model, numbers, loops):
 
     for kind, choice, a, b in statements:
         if kind == "call":
-            c = (
-                choice[3]
-                if a is None
-                else number(a) / (1 + abs(number(a)))
-                if b
-                else small(number(a))
-            )
+            c = choice[3] if a is None else number(a)
+            c = c / (1 + abs(c)) if b else small(c)
             make_calls([(*choice[:3], c, choice[4])], model.fields)
         elif kind == "reduce":
             field = [*model.fields, *model.planes[0]][choice % 7]
@@ -140,7 +136,7 @@ def _look_and_change(model, choice, number):
 def hash_of(model):
     fields = [*model.fields, *(plane for planes in model.planes for plane in planes)]
     numbers = [float(each.value).hex() for each in (*model.parameters, model.count)]
-    return [zlib.crc32(field.data.tobytes()) for field in fields], numbers
+    return [zlib.crc32(on_device(field.data, None).tobytes()) for field in fields], numbers
 
 
 def check_random_model(rng, indices, stencils, surroundings=contextlib.nullcontext, clone=None):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import os
 import random
 import signal
@@ -14,6 +15,7 @@ from mpi4py import MPI
 
 from crowding import crowded, eager_to_fuse
 from random_grids import random_topology
+from random_models import check_random_model
 from random_programs import (
     PROGRAM_STENCILS,
     PURE_STENCILS,
@@ -33,11 +35,14 @@ from stencil_dsl import (
     Parameter,
     Periodic,
     computation,
+    dot,
+    host_call,
     interval,
     record,
     stencil,
 )
 from stencil_dsl._mpi import exchange
+from stencil_dsl._mpi.partners import Across
 
 WORLD = MPI.COMM_WORLD
 SEED, COUNT = map(int, sys.argv[1:] or (0, 25))
@@ -66,6 +71,51 @@ def check_random_programs():
             for ours, theirs in zip(recorded, plain, strict=True):
                 assert ours.data.tobytes() == theirs.data.tobytes()
     assert "halos travel" in listings and "exchange the halos" in listings
+
+
+def check_random_models():
+    rng = random.Random(SEED)
+    for _ in range(COUNT):
+        ranks = rng.choice([(WORLD.size, 1), (1, WORLD.size), (2, WORLD.size // 2)])
+        own = rng.choice([4, 16])
+        topology = random_topology(rng, fewest=(own * ranks[0], own * ranks[1], rng.choice([1, 9])))
+        tiles = random.Random(rng.random() + WORLD.rank)
+        surroundings = functools.partial(crowded, tiles, tiles.randint(1, 3))
+        indices = Indices.regular(*topology, comm=WORLD, ranks=ranks)
+        check_random_model(rng, indices, STENCILS, surroundings)
+
+
+def check_that_neighbouring_reductions_share_a_message():
+    a = Field(Indices.regular(Periodic(12), Periodic(12), comm=WORLD), IJK)
+    a.set(lambda x, y, z: x + y)
+    with record() as program:
+        STENCILS[0](a.indices, IJK, a, a, 1.0)
+        spread, mean, square = a.max() - a.min(), a.mean(), dot(a, a)
+    with mock.patch.object(Across, "join", autospec=True, side_effect=Across.join) as join:
+        program.run(2)
+    assert join.call_count == 2
+    assert (spread.value, mean.value, square.value) == (88, 48, (a.gather() ** 2).sum())
+
+
+def check_that_an_error_of_a_host_call_or_a_scalar_ends_the_run_on_all():
+    def look(n):
+        if n == 3 and WORLD.rank == 1:
+            raise LookupError("no forcing")
+
+    a, n = Field(Indices.regular(Periodic(12), Periodic(12), comm=WORLD), IJK), Parameter(0)
+    a.set(1.0)
+    with record() as program:
+        STENCILS[0](a.indices, IJK, a, a, 1.0)
+        n.set(n + 1)
+        host_call(look, n)
+        done = 1 / (a.max() - 32) > n
+    for error, steps in [(LookupError, 3), (ZeroDivisionError, 5)]:
+        with pytest.raises(error):
+            program.run(until=done)
+        assert n.value == steps and (a.data == 2**steps).all()
+    n.value = WORLD.rank
+    with pytest.raises(ValueError, match="steer"):
+        program.run(until=done)
 
 
 def check_random_lean_steps():
@@ -206,6 +256,9 @@ def check_that_all_ranks_stop_together():
 
 if __name__ == "__main__":
     check_random_programs()
+    check_random_models()
+    check_that_neighbouring_reductions_share_a_message()
+    check_that_an_error_of_a_host_call_or_a_scalar_ends_the_run_on_all()
     check_random_lean_steps()
     check_messages_and_what_runs_while_they_travel()
     check_that_an_exchange_leaves_before_its_field_is_written_again()

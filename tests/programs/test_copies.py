@@ -2,7 +2,10 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 import tracemalloc
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,10 +48,11 @@ def model_on(backend):
     return SimpleNamespace(program=program, **vars(model))
 
 
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 @pytest.mark.parametrize("backend", ["native:cpu", "numpy"])
-def test_a_deep_copy_of_a_model_is_independent(backend):
+def test_a_copy_of_a_model_is_independent(backend, clone):
     model = model_on(backend)
-    start, twin = model.a.gather(), copy.deepcopy(model)
+    start, twin = model.a.gather(), clone(model)
     twin.by.value, twin.profile[:] = 3.0, 5.0
     twin.static.set_constant_array("profile", [7, 7])
     twin.program.run(steps=2)
@@ -124,12 +128,45 @@ def test_a_static_stencil_is_copied_while_it_builds():
     assert (out.data == 2).all()
 
 
-def test_pickling_loaded_code_says_what_to_do():
+def test_a_pickled_model_runs_in_another_process(tmp_path):
     model = model_on("native:cpu")
-    with pytest.raises(TypeError, match="record it again"):
-        pickle.dumps(model.program)
-    with pytest.raises(TypeError, match=r"call static\(\) again"):
-        pickle.dumps(model.static)
+    (tmp_path / "model").write_bytes(pickle.dumps(model))
+    script = (
+        "import pickle, sys; m = pickle.load(open(sys.argv[1], 'rb')); m.program.run(); "
+        "m.static(m.a, m.b, 1.0); print(m.b.gather()[:, 0, 0].tolist())"
+    )
+    found = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"], text=True)
+    assert found.strip() == str((2 * np.roll(model.a.gather(), 3, 0))[:, 0, 0].tolist())
+
+
+def test_a_pickled_stencil_keeps_its_externals_and_helpers():
+    def scale(x):
+        return 3 * x
+
+    def apply(out: Field[float], helper: Callable):
+        from __externals__ import START
+
+        with computation(PARALLEL), interval(...):
+            out = helper(START)
+
+    general, out = stencil(apply, externals={"START": 2.0}), Field(GRID, IJK)
+    with pytest.raises(TypeError, match="specialize"):
+        pickle.dumps(general)
+    loaded = pickle.loads(pickle.dumps(general.specialize(helper=scale)))
+    loaded.static(GRID, IJK, fast_math=False)(out)
+    assert out.min() == out.max() == 6
+    with pytest.raises(TypeError, match="fixed its externals"):
+        loaded.specialize(START=1.0)
+
+
+def test_a_program_with_views_or_overlaps_is_not_pickled():
+    a, b, state = Field(GRID, IJK), Field(GRID, IJK), np.ones((2, 6, 5, 2))
+    for source, message in [(state[0], "view of a larger"), (Field(GRID, IJK, b.data), "share")]:
+        with record() as program:
+            stencil(advect)(GRID, IJK, a, np.ones(2), b, 1.0)
+            stencil(advect)(GRID, IJK, source, np.ones(2), a, 1.0)
+        with pytest.raises(ValueError, match=message):
+            pickle.dumps(program)
 
 
 def test_wall_values_go_with_their_fields():

@@ -179,7 +179,7 @@ def test_a_program_keeps_its_fields_alive(stencils):
 def test_misuse_is_explained(stencils):
     a, b = fields("ab")
     with record() as program:
-        for use in (lambda: a.data, lambda: a.set(1.0), a.sum, lambda: np.asarray(a)):
+        for use in (lambda: a.data, lambda: a.set(1.0), a.gather, lambda: np.asarray(a)):
             with pytest.raises(RuntimeError, match="recorded, not run"):
                 use()
         with pytest.raises(TypeError, match="missing"):

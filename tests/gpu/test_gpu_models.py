@@ -1,0 +1,29 @@
+"""Scalars, loops, reductions and live walls on a device."""
+
+import random
+
+import pytest
+
+from axis_reductions import check_random_reductions
+from random_grids import random_topology
+from random_models import check_random_model
+from random_programs import PROGRAM_STENCILS
+from scalar_cases import BINARY, INEXACT, UNARY, check_all_types
+from stencil_dsl import Indices, stencil
+
+
+def test_random_models_give_the_bits_of_the_plain_calls(cupy):
+    rng, stencils = random.Random(0), [stencil(each) for each in PROGRAM_STENCILS[:3]]
+    for _ in range(30):
+        assert check_random_model(rng, Indices.regular(*random_topology(rng)), stencils)
+
+
+@pytest.mark.parametrize("function", [*BINARY, *UNARY, *INEXACT], ids=lambda f: f.__name__)
+def test_arithmetic_is_pythons(cupy, function):
+    check_all_types(function)
+
+
+def test_reductions_along_axes(cupy):
+    rng = random.Random(0)
+    for _ in range(30):
+        check_random_reductions(rng, Indices.regular(*random_topology(rng)))
