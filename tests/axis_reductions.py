@@ -41,9 +41,7 @@ def _awkward(rng, shape, dtype):
     """Sums that cancel, lie near ties, or are not finite."""
     source = np.random.default_rng(rng.randrange(2**32))
     if dtype.kind != "f":
-        return source.integers(
-            0 if dtype == bool else -128, 2 if dtype == bool else 128, shape, dtype
-        )
+        return source.integers(*(0, 2) if dtype.kind == "b" else (-128, 128), shape, dtype)
     digits = np.finfo(dtype).nmant + 1
     ties = [1, -1, 2.0**-digits, 2.0 ** (-2 * digits), -(2.0 ** (-4 * digits)), 1e30, -1e30]
     values = rng.choice(

@@ -26,24 +26,8 @@ NUMBERS = {
     int: [0, 1, -1, 2, -7, 64, 2**53 + 1, 3037000500, 2**63 - 1, -(2**63)],
     float: [0.0, -0.0, 1.0, -2.5, 0.1, 2.0**53, 2.0**63, 1e308, 5e-324, -math.inf, math.nan],
 }
-_NAMES = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "and_",
-    "or_",
-    "xor",
-]
+_NAMES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor")
+_NAMES += ("lt", "le", "gt", "ge", "eq", "ne")
 BINARY = [*(getattr(operator, name) for name in _NAMES), np.minimum, np.maximum]
 UNARY = [operator.neg, operator.pos, abs, np.abs, np.logical_not, np.sqrt]
 INEXACT = [np.exp, np.log, np.sin, np.cos]

@@ -33,7 +33,8 @@ def _compiled(cubin: bytes) -> tuple[bytes, dict[str, int]]:
     """A shared library, and each kernel's launch bound."""
     source = _source_of(cubin)
     text = source.read_text(encoding="utf-8")
-    bounds = {name: int(bound or 1024) for bound, name in _KERNEL.findall(text)}
+    headers = "".join(each.read_text(encoding="utf-8") for each in source.parent.glob("*.cuh"))
+    bounds = {name: int(bound or 1024) for bound, name in _KERNEL.findall(text + headers)}
     text += "".join(f"LAUNCHER({name})\n" for name in bounds)
     with tempfile.TemporaryDirectory() as folder:
         library, shim = Path(folder, "kernel.so"), Path(__file__).with_name("shim.h")

@@ -111,7 +111,8 @@ def test_live_values_are_copied_with_their_fields(clone):
     twin, twin_flux, twin_top = clone((q, flux, top))
     twin_flux.set(1.0), twin_top.set(2.0)
     assert not twin.data.any()
-    update_periodic_layers(GRID, twin, q)
+    for field in (twin, q):
+        update_periodic_layers(GRID, field)
     assert twin.data[0, 0].tolist() == [-4, -1, 0, 0, 0, 4, 4] and not q.data.any()
 
 

@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 from mpi4py import MPI
 
+from axis_reductions import check_random_reductions
 from crowding import crowded, eager_to_fuse
 from random_grids import random_topology
 from random_models import check_random_model
@@ -42,7 +43,7 @@ from stencil_dsl import (
     stencil,
 )
 from stencil_dsl._mpi import exchange
-from stencil_dsl._mpi.partners import Across
+from stencil_dsl._mpi.partners import Along
 
 WORLD = MPI.COMM_WORLD
 SEED, COUNT = map(int, sys.argv[1:] or (0, 25))
@@ -83,6 +84,7 @@ def check_random_models():
         surroundings = functools.partial(crowded, tiles, tiles.randint(1, 3))
         indices = Indices.regular(*topology, comm=WORLD, ranks=ranks)
         check_random_model(rng, indices, STENCILS, surroundings)
+        check_random_reductions(rng, indices)
 
 
 def check_that_neighbouring_reductions_share_a_message():
@@ -91,7 +93,7 @@ def check_that_neighbouring_reductions_share_a_message():
     with record() as program:
         STENCILS[0](a.indices, IJK, a, a, 1.0)
         spread, mean, square = a.max() - a.min(), a.mean(), dot(a, a)
-    with mock.patch.object(Across, "join", autospec=True, side_effect=Across.join) as join:
+    with mock.patch.object(Along, "join", autospec=True, side_effect=Along.join) as join:
         program.run(2)
     assert join.call_count == 2
     assert (spread.value, mean.value, square.value) == (88, 48, (a.gather() ** 2).sum())

@@ -110,7 +110,7 @@ def test_an_argument_is_checked_as_in_a_plain_call_and_the_run_ends_there():
         add_small(GRID, IJK, a, n)
     with pytest.raises(Exception) as plain:
         add_small(GRID, IJK, a, 128)
-    with pytest.raises(plain.type, match="'n'.*128"):
+    with pytest.raises(plain.type, match=r"'n'.*128"):
         program.run(9)
     assert n.value == 128 and (a.data == 3000 + 126 + 127).all()
 
