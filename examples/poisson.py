@@ -3,8 +3,8 @@
     python examples/poisson.py --size 96
     mpiexec -n 4 python examples/poisson.py
 
-It solves −∇²u = f, periodic in x and y, with u = 0 on walls at z = 0 and z = 1. Since `dot` has
-the same bits on any number of ranks, so has every iterate, and the count of iterations.
+It solves −∇²u = f, periodic in x and y, with u = 0 on walls at z = 0 and z = 1. The whole solve
+is one recorded loop. Since `dot` has the same bits on any number of ranks, so has every iterate.
 """
 
 import argparse
@@ -21,20 +21,24 @@ from stencil_dsl import (
     Indices,
     J,
     K,
+    Parameter,
     Periodic,
     build_config,
     computation,
     dot,
     interval,
+    iterate,
+    record,
     stencil,
     update_periodic_layers,
 )
 
+F = Field[float]
 CENTRES = (I, J, K)
 WALLS = {"bottom": Dirichlet(0), "top": Dirichlet(0)}
 
 
-def minus_laplacian(p: Field[float], out: Field[float], cx: float, cy: float, cz: float):
+def minus_laplacian(p: F, out: F, cx: float, cy: float, cz: float):
     with computation(PARALLEL), interval(...):
         out = (
             cx * (2.0 * p - p[-1, 0, 0] - p[1, 0, 0])
@@ -43,33 +47,50 @@ def minus_laplacian(p: Field[float], out: Field[float], cx: float, cy: float, cz
         )
 
 
-def scale_and_add(y: Field[float], a: float, x: Field[float], b: float):
+def advance(u: F, residual: F, direction: F, image: F, length: float):
     with computation(PARALLEL), interval(...):
-        y = a * y + b * x
+        u += length * direction
+        residual -= length * image
 
 
-def solve(f, tolerance=1e-10):
-    """The solution and the number of iterations that cut the residual by `tolerance`."""
-    grid = f.indices
-    apply, combine = stencil(minus_laplacian), stencil(scale_and_add)
-    weights = [1 / step**2 for step in grid.spacing]
-    u, direction = (Field(grid, CENTRES, boundary=WALLS) for _ in range(2))
-    residual, image = Field(grid, CENTRES), Field(grid, CENTRES)
-    residual.set(f)
-    direction.set(f)
-    norm = dot(residual, residual)
-    goal, iterations = tolerance**2 * norm, 0
-    while norm > goal:
-        # Only `direction` is read at an offset, so only its layers are refreshed.
-        apply(grid, CENTRES, direction, image, *weights, update_pbcs=False)
-        length = norm / dot(direction, image)
-        combine(grid, CENTRES, u, 1.0, direction, length, update_pbcs=False)
-        combine(grid, CENTRES, residual, 1.0, image, -length, update_pbcs=False)
-        previous, norm = norm, dot(residual, residual)
-        combine(grid, CENTRES, direction, norm / previous, residual, 1.0)
-        iterations += 1
-    update_periodic_layers(grid, u)
-    return u, iterations
+def turn(direction: F, residual: F, weight: float):
+    with computation(PARALLEL), interval(...):
+        direction = weight * direction + residual
+
+
+class ConjugateGradients:
+    def __init__(self, f):
+        self.f, grid = f, f.indices
+        self.u, self.direction = (Field(grid, CENTRES, boundary=WALLS) for _ in range(2))
+        self.residual, self.image = Field(grid, CENTRES), Field(grid, CENTRES)
+        self.stencils = [stencil(each) for each in (minus_laplacian, advance, turn)]
+        self.reset()
+
+    def reset(self):
+        self.u.set(0.0)
+        self.residual.set(self.f)
+        self.direction.set(self.f)
+
+    def converge(self, tolerance, limit):
+        """Cuts the residual by `tolerance`. Returns a `Parameter` that counts the iterations."""
+        grid, residual, direction, image = self.f.indices, self.residual, self.direction, self.image
+        apply, advance, turn = self.stencils
+        weights = [1 / step**2 for step in grid.spacing]
+        # A Parameter carries a number from one pass to the next.
+        norm, iterations = Parameter(dot(residual, residual)), Parameter(0)
+        goal = tolerance**2 * norm
+        for loop in iterate(limit):
+            # Only `direction` is read at an offset, so only its layers are refreshed.
+            apply(grid, CENTRES, direction, image, *weights, update_pbcs=False)
+            length = norm / dot(direction, image)
+            advance(grid, CENTRES, self.u, residual, direction, image, length, update_pbcs=False)
+            new = dot(residual, residual)
+            turn(grid, CENTRES, direction, residual, new / norm)
+            norm.set(new)
+            iterations.set(iterations + 1)
+            loop.until(new <= goal)
+        update_periodic_layers(grid, self.u)
+        return iterations
 
 
 def exact(x, y, z):
@@ -89,10 +110,13 @@ def run(size, comm=None):
     grid = Indices.regular(around, around, Bounded(size, ghosts=1, extent=(0, 1)), comm=comm)
     f, error = Field(grid, CENTRES), Field(grid, CENTRES)
     f.set(source)
-    u, iterations = solve(f)
+    solver = ConjugateGradients(f)
+    with record() as program:
+        iterations = solver.converge(tolerance=1e-10, limit=100 * size)
+    program.run()
     error.set(exact)
-    error["definition"] = abs(u["definition"] - error["definition"])
-    return iterations, error.max()
+    error["definition"] = abs(solver.u["definition"] - error["definition"])
+    return iterations.value, error.max()
 
 
 def world():

@@ -74,6 +74,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function, types, args, kwargs):
         return self._apply(function, args, kwargs)
 
+    def __len__(self):
+        return len(self._values)
+
     def __bool__(self):
         return bool(self._values)
 
