@@ -1,4 +1,4 @@
-"""`sum`, `min`, `max` and `dot` beside a copy of the same field, and beside NumPy.
+"""Reductions, whole and along axes, beside a copy of the same field, and beside NumPy.
 
     python benchmarks/reductions.py
 
@@ -57,6 +57,10 @@ def measure(shape, dtype, values, seconds):
     x = a.gather().ravel()
     assert (a.sum(), a.min(), a.max()) == (math.fsum(x), x.min(), x.max())
     assert math.isclose(dot(a, b), np.square(x, dtype=float).sum(), rel_tol=1e-12)
+    levels = np.ascontiguousarray(a.gather().T)
+    profile, plane = a.mean(axis=(I, J)), a.sum(axis=K)
+    np.testing.assert_allclose(profile.gather(), levels.mean((1, 2), float), atol=1e-7)
+    np.testing.assert_allclose(plane.gather(), levels.sum(0, float).T, rtol=1e-6, atol=1e-12)
     calls = {
         "copy": lambda: copy_field(grid, CENTRES, a, b, update_pbcs=False),
         "sum": a.sum,
@@ -65,6 +69,10 @@ def measure(shape, dtype, values, seconds):
         "dot": lambda: dot(a, b),
         "np.sum": x.sum,
         "np.max": x.max,
+        "mean I, J": lambda: a.mean(axis=(I, J), out=profile),
+        "np.mean I, J": lambda: levels.mean((1, 2)),
+        "sum K": lambda: a.sum(axis=K, out=plane),
+        "np.sum K": lambda: levels.sum(0),
     }
     times = race(calls, seconds)
     return {name: x.nbytes * (1 + (name in ("copy", "dot"))) / times[name] / 1e9 for name in times}

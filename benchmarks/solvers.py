@@ -1,4 +1,4 @@
-"""`PoissonSolver` beside the same method in plain `scipy.fft` and NumPy, with as many threads.
+"""`PoissonSolver` beside the same method in `scipy.fft`, and conjugate gradients beside SciPy's.
 
     python benchmarks/solvers.py
 
@@ -17,6 +17,7 @@ from scipy import fft
 from stencil_dsl import IJK, Bounded, Field, Indices, Periodic
 from stencil_dsl._solvers.blocks import thread_count
 from stencil_dsl.solvers import PoissonSolver
+from suite import conjugate_gradients
 from suite.report import table
 from suite.timing import race
 
@@ -123,11 +124,7 @@ def measure(shape, stretched, dtype, seconds):
     ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--shape", nargs=3, type=int, default=[256, 256, 128])
-    parser.add_argument("--seconds", type=float, default=4.0, help="of timing for each row")
-    options = parser.parse_args()
+def show_direct(options):
     rows = [
         [f"{kind} K, {dtype}", *measure(options.shape, kind == "stretched", dtype, options.seconds)]
         for dtype in ("float64", "float32")
@@ -135,6 +132,26 @@ def main():
     ]
     title = f"{'×'.join(map(str, options.shape))}, {thread_count()} thread(s)"
     print(table([title, "ms", "scipy.fft, ms", "fields of memory", "scipy.fft, fields"], rows))
+
+
+def show_iterative(options):
+    rows = []
+    for size, iterations in ((32, 100), (256, 30)):
+        times = conjugate_gradients.measure(size, iterations, options.seconds)
+        cells = [f"{each * 1e3:.3g} ({each / times['program']:.2f}×)" for each in times.values()]
+        rows.append([f"{size}³", *cells])
+    print(table(["ms an iteration", *times], rows))
+
+
+def main():
+    parts = {"direct": show_direct, "iterative": show_iterative}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--shape", nargs=3, type=int, default=[256, 256, 128], help="for direct")
+    parser.add_argument("--seconds", type=float, default=4.0, help="of timing for each row")
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from stencil_dsl import build_config, record
-from suite import traffic
+from suite import live_walls, traffic
 from suite.contestants import GT4PY, OURS
 from suite.programs import PROGRAMS, Model
 from suite.report import table
@@ -111,6 +111,14 @@ def plot(results: Mapping[str, Times], contestants: Sequence[str], path: Path) -
     figure.savefig(path, dpi=110)
 
 
+def show_walls(options: argparse.Namespace) -> None:
+    rows = []
+    for shape in ((32, 32, 32), (256, 256, 80)):
+        speeds = live_walls.measure(shape, options.steps, options.seconds)
+        rows.append(["×".join(map(str, shape)), *(f"{each:.2f}×" for each in speeds.values())])
+    print(table(["live walls over fixed", *speeds], rows))
+
+
 def show_traffic(options: argparse.Namespace) -> None:
     rows = []
     for name in options.programs:
@@ -121,7 +129,7 @@ def show_traffic(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"speed": show_speed, "traffic": show_traffic}
+    parts = {"speed": show_speed, "walls": show_walls, "traffic": show_traffic}
     devito = ["devito"] if importlib.util.find_spec("devito") else []
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

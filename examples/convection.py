@@ -194,9 +194,7 @@ def world():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--size", type=int, default=96, help="cells along x and y, twice those in z"
-    )
+    parser.add_argument("--size", type=int, default=96, help="cells along x and y")
     parser.add_argument("--time", type=float, default=20.0, help="when the run ends")
     parser.add_argument("--output", type=Path, default="convection.nc", help="the NetCDF file")
     parser.add_argument("--restart", action="store_true", help="go on from its last record")

@@ -35,6 +35,18 @@ def test_the_poisson_solver_takes_the_same_steps_as_on_the_cpu(cupy):
         assert on_gpu == solve(8)
 
 
+def test_convection_agrees_with_the_cpu(cupy):
+    def run(backend):
+        with build_config.override(backend=backend):
+            own = example("convection")
+            model = own["Model"](own["make_grid"](6))
+            model.fields["b"].set(own["disturbed"])
+            model.run_to(0.5)
+            return model.fields["w"].gather()
+
+    np.testing.assert_allclose(run("native:gpu"), run("native:cpu"), rtol=0, atol=1e-15)
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 def test_the_density_current_compiles(target):
     model = example("density_current")

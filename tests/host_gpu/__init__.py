@@ -11,7 +11,7 @@ import contextlib
 import sys
 from unittest import mock
 
-from host_gpu import stand_in
+from host_gpu import fft, stand_in
 from host_gpu.machine import machine
 from host_gpu.transfer import OnDevice
 from oracle.harness import Backend
@@ -25,15 +25,16 @@ def installed():
     """A block in which `import cupy` gives the stand-in."""
     import gt4py.cartesian  # noqa: F401 (it would take the stand-in for CuPy)
 
-    before = sys.modules.get("cupy")
-    sys.modules["cupy"] = stand_in
+    modules = {"cupy": stand_in, "cupyx.scipy.fft": fft}
+    before = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
     try:
         with mock.patch.object(limits, "limits_of", lambda architecture: machine.limits):
             yield stand_in
     finally:
-        del sys.modules["cupy"]
-        if before is not None:
-            sys.modules["cupy"] = before
+        for name in modules:
+            del sys.modules[name]
+        sys.modules.update(before)
 
 
 def native_gpu(**options):

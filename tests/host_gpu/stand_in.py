@@ -95,6 +95,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             return value._values if isinstance(value, ndarray) else value
 
         result = function(*own(args), **{name: own(value) for name, value in kwargs.items()})
+        if type(result) is tuple and all(isinstance(each, np.ndarray) for each in result):
+            return tuple(_held(each, self._device) for each in result)
         if isinstance(result, np.ndarray | np.generic):
             return _held(np.asarray(result), self._device)
         return result

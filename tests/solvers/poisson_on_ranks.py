@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 
-from solvers import cupy_fft
+import host_gpu
 from solvers.poisson_cases import Axis, Case, random_axes
 from stencil_dsl import Dirichlet, Neumann
 from stencil_dsl.solvers import PoissonSolver
@@ -53,7 +53,7 @@ def check_the_work_of_a_fresh_copy():
 
 
 def check_the_stand_in_for_gpus():
-    with cupy_fft.installed():
+    with host_gpu.installed():
         for case in random_cases(8, layers=0):
             case.check(case.noise(), case.solved(case.noise(), backend="native:gpu"))
 

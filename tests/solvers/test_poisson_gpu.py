@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from solvers import cupy_fft
+import host_gpu
 from solvers.poisson_cases import Axis, Case, random_axes
 from stencil_backends.gpu.runtime import driver
 
@@ -16,7 +16,7 @@ GPU = {"backend": "native:gpu"}
 @pytest.fixture(params=["host", pytest.param("device", marks=pytest.mark.gpu)])
 def gpu(request):
     if request.param == "host":
-        with cupy_fft.installed():
+        with host_gpu.installed():
             yield
     elif lacking := driver.lack():
         pytest.skip(f"needs {lacking}")

@@ -1,13 +1,8 @@
 """`cupyx.scipy.fft` for the stand-in of CuPy: no `workers`, and only the types 2 and 3."""
 
-import contextlib
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import scipy.fft
 
-import host_gpu
 from host_gpu import stand_in
 
 
@@ -32,13 +27,5 @@ def _real(name):
     return transform
 
 
-@contextlib.contextmanager
-def installed():
-    functions = {name: _fourier(name) for name in ("fft", "ifft", "rfft", "irfft")}
-    functions |= {name: _real(name) for name in ("dct", "dst")}
-    with host_gpu.installed():
-        sys.modules["cupyx.scipy.fft"] = SimpleNamespace(**functions)
-        try:
-            yield
-        finally:
-            del sys.modules["cupyx.scipy.fft"]
+fft, ifft, rfft, irfft = map(_fourier, ("fft", "ifft", "rfft", "irfft"))
+dct, dst = map(_real, ("dct", "dst"))
