@@ -146,6 +146,8 @@ def check_random_model(rng, indices, stencils, surroundings=contextlib.nullconte
     with surroundings(), record() as program:
         done = make_step(step, ours, last)
     for steps, ends_after in [(rng.randint(2, 9), None), (1, None), (rng.choice([None, 4]), 5)]:
+        if clone:
+            program, done, ours, last = clone((program, done, ours, last))
         last.value = ours.count.value + (ends_after or 0)
         with surroundings():
             made, listing = program.run(steps, until=ends_after and done), str(program)
@@ -153,6 +155,4 @@ def check_random_model(rng, indices, stencils, surroundings=contextlib.nullconte
         for _ in range(made):
             make_step(step, plain, last)
         assert (hash_of(ours), ours.seen) == (hash_of(plain), plain.seen), listing
-        if clone:
-            program, done, ours, last = clone((program, done, ours, last))
     return listing

@@ -81,8 +81,6 @@ class Caller:
             value = given[name]
             if not isinstance(value, Changing):
                 value = convert(plain(value))
-            elif _recording.state.recorder is None:
-                convert(plain(value))
             elif value._own._value is not UNSET:
                 convert(value._own._value)
             values.append(value)

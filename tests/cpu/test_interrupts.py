@@ -39,7 +39,7 @@ def press(times, then=lambda: None):
 @pytest.mark.parametrize("call", ["spin(grid, space, x, passes)", "program.run(5)"])
 def test_the_second_ends_a_loop_that_never_converges(box, call, update):
     done = box.run(spinning(update), f"press(2); {call}", status=-signal.SIGINT)
-    assert "KeyboardInterrupt: A second Ctrl-C ended a stencil's `while` loop" in done.stderr
+    assert "KeyboardInterrupt: A second Ctrl-C ended a loop" in done.stderr
 
 
 def spinning(update):

@@ -56,7 +56,7 @@ def check_refresh(cupy, engine, seed):
     on_gpu.data[...] = cupy.asarray(on_host.data)
     layers.refresh(on_host.data, on_host._layout.axes, layers_of(on_host._layout))
     arguments = on_gpu.data, on_gpu._layout.axes, layers_of(on_gpu._layout)
-    engine.refresh(*arguments)((on_gpu.data,), ())
+    engine.refresh(*arguments, layers.NO_WALL_VALUES)((on_gpu.data,), ())
     np.testing.assert_array_equal(on_gpu.data.get(), on_host.data, f"seed {seed}")
     assert len(list(refresh.tables([arguments], limits.Limits()))) <= 1
 
@@ -80,5 +80,5 @@ def test_a_phase_that_overwrites_an_earlier_source_waits_for_it(cupy):
     shift = (Move((0, 0, 0), (1, 0, 0), (1, 1, 1)),), (Move((1, 0, 0), (2, 0, 0), (1, 1, 1)),)
     array = cupy.asarray(np.array([1.0, 2.0, 3.0]))
     assert len(list(refresh.tables([(array, "I", shift)], limits.Limits()))) == 2
-    runtime().refresh(array, "I", shift)((array,), ())
+    runtime().refresh(array, "I", shift, layers.NO_WALL_VALUES)((array,), ())
     assert array.get().tolist() == [2, 3, 3]

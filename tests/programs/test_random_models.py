@@ -50,7 +50,7 @@ def test_while_calls_are_profiled():
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_in_a_copy_of_the_model_after_each_run(clone):
+def test_in_a_copy_of_the_model_before_each_run(clone):
     rng = random.Random(2)
     for _ in range(12):
         assert check_random_model(rng, random_grid(rng), stencils(), clone=clone)

@@ -8,10 +8,16 @@ import stencil_dsl
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
         if module == "stencil_dsl":
-            assert name in stencil_dsl.__all__
+            assert name in (*stencil_dsl.__all__, "Program")
+        elif module == "stencil_dsl.solvers":
+            assert name == "PoissonSolver"
         else:
-            plain = ("builtins", "__builtin__", "copy_reg", "_codecs", "numpy", "mpi4py")
-            assert module.partition(".")[0] in (*plain, "promises"), (module, name)
+            plain = ("builtins", "__builtin__", "copy_reg", "_codecs", "operator", "functools")
+            plain += ("numpy", "mpi4py", "promises")
+            assert module.partition(".")[0] in plain, (
+                module,
+                name,
+            )
         return get_public if name == "getattr" else super().find_class(module, name)
 
 

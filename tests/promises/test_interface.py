@@ -7,7 +7,7 @@ import pytest
 
 import stencil_dsl
 from promises import interface, samples
-from stencil_dsl import build_config, stencil
+from stencil_dsl import Parameter, build_config, record, stencil
 from stencil_dsl._cli.main import _parser
 
 LINES = (samples.RELEASED / "interface.txt").read_text().splitlines()
@@ -71,9 +71,18 @@ def test_names_are_still_there():
 
 def test_signatures_accept_the_released_calls():
     for line in listed("call"):
+        line = line.replace("program.run(steps=1)", "program.run(steps=None)")  # see the next test
         name = line.partition("(")[0]
         today = interface.signature(interface.find(name))
         assert accepts_all_calls(today, parsed(line.removeprefix(name))), f"{line} is now {today}"
+
+
+def test_a_run_makes_one_step_by_default():
+    count = Parameter(0)
+    with record() as program:
+        count.set(count + 1)
+    program.run()
+    assert count.value == 1
 
 
 def test_the_forms_of_stencil_that_its_signature_does_not_show():

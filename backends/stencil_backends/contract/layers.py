@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from stencil_backends.contract.geometry import Span, Triple
 
 
@@ -128,9 +126,11 @@ def refresh(array: Any, axes: str, layers: Layers, walls: WallValues = NO_WALL_V
             target[...] = value
 
 
-def _addend(move: Move, walls: WallValues, dtype: np.dtype[Any]) -> Any:
+def _addend(move: Move, walls: WallValues, dtype: Any) -> Any:
     if (live := move.live) is None:
         return move.addend
+    import numpy as np  # workers import this module, and start without NumPy
+
     wide = np.float64 if dtype.kind == "f" else np.int64
     values = wide(walls.scalars[live.number]) if live.start is None else walls.of(move).astype(wide)
     return (values * wide(live.scale)).astype(dtype)
