@@ -56,6 +56,8 @@ class TeamWork(NamedTuple):
     """Likewise. It is the address of an `sd_reckoning`."""
     barrier: str = ""
     """Why no group can hold a reckoning, if none can."""
+    kept: object = None
+    """What the boxes' arguments point to, besides the arrays."""
 
     @property
     def moves(self) -> list[BoundMove]:

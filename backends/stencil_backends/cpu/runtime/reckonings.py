@@ -48,18 +48,18 @@ class ReductionLaunch(TeamLaunch):
     def __init__(
         self, engine: TeamEngine, op: Reduce | ReduceAlong, arrays: Sequence[Array]
     ) -> None:
-        terms, library, self._folds = op.terms, _library(), Tables()
+        terms, library, tables = op.terms, _library(), Tables()
         self.op, axes = op, (terms.axes,) * len(arrays)
         if isinstance(op, Reduce):
             self.accumulator = folds.Accumulator.of(library, engine.team)
             kernel, coupled = library.code.fold_tile, ""
             boxes = ([each[box] for each in terms.arrays(arrays)] for box in terms.boxes)
-            words = [self.accumulator.add(op, box, self._folds) for box in boxes]
+            words = [self.accumulator.add(op, box, tables) for box in boxes]
         else:
             kernel, axes = library.code.along_tile, (terms.axes, op.kept)
             coupled = "".join(axis for axis in terms.axes if axis not in op.kept)
             box = [each[terms.boxes[0]] for each in terms.arrays(arrays[:1])]
-            words = [folds.along_words(op, box, arrays[1][op.result_box], self._folds)]
+            words = [folds.along_words(op, box, arrays[1][op.result_box], tables)]
         footprint = _footprint(arrays[0], axes, coupled)
         sizes = [folds.size_of(terms.axes, arrays[0][box]) for box in terms.boxes]
         points = sum(map(math.prod, sizes)) * math.prod(arrays[0].shape[len(terms.axes) :])
@@ -69,7 +69,8 @@ class ReductionLaunch(TeamLaunch):
             for box, size, own in zip(terms.boxes, sizes, words, strict=True)
         ]
         code = Code(address_of(kernel), footprint)
-        super().__init__(engine, TeamCall(TeamWork(threads, [], code=code, boxes=tiled, axes=axes)))
+        work = TeamWork(threads, [], code=code, boxes=tiled, axes=axes, kept=(tables, terms))
+        super().__init__(engine, TeamCall(work))
 
 
 def _footprint(array: Array, axes: Sequence[str], coupled: str) -> Footprint:
@@ -108,10 +109,9 @@ class _Join:
 
 class ReckoningChain(TeamChain):
     def __init__(self, engine: TeamEngine, members: Sequence[Member]) -> None:
-        self._reductions = [own for own, *_ in members if isinstance(own, ReductionLaunch)]
-        """They own tables that their calls point to."""
+        launches = (own for own, *_ in members if isinstance(own, ReductionLaunch))
         self._accumulators = {
-            each.op: each.accumulator for each in self._reductions if isinstance(each.op, Reduce)
+            each.op: each.accumulator for each in launches if isinstance(each.op, Reduce)
         }
         self._joins: list[Messages] = []
         self._records: list[NDArray[np.int64]] = []
