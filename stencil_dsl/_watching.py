@@ -10,8 +10,17 @@ from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.arrays import current
 
 KINDS = ("refresh", "exchange", "reduction", "solve")
-"""For each, `exec_info[f"{kind}_totals"]` is a count and a time."""
+"""For each, `exec_info[f"total_{kind}_time"]` is a `Total`."""
 counters = threading.Lock()
+
+
+class Total(float):
+    """A time with its count, since readers take any other entry for a stencil's."""
+
+    ncalls = 0
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return float, (float(self),)
 
 
 class _Spent(threading.local):
@@ -54,5 +63,6 @@ def _counted(kind: str, device: int | None) -> Iterator[None]:
     wait_for(device)
     spent.seconds += (seconds := time.perf_counter() - started)
     with counters:
-        count, total = info.get(f"{kind}_totals", (0, 0.0))
-        info[f"{kind}_totals"] = count + 1, total + seconds
+        before = info.get(key := f"total_{kind}_time", 0.0)
+        info[key] = Total(before + seconds)
+        info[key].ncalls = getattr(before, "ncalls", 0) + 1

@@ -27,8 +27,8 @@ def exec_info_table(exec_info: Mapping[str, Any] | None = None) -> str:
         if isinstance(info, Mapping) and "ncalls" in info
     }
     for kind in KINDS:
-        if totals := exec_info.get(f"{kind}_totals"):
-            stencils[f"({kind})"] = {"ncalls": totals[0], "total_call_time": totals[1]}
+        if (time := exec_info.get(f"total_{kind}_time")) is not None:
+            stencils[f"({kind})"] = {"ncalls": getattr(time, "ncalls", 0), "total_call_time": time}
     total = {
         key: sum(info.get(key, 0) for info in stencils.values())
         for key in ("ncalls", "total_call_time", "total_run_time", "total_bytes")

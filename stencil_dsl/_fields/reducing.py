@@ -21,25 +21,25 @@ class Reducing:
 
     __slots__ = ()
 
-    def sum(self, **options: Any) -> Any:
+    def sum(self, axis: Any = None, **options: Any) -> Any:
         """The sum, rounded once."""
-        return _reduce(self, "sum", options)
+        return _reduce(self, "sum", axis, options)
 
-    def min(self, **options: Any) -> Any:
+    def min(self, axis: Any = None, **options: Any) -> Any:
         """The least value, or NaN if there is one."""
-        return _reduce(self, "min", options)
+        return _reduce(self, "min", axis, options)
 
-    def max(self, **options: Any) -> Any:
+    def max(self, axis: Any = None, **options: Any) -> Any:
         """The greatest value, or NaN if there is one."""
-        return _reduce(self, "max", options)
+        return _reduce(self, "max", axis, options)
 
-    def mean(self, **options: Any) -> Any:
+    def mean(self, axis: Any = None, **options: Any) -> Any:
         """The sum over the count of points."""
-        return _reduce(self, "mean", options)
+        return _reduce(self, "mean", axis, options)
 
-    def integral(self, *, axis: Any = None, out: Any = None) -> Any:
+    def integral(self, axis: Any = None, *, out: Any = None) -> Any:
         """The sum weighted by `widths`, which are halved on a wall's own faces."""
-        return _reduce(self, "integral", {"axis": axis, "out": out})
+        return _reduce(self, "integral", axis, {"out": out})
 
 
 def reduce_whole(name: str, *fields: Any) -> Any:
@@ -60,21 +60,21 @@ def reduce_whole(name: str, *fields: Any) -> Any:
         return reductions.whole(name, field._layout, *(first, last)[: len(fields)])
 
 
-def _reduce(field: Any, name: str, options: Mapping[str, Any]) -> Any:
-    if not options:
+def _reduce(field: Any, name: str, axis: Any, options: Mapping[str, Any]) -> Any:
+    if axis is None and not options:
         return reduce_whole(name, field)
     given = {key: value for key, value in options.items() if value is not None}
-    axis, out = given.pop("axis", None), given.pop("out", None)
+    out = given.pop("out", None)
     axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
-    is_ours = any(isinstance(each, Axis) for each in axes) or isinstance(out, Reducing)
+    is_ours = any(isinstance(each, Axis | str) for each in axes) or isinstance(out, Reducing)
     has_options = bool(given) or axis is not None or out is not None
     # `np.sum(field, axis=0)` and the like arrive here. `np.mean` always passes a `dtype`.
     if (
         not is_ours
         and name != "integral"
-        and (has_options or (name == "mean" and "dtype" in options))
+        and (has_options or (name == "mean" and "dtype" in options and state.recorder is None))
     ):
-        return getattr(np.asarray(field), name)(**options)
+        return getattr(np.asarray(field), name)(axis=axis, **options)
     if given:
         raise TypeError(f"With I, J or K as its axis, {name} takes no {next(iter(given))!r}.")
     if field.indices.topology is None and (has_options or name == "integral"):

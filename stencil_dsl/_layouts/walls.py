@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stencil_backends.contract.arrays import on_device
+from stencil_backends.contract.errors import StencilWarning
+from stencil_backends.contract.future import warn
 from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import as_array, own_part
 from stencil_dsl._interop.xarray import Placed
-from stencil_dsl._scalars.values import Parameter, plain
+from stencil_dsl._scalars.values import Derived, Parameter, plain
 from stencil_indices import Flat, Indices, ProductSet
 from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import SIDES, end_layers
@@ -159,11 +161,14 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     normal, given = _normal(lines, side, what), given_of(condition)
     if isinstance(condition, Robin):
         _check_regular(condition, lines[normal], side, what)
-    if condition.live and not isinstance(given, Parameter):
-        _check_live_field(given, indices, lines[:normal] + lines[normal + 1 :], what)
+    if hasattr(given, "_layout") or (condition.live and not isinstance(given, Parameter)):
+        _check_field(given, indices, lines[:normal] + lines[normal + 1 :], what)
     if (wall := _without_values(side, condition)).live is not None:
         return wall
-    given = plain(given)
+    if isinstance(given, Derived):
+        message = f"{what} was computed from a Parameter, and will not follow it. Give the wall a "
+        warn(StencilWarning(message + "Parameter of its own and set that, or write float(x)."))
+    given = given[...] if hasattr(given, "_layout") else plain(given)
     whole, part = (
         ProductSet.from_spans((0, 1) if n == normal else span for n, span in enumerate(box.spans))
         for box in (space.subset["definition"].bounds, space.owned.bounds)
@@ -196,7 +201,7 @@ def _check_regular(condition: Robin, line: Line, side: str, what: str) -> None:
             )
 
 
-def _check_live_field(given: Any, indices: Indices, lines: tuple[Line, ...], what: str) -> None:
+def _check_field(given: Any, indices: Indices, lines: tuple[Line, ...], what: str) -> None:
     if (layout := getattr(given, "_layout", None)) is None:
         raise TypeError(
             f"{what} is live, so its value must be a Field or a Parameter, not of type "
@@ -207,7 +212,7 @@ def _check_live_field(given: Any, indices: Indices, lines: tuple[Line, ...], wha
     if layout.indices != indices or layout.space not in (wanted, thick) or layout.data_dims:
         fix = f"Field(indices, {wanted!r}) on the same grid, without data_dims"
         raise ValueError(
-            f"{what} needs a live field on the wall's own axes, not\n{given!r}\nMake it as "
+            f"{what} needs a field on the wall's own axes, not\n{given!r}\nMake it as "
             f"{fix if wanted else 'a Parameter'}."
         )
 

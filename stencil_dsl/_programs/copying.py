@@ -1,7 +1,11 @@
 """A recording for a deep copy of its program, and as a pickle holds it."""
 
+import contextlib
+import functools
+import io
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
+from types import BuiltinMethodType, CellType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -31,6 +35,7 @@ _NAMES: dict[type[Entry], str] = {
     entries.LoopEnd: "end",
 }
 """A pickle has these, each followed by the entry's parts. They are part of its format."""
+_SHARED = (NoneType, ModuleType, io.IOBase)
 
 
 def copied(recording: Recording, memo: dict[int, Any]) -> Recording:
@@ -38,7 +43,7 @@ def copied(recording: Recording, memo: dict[int, Any]) -> Recording:
     own = [
         Call(_copied_call(entry.call, twins, memo))
         if isinstance(entry, Call)
-        else type(entry)(*deepcopy(entry.parts, memo))
+        else type(entry)(*[_copied_part(part, memo) for part in entry.parts])
         for entry in recording.entries
     ]
     return Recording(tuple(own), deepcopy(recording.kinds, memo))
@@ -71,6 +76,30 @@ def loaded(form: dict[str, Any]) -> Recording:
         for name, *parts in form["entries"]
     ]
     return Recording(tuple(own), dict(form["kinds"]))
+
+
+def _copied_part(part: Any, memo: dict[int, Any]) -> Any:
+    """`deepcopy` alone would share what a closure or a built-in method refers to."""
+    if id(part) in memo:
+        return memo[id(part)]
+    if type(part) is tuple:
+        return tuple(_copied_part(each, memo) for each in part)
+    if isinstance(part, BuiltinMethodType) and not isinstance(part.__self__, _SHARED):
+        return getattr(deepcopy(part.__self__, memo), part.__name__)
+    if type(part) is functools.partial:
+        function, args = _copied_part((part.func, part.args), memo)
+        return functools.partial(function, *args, **deepcopy(part.keywords, memo))
+    if isinstance(part, CellType):
+        cell = memo[id(part)] = CellType()
+        with contextlib.suppress(ValueError):  # it is empty
+            cell.cell_contents = _copied_part(part.cell_contents, memo)
+        return cell
+    if isinstance(part, FunctionType) and (part.__closure__ or part.__defaults__):
+        own = _copied_part((part.__defaults__, part.__closure__), memo)
+        twin = FunctionType(part.__code__, part.__globals__, part.__name__, *own)
+        twin.__kwdefaults__ = deepcopy(part.__kwdefaults__, memo)
+        return twin
+    return part if isinstance(part, _SHARED) else deepcopy(part, memo)
 
 
 def _copied_call(

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.reckoning import Loop, Repeat
 from stencil_backends.steps.ops import Op
@@ -42,7 +43,12 @@ def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
     layouts = {op.slot: op.layout for op in refreshes}
     # One bare array may lie on several index spaces. Its refreshes then fill different points.
     whole = {*aliased, *(op.slot for op in refreshes if op.layout != layouts[op.slot])}
-    touched = [() if isinstance(op, Refresh) else tuple(op.points()) for op in step]
+    # After an error, a live wall's value would no longer be known.
+    live = tuple(Points(slot, False, ()) for slot, layout in layouts.items() if layout.live_walls)
+    touched = [
+        () if isinstance(op, Refresh) else live if _may_fail(op) else tuple(op.points())
+        for op in step
+    ]
 
     starts = _loop_starts(step)
 
@@ -80,6 +86,10 @@ def narrow(step: Sequence[Op], aliased: Collection[int]) -> Narrowed:
     return Narrowed(
         repeated, final, single, _in_full(op for op in last.values() if op.slot in partial)
     )
+
+
+def _may_fail(op: Op) -> bool:
+    return isinstance(op, Evaluate) and op.may_fail
 
 
 def _in_full(refreshes: Iterable[Refresh]) -> tuple[Refresh, ...]:

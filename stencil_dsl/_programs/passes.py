@@ -57,7 +57,8 @@ def describe_messages(entries: Sequence[Entry]) -> dict[Indices, str]:
         own = [entry.action for entry in entries if entry.indices in (grid, None)]
         checksum = zlib.crc32(repr(own).encode())
         messages[grid] = (
-            f"a program of {len(own)} call(s) whose refreshes have the checksum {checksum:08x}"
+            f"a program of {len(own)} call(s) whose refreshes, scalars and host_calls have the "
+            f"checksum {checksum:08x}"
         )
     return messages
 

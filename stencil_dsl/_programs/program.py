@@ -103,7 +103,8 @@ def _condition(until: Any, recording: Recording) -> Scalar:
     fix = "Compute the condition inside its block, as in `done = time >= end`."
     if not isinstance(until, Scalar):
         raise TypeError(
-            f"The 'until' of a run must be a Scalar of the program, not {until!r}. {fix}"
+            f"The 'until' of a run must be a Scalar of the program, not {until!r}, which has "
+            f"been computed already. {fix}"
         )
     if (kind := recording.kinds.get(until._own)) is None:
         raise ValueError(f"The 'until' of this run is a Scalar of another program. {fix}")

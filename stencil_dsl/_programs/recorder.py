@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.contract.arithmetic import INT64, KINDS, OPERATIONS, Kind
+from stencil_backends.contract.errors import StencilWarning
+from stencil_backends.contract.future import warn
 from stencil_dsl._calls.call import CheckedCall
 from stencil_dsl._fields.field import Field
 from stencil_dsl._programs import entries
@@ -58,6 +60,10 @@ class _Recorder:
         self._assigned: set[Changing] = set()
         self._used: dict[Changing, str] = {}
         self._loops: list[object] = []
+        self._every: list[Changing] = []
+        """Like `_made`, but with those of the loops' second passes."""
+        self._outdated: set[Changing] = set()
+        """Those of first passes."""
 
     def finish(self) -> Recording:
         if self._loops:
@@ -119,7 +125,7 @@ class _Recorder:
         return result
 
     def add_parameter(self, parameter: Parameter, value: Any) -> None:
-        self._made.append(parameter)
+        self._note(parameter)
         if isinstance(value, Changing):
             self._kinds[parameter] = _PYTHONS[KINDS[self._kind(self._own(value))]]
             self.add_assignment(parameter, value)
@@ -132,24 +138,36 @@ class _Recorder:
         own, kind = self._number(value), self._kind(parameter)
         if widest(kind, given := _PYTHONS[KINDS[self._kind(own)]]) is not kind:
             raise TypeError(
-                f"{parameter!r} holds {kind.__name__}s, and a program cannot set it to a "
-                f"{given.__name__}. Make it as Parameter({given(0)})."
+                f"{parameter!r} holds {kind.__name__}s, and a program cannot set it to "
+                f"{given.__name__}s. Make it as Parameter({given(0)})."
             )
         self._assigned.add(parameter)
         self._entries.append(entries.Assignment(parameter, own))
 
     def add_host_call(self, function: Callable[..., object], args: Sequence[Any]) -> None:
-        self._entries.append(entries.HostCall(function, tuple(map(self._own, args))))
+        self._entries.append(entries.HostCall(function, self._argument(tuple(args))))
+
+    def _argument(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._argument, value))
+        items = value.values() if isinstance(value, dict) else value
+        if isinstance(value, list | dict | tuple) and any(isinstance(n, Scalar) for n in items):
+            raise TypeError(
+                f"A {type(value).__name__} of Scalars would reach the function of a host_call "
+                "without becoming numbers. Pass them one by one, or in a plain tuple."
+            )
+        return self._own(value)
 
     def add_loop(self, limit: Any) -> Iterator[Callable[[Any], None]]:
         if self._kind(limit := self._number(limit)) not in (int, np.int64):
             raise TypeError(f"The 'limit' of iterate must be an integer, not {limit!r}.")
         self._entries.append(entries.LoopStart(limit))
         self._loops.append(loop := object())
-        starts, firsts = [], []
+        starts, firsts, marks = [], [], []
         for _ in range(2):
             starts.append(len(self._entries))
             firsts.append(len(self._made))
+            marks.append(len(self._every))
             yield functools.partial(self._add_until, loop)
         bodies = self._entries[starts[0] : starts[1]], self._entries[starts[1] :]
         made = self._made[firsts[0] : firsts[1]], self._made[firsts[1] :]
@@ -157,24 +175,33 @@ class _Recorder:
             raise RuntimeError(
                 f"The body of this loop does not do the same in each pass: {difference}. A program "
                 "repeats its first pass, so it cannot rebind a name, as in `rr = new` or "
-                "`a, b = b, a`. Carry a number from pass to pass with Parameter.set, and write out "
-                "both halves of a swap."
+                "`a, b = b, a`. Carry a number from pass to pass with Parameter.set, write out both "
+                "halves of a swap, and make fields and arrays before the loop."
             )
         for first, second in zip(*made, strict=True):
             second._same = first
         del self._entries[starts[1] :], self._made[firsts[1] :]
+        self._outdated.update(self._every[marks[0] : marks[1]])
         self._entries.append(entries.LoopEnd())
         self._loops.remove(loop)
 
     def note_use(self, value: Changing, attempt: str) -> None:
+        if isinstance(value, Parameter) and attempt.endswith("()"):
+            raise RuntimeError(
+                f"{attempt} of {value!r}, as in math.sin(p), would be taken once, now, and not at "
+                "each step. Compute with the Parameter itself, as in np.sin(p), or write p.value."
+            )
         if isinstance(value, Parameter) and (value._value is not UNSET or attempt == _ASSIGNING):
-            self._used.setdefault(value, attempt)
+            if self._used.setdefault(value, attempt) != attempt == _ASSIGNING:
+                message = f"The .value of {value!r} is changed once, now, and not at each step."
+                warn(StencilWarning(f"{message} Write p.set(p + x), or p += x."))
         elif value in self._kinds:
             raise RuntimeError(
                 f"{attempt} of a {type(value).__name__} is not possible inside `with record()`, "
                 "since it has a value only when the program runs. Compute with it, as in "
                 "np.minimum(a, b) or np.sqrt(a); give a condition to loop.until, run(until=) or a "
-                "stencil; pass it to host_call; or read its .value after the run."
+                "stencil; set a Parameter to it, for a wall; pass it to host_call; or read its "
+                ".value after the run."
             )
 
     def _add_until(self, loop: object, condition: Any) -> None:
@@ -188,8 +215,12 @@ class _Recorder:
         self._kind(own)
         self._entries.append(entries.Until(own, self._loops.index(loop)))
 
+    def _note(self, number: Changing) -> None:
+        self._made.append(number)
+        self._every.append(number)
+
     def _new(self, kind: Kind) -> Scalar:
-        self._made.append(scalar := Scalar())
+        self._note(scalar := Scalar())
         self._kinds[scalar] = kind
         return scalar
 
@@ -200,6 +231,11 @@ class _Recorder:
                 "a Parameter to it."
             )
         if isinstance(value, Changing):
+            if value in self._outdated:
+                raise RuntimeError(
+                    f"This {type(value).__name__} is from an earlier pass of its loop than the "
+                    "last, and a program keeps only the last. Carry it with Parameter.set."
+                )
             return value._own
         return plain(value) if isinstance(value, Derived) else value
 

@@ -26,7 +26,7 @@ from stencil_dsl._programs.passes import Steps, describe_messages, sources_of
 from stencil_dsl._programs.plainly import PlainSteps
 from stencil_dsl._programs.replay import BETWEEN_AGREEMENTS, MOST_STEPS, Course, replay
 from stencil_dsl._programs.slots import Slots
-from stencil_dsl._scalars.values import Scalar, plain
+from stencil_dsl._scalars.values import Scalar, plain_within
 from stencil_dsl._watching import is_watched
 
 _is_writable = operator.attrgetter("flags.writeable")
@@ -49,6 +49,8 @@ class Runner:
         if full := self._repeated.chain:
             lean = LeanChain.of(full, lowered, slots.arrays, alone=not self._messages)
             self._repeated = self._repeated._replace(chain=lean or full)
+        self._until: int | None = None
+        """The slot that ends this run."""
         self._steering = functools.cache(functools.partial(_steering, steps))
 
     def run(self, steps: int, until: Scalar | None, progress: bool) -> int:
@@ -56,12 +58,14 @@ class Runner:
         course = Course(steps, until if until is None else self.slots.of_number[until], progress)
         if not (watched or self._needs_care) and all(map(_is_writable, self._written)):
             return self._run(self.slots.scalars(), course)
-        with self._on_all_ranks(f"{steps} step(s)") as intents:
+        self._until = course.until
+        what = f"{'any number of' if steps == MOST_STEPS else steps} step(s)"
+        with self._on_all_ranks(what + " with an 'until'" * (until is not None)) as intents:
             self._check_arrays()
             scalars = self.slots.scalars()
-            self._state_steering(intents, scalars, course.until)
+            self._state_steering(intents, scalars)
             for intent in intents:
-                intent.wish = watched
+                intent.wish = watched or self._is_steered_alone()
         # The plain calls send other messages, so all ranks make them if one is watching.
         if watched or any(intent.wish for intent in intents):
             return self._run_plainly(until, course)
@@ -118,7 +122,9 @@ class Runner:
             return
         self.slots.publish(scalars, failed or 0)
         if not self._messages or (fail_alike if failed is not None else self._all_have(error)):
-            self._replay(self._bound(self.steps.mending), scalars)
+            ops: Any = self.steps.mending
+            own = [op for op in ops if failed is None or not op.layout.live_walls]
+            self._replay(self._bound(own), scalars)
 
     def _run_plainly(self, until: Scalar | None, course: Course) -> int:
         step = PlainSteps(self.recording, self._call_host_plainly)
@@ -126,6 +132,8 @@ class Runner:
         def run(arrays: Arrays, ended: Any) -> None:
             step()
             ended[0] = until is not None and until.value
+            with self._on_all_ranks("the last step" if ended[0] else "a further step"):
+                pass
 
         return replay(BoundStep((run,)), (), [False], course._replace(until=0), self._messages)
 
@@ -142,18 +150,18 @@ class Runner:
         with self._on_all_ranks("a host_call") as intents:
             with self._borrowed():
                 pass  # PyTorch is told of the writes so far
-            entry.function(*map(plain, entry.args))
+            entry.function(*plain_within(entry.args))
             if self._needs_care or not all(map(_is_writable, self._written)):
                 self._check_arrays()
                 with self._borrowed():
                     pass  # and what the function has queued there is waited for
             self.slots.load(scalars)
-            self._state_steering(intents, scalars, None)
+            self._state_steering(intents, scalars)
         scalars.failed = None
 
     def _call_host_plainly(self, entry: entries.HostCall) -> None:
         with self._on_all_ranks("a host_call"):
-            entry.function(*map(plain, entry.args))
+            entry.function(*plain_within(entry.args))
             self._check_arrays()
             self.slots.scalars()
 
@@ -179,11 +187,20 @@ class Runner:
             check = view.check_write if slot in self.slots.written else view.check_read
             check(f"The program's field '{self.labels[slot]}'")
 
-    def _state_steering(self, intents: list[Intent], scalars: Scalars, until: int | None) -> None:
+    def _state_steering(self, intents: list[Intent], scalars: Scalars) -> None:
         """Ranks that left a loop or a run at different times would wait for each other for ever."""
-        if intents and (values := self.slots.given(self._steering(until), scalars)):
+        if intents and (values := self.slots.given(self._steering(self._until), scalars)):
             for intent in intents:
                 intent.action += f", which the numbers {values} steer"
+
+    def _is_steered_alone(self) -> bool:
+        """Whether a reduction that other ranks have no part in may end a loop or the run."""
+        steering = self._steering(self._until)
+        return any(
+            entry.indices and entry.indices.comm is None
+            for entry in self.recording.entries
+            if isinstance(entry, entries.Reduction) and self.slots.holding(entry.result) in steering
+        )
 
     def _would_fail_alike(self, scalars: Scalars) -> bool:
         if not self._fallible:

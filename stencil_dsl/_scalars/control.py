@@ -5,7 +5,7 @@ from typing import Any
 
 from stencil_backends.contract.arithmetic import INT64
 from stencil_dsl._recording import state
-from stencil_dsl._scalars.values import Changing, plain
+from stencil_dsl._scalars.values import Changing, plain, plain_within
 from stencil_indices.sets import integer
 
 
@@ -55,6 +55,6 @@ def host_call(function: Callable[..., object], /, *args: Any) -> None:
             f"not {function!r}."
         )
     if state.recorder is None:
-        function(*map(plain, args))
+        function(*plain_within(args))
     else:
         state.recorder.add_host_call(function, args)

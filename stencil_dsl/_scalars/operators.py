@@ -30,9 +30,25 @@ def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], 
     )
 
 
+def in_place(name: str) -> Callable[[Any, Any], Any]:
+    def assign(own: Any, other: Any) -> Any:
+        own.set(own._operate(name, (own, other)))
+        return own
+
+    return assign
+
+
 def _equality(name: str) -> Callable[[Any, Any], Any]:
     return lambda own, other: (
         own._operate(name, (own, other)) if own._compares_with(other) else NotImplemented
+    )
+
+
+def _not_recordable(function: Any) -> TypeError:
+    return TypeError(
+        f"This use of np.{function.__name__} cannot be recorded. A program computes with Python's "
+        f"operators, and with np.abs, {', '.join(FUNCTIONS)}. For anything else, let a host_call "
+        "set a Parameter."
     )
 
 
@@ -73,12 +89,13 @@ class Operators:
         if state.recorder is None:
             return self._at_once(lambda *own: getattr(ufunc, method)(*own, **options), inputs)
         if ufunc not in _UFUNCS or method != "__call__" or options:
-            raise TypeError(
-                f"This use of np.{ufunc.__name__} cannot be recorded. A program computes with "
-                f"Python's operators, and with np.abs, {', '.join(FUNCTIONS)}. For anything else, "
-                "let a host_call set a Parameter."
-            )
+            raise _not_recordable(ufunc)
         return state.recorder.add_operation(_UFUNCS[ufunc], inputs, in_numpy=True)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if state.recorder is not None:
+            raise _not_recordable(function)
+        return self._at_once(lambda own, named: function(*own, **named), (args, options))
 
     def _operate(self, name: str, operands: tuple[Any, ...]) -> Any:
         if state.recorder is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from stencil_backends.contract.arithmetic import KINDS
 from stencil_backends.contract.scalars import real_number
 from stencil_dsl._recording import state
-from stencil_dsl._scalars.operators import Operators
+from stencil_dsl._scalars.operators import Operators, in_place
 
 UNSET: Any = object()
 
@@ -32,11 +33,21 @@ class _Numeric(Operators):
         return round(self._number("round()"), digits)
 
     def __format__(self, spec: str) -> str:
-        return format(self._number("Formatting"), spec) if spec else str(self)
+        return format(self._number("Formatting the value"), spec) if spec else str(self)
 
     def _at_once(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
-        result = function(*[n._number("") if isinstance(n, _Numeric) else n for n in operands])
-        if type(result) in KINDS and any(isinstance(n, Parameter | Derived) for n in operands):
+        found: list[_Numeric] = []
+
+        def unwrapped(value: Any) -> Any:
+            if isinstance(value, _Numeric):
+                found.append(value)
+                return value._number("")
+            if type(value) is dict:
+                return {name: unwrapped(each) for name, each in value.items()}
+            return type(value)(map(unwrapped, value)) if type(value) in (tuple, list) else value
+
+        result = function(*map(unwrapped, operands))
+        if type(result) in KINDS and any(isinstance(n, Parameter | Derived) for n in found):
             return (_DerivedFloat if isinstance(result, float) else _DerivedInteger)(result)
         return result
 
@@ -76,7 +87,10 @@ class Changing(_Numeric):
         if state.recorder is not None:
             state.recorder.note_use(self._own, attempt)
         if (value := self._own._value) is UNSET:
-            raise RuntimeError(f"The {type(self).__name__} has no value until its program has run.")
+            raise RuntimeError(
+                f"The {type(self).__name__} has no value until its program has run. To compute "
+                "with it in each step, as for `until`, do so inside its block."
+            )
         return value
 
     def _number(self, attempt: str) -> Any:
@@ -87,6 +101,10 @@ class Parameter(Changing):
     """A number whose `value` can change between the runs of a program, and by `set` within them."""
 
     __slots__ = ()
+
+    __iadd__, __isub__, __imul__ = map(in_place, ("add", "sub", "mul"))
+    __itruediv__, __ifloordiv__, __imod__ = map(in_place, ("truediv", "floordiv", "mod"))
+    __ipow__, __iand__, __ior__, __ixor__ = map(in_place, ("pow", "and_", "or_", "xor"))
 
     def __init__(self, value: Any) -> None:
         super().__init__()
@@ -130,7 +148,7 @@ class Scalar(Changing):
         return self._get("Using .value")
 
     def __bool__(self) -> bool:
-        return bool(self._get("A branch on, or bool() of,"))
+        return bool(self._get("A branch on the truth"))
 
 
 class Derived(_Numeric):
@@ -151,6 +169,14 @@ class Derived(_Numeric):
     def __bool__(self) -> bool:
         return bool(self._number(""))
 
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "value":
+            raise AttributeError(name)
+        return getattr(self.value, name)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._number(""), dtype)
 
@@ -158,7 +184,7 @@ class Derived(_Numeric):
         return type(self.value), (python_number(self.value, ""),)
 
     def _number(self, attempt: str) -> Any:
-        if state.recorder is not None and attempt not in ("float()", "int()", "Formatting"):
+        if state.recorder is not None and attempt not in ("float()", "int()"):
             raise RuntimeError(
                 f"The number {self.value} was computed from a Parameter outside `with record()`, "
                 "so it would not follow that Parameter. Compute it inside the block or, to keep "
@@ -178,6 +204,18 @@ class _DerivedInteger(Derived):
     def __index__(self) -> int:
         return int(self._number(""))
 
+    def __lshift__(self, other: Any) -> Any:
+        return self._at_once(operator.lshift, (self, other))
+
+    def __rshift__(self, other: Any) -> Any:
+        return self._at_once(operator.rshift, (self, other))
+
+    def __rlshift__(self, other: Any) -> Any:
+        return self._at_once(operator.lshift, (other, self))
+
+    def __rrshift__(self, other: Any) -> Any:
+        return self._at_once(operator.rshift, (other, self))
+
     __trunc__ = __floor__ = __ceil__ = __index__
 
 
@@ -185,7 +223,12 @@ def plain(value: Any) -> Any:
     """The number that `value` stands for, if it stands for one. Otherwise `value` itself."""
     if isinstance(value, Derived):
         return python_number(value._number(""), "")
-    return value._get("Using the number of") if isinstance(value, Changing) else value
+    return value._get("Using the number") if isinstance(value, Changing) else value
+
+
+def plain_within(value: Any) -> Any:
+    """The same, and also for the items of tuples."""
+    return tuple(map(plain_within, value)) if type(value) is tuple else plain(value)
 
 
 def python_number(value: Any, what: str) -> bool | int | float:

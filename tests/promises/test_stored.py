@@ -168,24 +168,20 @@ def test_a_netcdf_file_is_read_back(name):
 @pytest.mark.parametrize("protocol", samples.PROTOCOLS)
 def test_a_whole_model_names_nothing_private(protocol):
     @stencil_dsl.stencil
-    def add(
-        a: stencil_dsl.Field[float], profile: stencil_dsl.Field[stencil_dsl.K, float], x: float
-    ):
+    def add(a: Field[float], profile: Field[K, float], x: float):
         with stencil_dsl.computation(stencil_dsl.PARALLEL), stencil_dsl.interval(...):
             a += x * profile
 
-    grid, count = stencil_dsl.Indices.regular(*samples.SLICE), stencil_dsl.Parameter(0)
-    flux, p = stencil_dsl.Field(grid, stencil_dsl.IJ), stencil_dsl.Field(grid, stencil_dsl.IJK)
-    a = stencil_dsl.Field(
-        grid, stencil_dsl.IJK, boundary={"top": stencil_dsl.Robin(1, 2, flux, live=True)}
-    )
+    grid, count = Indices.regular(*samples.SLICE), stencil_dsl.Parameter(0)
+    flux, p = Field(grid, stencil_dsl.IJ), Field(grid, stencil_dsl.IJK)
+    a = Field(grid, stencil_dsl.IJK, boundary={"top": stencil_dsl.Robin(1, 2, flux, live=True)})
     static = add.static(grid, stencil_dsl.IJK, constant_arrays={"profile": np.ones(4)})
     with stencil_dsl.record() as program:
         for loop in stencil_dsl.iterate(9):
             count.set(count + 1)
             static(a, np.sqrt(count * count))
             loop.until(a.max() > 5)
-        a.sum(axis=stencil_dsl.K, out=flux)
+        a.sum(axis=K, out=flux)
         PoissonSolver(grid).solve(a, p)
         stencil_dsl.host_call(abs, count)
     program, flux = PublicOnly(io.BytesIO(pickle.dumps((program, flux), protocol))).load()

@@ -127,7 +127,7 @@ class ReckoningChain(TeamChain):
             while left > 0 and not (left < steps and memory[memory[frames.UNTIL]]):
                 left = self.engine.library.sd_run_chain(chain, memory, ctypes.c_int64(left))
             self._close(scalars, left < 0)
-        except KeyboardInterrupt:
+        except BaseException:  # any signal's handler may raise
             self._close(scalars, True)
             self._explain_interrupt()
             raise
