@@ -175,8 +175,8 @@ class _Recorder:
             raise RuntimeError(
                 f"The body of this loop does not do the same in each pass: {difference}. A program "
                 "repeats its first pass, so it cannot rebind a name, as in `rr = new` or "
-                "`a, b = b, a`. Carry a number from pass to pass with Parameter.set, write out both "
-                "halves of a swap, and make fields and arrays before the loop."
+                "`a, b = b, a`. Carry a number from pass to pass with Parameter.set, write out "
+                "both halves of a swap, and make fields and arrays before the loop."
             )
         for first, second in zip(*made, strict=True):
             second._same = first

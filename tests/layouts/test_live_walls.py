@@ -26,6 +26,7 @@ from stencil_dsl import (
     Parameter,
     Periodic,
     Robin,
+    StencilWarning,
     computation,
     interval,
     record,
@@ -102,6 +103,31 @@ def test_a_stencil_computes_a_flux_and_a_deferred_refresh_keeps_its_value():
         surface(GRID, IJK, flux, 99.0)
     program.run(3)
     assert q.data[0, 0].tolist() == [-23 * 4, -23, 0, 0, 0, 46, 46]
+
+
+def test_after_an_error_a_wall_has_the_value_of_its_last_refresh():
+    top, left = Parameter(0.0), Parameter(3)
+    q = Field(GRID, (I, J, K - 1 / 2), boundary={"top": Dirichlet(top)})
+    with record() as program:
+        stencil(keep)(GRID, q.index_space, q)
+        left -= 1
+        _ = 1 / left
+        top += 10
+        stencil(keep)(GRID, q.index_space, q)
+        top += 100
+    with pytest.raises(ZeroDivisionError):
+        program.run(9)
+    assert q.data[0, 0, -3:].tolist() == [220, 440, 440]
+
+
+def test_what_is_not_live_is_copied():
+    flux, top = Field(GRID, (I, J)), Parameter(2.0)
+    flux.set(1.0)
+    with pytest.warns(StencilWarning, match="will not follow"):
+        q = Field(GRID, IJK, boundary={"bottom": Neumann(flux), "top": Dirichlet(top / 2)})
+    flux.set(9.0), top.set(9.0)
+    update_periodic_layers(GRID, q)
+    assert q.data[0, 0].tolist() == [-4, -1, 0, 0, 0, 2, 2]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -120,6 +120,20 @@ def check_that_an_error_of_a_host_call_or_a_scalar_ends_the_run_on_all():
         program.run(until=done)
 
 
+def check_that_ranks_which_would_end_at_different_steps_say_so():
+    a = Field(Indices.regular(Periodic(12), Periodic(12), comm=WORLD), IJK)
+    own, stop = Field(Indices.regular(Periodic(2)), IJK), Parameter(False)
+    own.set(WORLD.rank)
+    for condition in (lambda: stop | False, lambda: own.max() > 0):
+        stop.value = False
+        with record() as program:
+            STENCILS[0](a.indices, IJK, a, a, 1.0)
+            host_call(stop.set, WORLD.rank == 0)
+            done = condition()
+        with pytest.raises(ValueError, match="ranks disagree"):
+            program.run(until=done)
+
+
 def check_random_lean_steps():
     rng, fused = random.Random(SEED), 0
     pure = [stencil(each) for each in PURE_STENCILS]
@@ -261,6 +275,7 @@ if __name__ == "__main__":
     check_random_models()
     check_that_neighbouring_reductions_share_a_message()
     check_that_an_error_of_a_host_call_or_a_scalar_ends_the_run_on_all()
+    check_that_ranks_which_would_end_at_different_steps_say_so()
     check_random_lean_steps()
     check_messages_and_what_runs_while_they_travel()
     check_that_an_exchange_leaves_before_its_field_is_written_again()

@@ -1,5 +1,7 @@
 """`until`, `iterate`, `host_call`, and watching a run."""
 
+import copy
+import functools
 import os
 import signal
 import threading
@@ -96,6 +98,13 @@ def swapping(update, a):
         a, b = b, a
 
 
+def lagging(update, a):
+    new = a.sum()
+    for _ in iterate(3):
+        old, new = new, a.sum()
+    update(a, old, new)
+
+
 def breaking(update, a):
     for _ in iterate(3):
         break
@@ -106,6 +115,8 @@ def breaking(update, a):
     [
         (rebinding, RuntimeError, "Parameter.set"),
         (swapping, RuntimeError, "both halves"),
+        (lagging, RuntimeError, "earlier pass.*Parameter.set"),
+        (lambda _, a: host_call(print, [a.sum()]), TypeError, "tuple"),
         (breaking, RuntimeError, "`break`.*loop.until"),
         (lambda *_: [loop.until(True) for loop in iterate(2)], TypeError, "fixed at recording"),
         (lambda *_: iterate(0), ValueError, "limit"),
@@ -166,6 +177,35 @@ def test_ctrl_c_leaves_fields_and_parameters_at_one_step(update, a):
     assert n.value > 1 and (a.data == n.value).all()
 
 
+def test_so_does_an_exception_from_another_signals_handler(a):
+    def time_is_up(*_):
+        raise TimeoutError
+
+    n = Parameter(0)
+    with record() as program:
+        stencil(affine)(GRID, IJK, a, 1, 1)
+        n += 1
+    program.run(2)
+    before = signal.signal(signal.SIGUSR1, time_is_up)
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+    with pytest.raises(TimeoutError):
+        program.run(10**12)
+    signal.signal(signal.SIGUSR1, before)
+    assert n.value > 2 and (a.data == n.value).all()
+
+
+def test_a_copy_has_its_own_closures_and_lists(update, a):
+    seen, sums, n = originals = [], [], Parameter(0)
+    with record() as program:
+        update(a, 1, 1)
+        host_call(lambda: n.set(n + 1))
+        host_call(seen.append, (n, a.max()))
+        host_call(functools.partial(sums.insert, 0), a.sum())
+    twin, twins = copy.deepcopy((program, originals))
+    twin.run(2)
+    assert twins == ([(1, 1), (2, 2)], [48, 24], 2) and originals == ([], [], 0)
+
+
 def test_a_blow_up_is_named_with_its_call_field_point_and_step(update, a, caplog):
     a["definition"][2, 1, 0] = 1.0
     with record() as program:
@@ -193,6 +233,6 @@ def test_the_profile_counts_all_kinds_of_work(update, a):
         solver.solve(a, a)
     with build_config.override(exec_info=info):
         program.run(3)
-    counts = [info[f"{kind}_totals"][0] for kind in ("refresh", "reduction", "solve")]
+    counts = [info[f"total_{kind}_time"].ncalls for kind in ("refresh", "reduction", "solve")]
     assert (info["affine"]["ncalls"], counts) == (3, [6, 6, 3])
     assert all(word in exec_info_table(info) for word in ("refresh", "reduction", "solve"))

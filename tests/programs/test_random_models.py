@@ -46,7 +46,7 @@ def test_while_calls_are_profiled():
     for _ in range(20):
         profiled = functools.partial(build_config.override, exec_info=counts)
         check_random_model(rng, random_grid(rng), stencils(), profiled)
-    assert counts["reduction_totals"][0] > 20
+    assert counts["total_reduction_time"].ncalls > 20
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -1,6 +1,7 @@
 """`Scalar` and `Parameter`: their arithmetic, and what is refused."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -13,6 +14,7 @@ from stencil_dsl import (
     Field,
     Parameter,
     Scalar,
+    StencilWarning,
     computation,
     dot,
     interval,
@@ -96,6 +98,8 @@ def test_outside_a_block_results_act_as_numbers():
     p.set(5)
     assert (half, [0, 1, 2, 3, 4][more], f"{half:.2f}", np.sqrt(more)) == (1.5, 4, "1.50", 2)
     assert (np.ones(2) * half).tolist() == [1.5, 1.5] and (p > 4) and not (p < 4)
+    assert np.isclose(half, 1.5) and np.allclose([p, half], [5, 1.5]) and np.clip(9, 0, p) == 5
+    assert (more << 1, 1 << more, np.ceil(half).astype(int), np.isnan(p).any()) == (8, 16, 2, False)
     assert p != Parameter(5) and p == 5 and {p: 1}[p] == 1
     assert type(pickle.loads(pickle.dumps(half))) is type(copy.copy(half)) is float
     add(GRID, IJK, a := holding(0, 0), half)
@@ -125,6 +129,8 @@ OUTSIDE = Parameter(1.0) * 2
         (lambda s, n: min(s, 1), RuntimeError, "np.minimum"),
         (lambda s, n: float(s), RuntimeError, "float.*host_call"),
         (lambda s, n: s.value, RuntimeError, "after the run"),
+        (lambda s, n: math.sin(n), RuntimeError, "np.sin"),
+        (lambda s, n: np.clip(s, 0, 1), TypeError, "np.clip cannot be recorded"),
         (lambda s, n: ~(s > 0), TypeError, "logical_not"),
         (lambda s, n: np.tan(s), TypeError, "np.tan cannot be recorded"),
         (lambda s, n: s * np.float32(2), TypeError, "narrower"),
@@ -141,6 +147,12 @@ def test_a_mistake_is_refused_when_it_is_written(mistake, error, text):
     a, n = holding(1, 2), Parameter(0)
     with pytest.raises(error, match=text), record():
         mistake(a.sum(), n)
+
+
+def test_a_change_that_would_be_made_only_once_draws_a_warning():
+    p = Parameter(1.0)
+    with pytest.warns(StencilWarning, match="p.set"), record():
+        p.value += 1
 
 
 def test_a_scalar_belongs_to_its_program():
