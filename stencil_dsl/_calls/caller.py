@@ -6,8 +6,8 @@ from typing import Any
 
 from stencil_backends.contract.definition import Formal
 from stencil_backends.contract.kernel import Kernel
+from stencil_backends.contract.memo import Memo
 from stencil_backends.contract.scalars import converter
-from stencil_backends.steps.memo import Memo
 from stencil_backends.steps.runs import Run
 from stencil_dsl import _recording
 from stencil_dsl._calls.call import Binding, CheckedCall

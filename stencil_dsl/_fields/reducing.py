@@ -110,8 +110,9 @@ def reduce_along(field: Any, name: str, kept: tuple[Axis, ...], out: Any) -> Any
         if out is None and recorder is None:
             out = field._new(kept, dtype)
         _check_result(field, name, kept, dtype, out)
-        intent.action = f"the {name} of {field._description}, with {out._action}"
-        intent.action += " in a recording" * (recorder is not None)
+        if field.indices.comm is not None:
+            intent.action = f"the {name} of {field._description}, with {out._action}"
+            intent.action += " in a recording" * (recorder is not None)
     if recorder is not None:
         recorder.add_reduction_along(name, field, out)
         return out
@@ -123,23 +124,28 @@ def reduce_along(field: Any, name: str, kept: tuple[Axis, ...], out: Any) -> Any
 
 def _check_result(field: Any, name: str, kept: tuple[Axis, ...], dtype: Any, out: Any) -> None:
     layout = field._layout
-    data_dims = f", data_dims={layout.data_dims}" * bool(layout.data_dims)
-    fix = f"Make it as Field(indices, {kept!r}, dtype=np.{dtype}{data_dims})"
+
+    def fix() -> str:
+        data_dims = f", data_dims={layout.data_dims}" * bool(layout.data_dims)
+        return f"Make it as Field(indices, {kept!r}, dtype=np.{dtype}{data_dims})"
+
     if out is None:
         raise TypeError(
-            f"In a program, the {name} along axes needs an 'out'. {fix}, before the block."
+            f"In a program, the {name} along axes needs an 'out'. {fix()}, before the block."
         )
     if not isinstance(out, Reducing):
-        raise TypeError(f"The 'out' of the {name} is a {type(out).__name__!r}, not a Field. {fix}.")
+        raise TypeError(
+            f"The 'out' of the {name} is a {type(out).__name__!r}, not a Field. {fix()}."
+        )
     result: Any = out
     found = result._layout
     if (found.indices, found.space, found.dtype, found.data_dims, found.device) != (
         *(layout.indices, kept, dtype, layout.data_dims, layout.device),
     ):
         raise ValueError(
-            f"The 'out' of the {name} of {field._title} does not fit it:\n{out!r}\n{fix}, on the "
+            f"The 'out' of the {name} of {field._title} does not fit it:\n{out!r}\n{fix()}, on the "
             "same grid and device."
         )
     if share_memory(field._array, result._array):
-        raise ValueError(f"The 'out' of the {name} shares memory with {field._title}. {fix}.")
+        raise ValueError(f"The 'out' of the {name} shares memory with {field._title}. {fix()}.")
     result._check_write()

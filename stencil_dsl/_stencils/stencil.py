@@ -11,7 +11,7 @@ from stencil_backends.config.settings import NATIVE_BACKENDS, Settings, suggesti
 from stencil_backends.contract.errors import CompilationError, StencilWarning
 from stencil_backends.contract.future import Build, warn
 from stencil_backends.contract.kernel import Kernel
-from stencil_backends.steps.memo import Memo
+from stencil_backends.contract.memo import Memo
 from stencil_dsl._calls.caller import Caller
 from stencil_dsl._calls.domain import check_grid, domain_of
 from stencil_dsl._calls.shortcut import MISSES, Shortcut, no_shortcut

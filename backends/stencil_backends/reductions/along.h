@@ -17,26 +17,53 @@ static void store(const Fold *fold, char *out, sd_cell value) {
   else *(int8_t *)out = value.i;
 }
 
+/* Takes a sum's limbs out of it, and returns how many there are from number `first` on. */
+static int take_limbs(Sum *sum, bool all, int64_t *limb, int *first) {
+  const int doubted = sum->dropped ? (sum->dropped - 1) / 32 : -1;
+  int start = 0, stop = LIMBS;
+  while (!all && stop > 1 && stop - 1 != doubted && !sum->limb[stop - 1]) stop--;
+  while (!all && start < stop - 1 && start != doubted && !sum->limb[start]) start++;
+  const int count = fewer(stop + 4, LIMBS) - start;
+  for (int n = 0; n < count; n++) limb[n] = 0;
+  for (int n = start; n < stop; n++) spread(limb, n - start, count, sum->limb[n]), sum->limb[n] = 0;
+  return *first = start, count;
+}
+
+/* Returns false if what the sum has dropped could change its rounding. */
+static bool round_sum(State *state, bool is_narrow, double *result) {
+  int64_t low[LIMBS], high[LIMBS];
+  int first;
+  const int count = take_limbs(&state->sum, false, low, &first), place = state->sum.dropped - 1;
+  if (place < 0) return *result = rounded(low, count, first, is_narrow), true;
+  const __int128 doubt = (__int128)state->terms << place % 32;
+  memcpy(high, low, count * sizeof *low);
+  spread(low, place / 32 - first, count, -doubt), spread(high, place / 32 - first, count, doubt);
+  const double least = rounded(low, count, first, is_narrow);
+  *result = rounded(high, count, first, is_narrow);
+  return is_narrow ? (float)least == (float)*result : least == *result;
+}
+
 /* `state` is clear, before and after. */
-static void reduce_one(const Fold *fold, const char *a, const char *b, char *out, State *state) {
-  take_in(fold, fold->terms, a, b, state);
+static void reduce_one(const Fold *fold, const Layout *terms, const char *a, const char *b, char *out,
+                       State *state) {
+  take_in(fold, terms, a, b, state);
   Sum *const sum = &state->sum;
   sd_cell value = {.i = state->word};
+  bool is_sure = true;
   if (fold->name != OF_SUM) value = extreme_of(fold->name, fold->in_floats, state->word);
   if (fold->name == OF_SUM && fold->in_floats) {
-    int first = 0, stop = LIMBS;
-    while (fold->out_size && stop > 1 && !sum->limb[stop - 1]) stop--;
-    while (fold->out_size && first < stop - 1 && !sum->limb[first]) first++;
-    const int count = fewer(stop + 4, LIMBS) - first;
-    int64_t own[LIMBS], *const limb = fold->out_size ? own : (int64_t *)out;
-    for (int n = 0; n < count; n++) limb[n] = 0;
-    for (int n = first; n < stop; n++) spread(limb, n - first, count, sum->limb[n]), sum->limb[n] = 0;
-    value.f = isnan(sum->special) ? NAN : sum->special;
-    if (!fold->out_size) limb[LIMBS] = value.i;
-    else if (value.f == 0) value.f = rounded(limb, count, first, fold->out_size == 4);
+    int first;
+    if (fold->out_size) is_sure = round_sum(state, fold->out_size == 4, &value.f);
+    else take_limbs(sum, true, (int64_t *)out, &first), value.f = 0;
+    if (sum->special != 0) value.f = isnan(sum->special) ? NAN : sum->special, is_sure = true;
+    if (!fold->out_size) ((int64_t *)out)[LIMBS] = value.i;
   }
   if (fold->out_size) store(fold, out, value);
-  state->terms = state->word = 0, sum->special = 0;
+  state->terms = state->word = sum->dropped = 0, sum->special = 0;
+  if (is_sure) return;
+  Layout exact = *terms;
+  exact.may_drop = 0;
+  reduce_one(fold, &exact, a, b, out, state);
 }
 
 /* Moves on to the next point along the dimensions from `first` on. Returns whether there is one. */
@@ -89,7 +116,7 @@ static void reduce_strip(const Fold *fold, int64_t n, const Row a0, const Row b0
     if (fold->name != OF_SUM || is_settled(high[i], low[i], lost[i], fold->out_size, &value.f))
       store(fold, out, value);
     else
-      reduce_one(fold, a0.start + i * a0.step, b0.start + i * b0.step, out, state);
+      reduce_one(fold, fold->terms, a0.start + i * a0.step, b0.start + i * b0.step, out, state);
   }
 }
 
@@ -115,7 +142,7 @@ int64_t along_tile(const void *arguments, const void *scalars, const sd_box *til
       const Row own_a = {a + i * kept.strides_a[0], kept.size_a, kept.strides_a[0]};
       const Row own_b = {b + i * kept.strides_b[0], kept.size_b, kept.strides_b[0]};
       if (in_strips) reduce_strip(fold, fewer(STRIP, kept.shape[0] - i), own_a, own_b, out + i * step, step, &state);
-      else reduce_one(fold, own_a.start, own_b.start, out + i * step, &state);
+      else reduce_one(fold, terms, own_a.start, own_b.start, out + i * step, &state);
     }
   } while (advance(&kept, 1, at, &a, &b));
   return 0;

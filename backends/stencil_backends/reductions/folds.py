@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Triple
+from stencil_backends.contract.memo import Memo
 from stencil_backends.contract.reckoning import Reduce, ReduceAlong, Terms
 from stencil_backends.native.structs import Tables
 from stencil_backends.reductions import native, portable
@@ -16,6 +17,7 @@ from stencil_backends.reductions.partials import RECORD
 NAMES = ("sum", "min", "max")
 Boxes = Sequence[NDArray[Any]]
 """One box of each of a reduction's arrays."""
+_plain_folds: Memo[tuple[int, int, Tables]] = Memo(64)
 
 
 class Accumulator(NamedTuple):
@@ -77,29 +79,40 @@ def along_words(op: ReduceAlong, arrays: Boxes, result: NDArray[Any], tables: Ta
     others = [n for n in range(arrays[0].ndim) if n not in reduced]
     kept = fastest_first(arrays[0], others)
     strides = [result.strides[others.index(n)] for n in kept]
+    is_rounded = result.ndim == len(others)
     return _fold(
         op.terms,
         arrays,
         kept,
-        tables.address(_layout(arrays, fastest_first(arrays[0], reduced), False)),
+        tables.address(_layout(arrays, fastest_first(arrays[0], reduced), is_rounded)),
         states=0,
         kept=tables.address(_layout(arrays, kept, False)),
         out=address(result),
-        out_size=native.element_size(result) * (result.ndim == len(others)),
+        out_size=native.element_size(result) * is_rounded,
         out_strides=native.padded(strides),
         divisor=op.divisor,
     )
 
 
 def along(library: native.Library, op: ReduceAlong, arrays: Boxes, result: NDArray[Any]) -> None:
+    forms = [(address(each), each.shape, each.strides, each.dtype) for each in (*arrays, result)]
+    key = (*op.terms[:2], op.kept, op.divisor, parts := library.parts(arrays[0]), *forms)
+    fold, axis, _ = _plain_folds.get_or_make(key, lambda: _shared(op, arrays, result, parts))
+    library.code.along(fold, axis, parts, library.team)
+
+
+def _shared(
+    op: ReduceAlong, arrays: Boxes, result: NDArray[Any], parts: int
+) -> tuple[int, int, Tables]:
+    """A `Fold`, the axis along which threads share it, and what keeps it alive."""
     tables, size = Tables(), size_of(op.terms.axes, arrays[0])
-    fold, parts = tables.address(along_words(op, arrays, result, tables)), library.parts(arrays[0])
 
     def fitness(axis: str) -> tuple[int, int]:
         length, stride = size["IJK".index(axis)], arrays[0].strides[op.terms.axes.index(axis)]
         return min(length, 4 * parts), abs(stride)
 
-    library.code.along(fold, "IJK".index(max(op.kept, key=fitness)), parts, library.team)
+    fold = tables.address(along_words(op, arrays, result, tables))
+    return fold, "IJK".index(max(op.kept, key=fitness)), tables
 
 
 def fastest_first(array: NDArray[Any], dimensions: Sequence[int]) -> list[int]:
@@ -107,9 +120,9 @@ def fastest_first(array: NDArray[Any], dimensions: Sequence[int]) -> list[int]:
 
 
 def _layout(arrays: Boxes, order: Sequence[int], roughly: bool) -> list[int]:
-    a, b = arrays[0], arrays[-1]
-    dims = [(a.shape[n], a.strides[n], b.strides[n]) for n in order]
-    sizes = native.element_size(a), native.element_size(b) * (len(arrays) > 1)
+    a, b, is_pair = arrays[0], arrays[-1], len(arrays) > 1
+    dims = [(a.shape[n], a.strides[n], b.strides[n] * is_pair) for n in order]
+    sizes = native.element_size(a), native.element_size(b) * is_pair
     return native.layout_words(dims, (*sizes, 1, 1, roughly))
 
 

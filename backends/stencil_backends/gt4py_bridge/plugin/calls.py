@@ -21,13 +21,13 @@ from stencil_backends.contract.autograd import is_tensor, note_write
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
 from stencil_backends.contract.kernel import Array, Device, Kernel
+from stencil_backends.contract.memo import Memo
 from stencil_backends.contract.scalars import converter
 from stencil_backends.contract.storage import on_gpu
 from stencil_backends.cpu.backend import start_runtime
 from stencil_backends.cpu.runtime.arrays import Describe, describer
 from stencil_backends.gt4py_bridge.plugin import checks
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.memo import Memo
 from stencil_backends.steps.ops import Compute
 from stencil_backends.steps.runs import Run
 
