@@ -7,6 +7,7 @@ times taken in turn in this run, and every stencil's result is checked against N
 """
 
 import argparse
+import importlib.util
 import itertools
 import os
 import statistics
@@ -190,24 +191,45 @@ def workers_gt(runner):
     workers(runner, 2, "gt:cpu_ifirst")
 
 
-def background(runner, count=150):
+def background(runner):
     header = """
 import time, stencil_dsl
 from gt4py.cartesian import gtscript
 stencil_dsl.register_gt4py_backends(background={})
 started = time.perf_counter()
 """
-    script = definitions(count, "@gtscript.stencil('native:cpu')") + WAIT
-    script += """
-print(time.perf_counter() - started)
+    in_background(runner, "gt4py", header, "@gtscript.stencil('native:cpu')", ", **where")
+
+
+def ndsl(runner):
+    header = """
+import time, stencil_dsl.ndsl
+stencil_dsl.ndsl.register()
+stencil_dsl.register_gt4py_backends(background={})
+from ndsl.boilerplate import get_factories_single_tile
+from ndsl.config import Backend
+factory, _ = get_factories_single_tile(4, 4, 8, 2, Backend("st:native:cpu:KJI"))
+def make(function):
+    return factory.from_origin_domain(function, (2, 2, 0), (4, 4, 8))
+started = time.perf_counter()
+"""
+    in_background(runner, "NDSL", header, "@make", "")
+
+
+def in_background(runner, name, header, decorator, where, count=150):
+    script = definitions(count, decorator) + WAIT
+    script += f"""
+print("seconds:", time.perf_counter() - started)
 a, out = np.ones((8, 8, 8), order="F"), np.zeros((8, 8, 8), order="F")
+where = dict(origin=(2, 2, 0), domain=(4, 4, 8))
 for number, each in enumerate(stencils):
-    each(a, a, out, origin=(2, 2, 0), domain=(4, 4, 8))
+    each(a, a, out{where})
     assert abs(out[2:6, 2:6] - (number + 1.5)).max() < 1e-10, number
 """
-    times = [float(runner.run(header.format(on) + script, workers=2)) for on in (True, False)]
-    measured = "{} through gt4py: in the background {:.2f} s / in turn {:.2f} s"
-    report("background", measured.format(count, *times), times[0] / times[1])
+    outputs = (runner.run(header.format(on) + script, workers=2) for on in (True, False))
+    times = [float(output.partition("seconds:")[2].split()[0]) for output in outputs]  # NDSL logs
+    measured = "{} through {}: in the background {:.2f} s / in turn {:.2f} s"
+    report("background", measured.format(count, name, *times), times[0] / times[1])
 
 
 def main_thread(runner):
@@ -226,6 +248,7 @@ FIGURES = {
     f.__name__: f
     for f in (first, cold, warm, decorate, workers, workers_gt, background, main_thread, scaling)
 }
+FIGURES |= {"ndsl": ndsl} if importlib.util.find_spec("ndsl") else {}
 
 
 def main():
