@@ -21,7 +21,7 @@ def check_random_reductions(rng, indices):
     count = math.prod(lines[n].count for n in along)
     terms = np.moveaxis(values, along, range(len(along))).reshape(count, -1)
     if dtype.kind == "f":
-        sums = np.array([_rounded_sum(column, dtype.type) for column in terms.T])
+        sums = np.array([rounded_sum(column, dtype.type) for column in terms.T])
         means = sums / dtype.type(count)
     else:
         sums = terms.sum(0, np.int64)
@@ -37,18 +37,21 @@ def check_random_reductions(rng, indices):
         np.testing.assert_array_equal(covering, refreshed(covering, kept, {}))
 
 
+def near_ties(dtype):
+    last = 2.0 ** -(np.finfo(dtype).nmant + 1)
+    return [1, -1, last, last**2, -(last**4), 1e30, -1e30]
+
+
 def _awkward(rng, shape, dtype):
     """Sums that cancel, lie near ties, or are not finite."""
     source = np.random.default_rng(rng.randrange(2**32))
     if dtype.kind != "f":
         return source.integers(*(0, 2) if dtype.kind == "b" else (-128, 128), shape, dtype)
-    digits = np.finfo(dtype).nmant + 1
-    ties = [1, -1, 2.0**-digits, 2.0 ** (-2 * digits), -(2.0 ** (-4 * digits)), 1e30, -1e30]
     values = rng.choice(
         [
             source.normal(size=shape),
             source.normal(size=shape) * 2.0 ** source.integers(-140, 100, shape),
-            source.choice(ties, shape),
+            source.choice(near_ties(dtype), shape),
         ]
     ).astype(dtype)
     for _ in range(rng.choice([0, 0, 3])):
@@ -56,7 +59,7 @@ def _awkward(rng, shape, dtype):
     return values
 
 
-def _rounded_sum(terms, kind):
+def rounded_sum(terms, kind):
     if not np.isfinite(terms).all():
         return kind(sum(terms[~np.isfinite(terms)].tolist()))
     exact = sum(map(Fraction, terms.tolist()))

@@ -1,11 +1,12 @@
 """`sum`, `min`, `max`, `mean` and `integral` along axes."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
 
-from axis_reductions import check_random_reductions
+from axis_reductions import check_random_reductions, near_ties, rounded_sum
 from crowding import team_of
 from random_grids import random_topology
 from stencil_backends.reductions import native
@@ -25,6 +26,14 @@ def test_results_are_exact_and_rounded_once(threads, monkeypatch):
         for _ in range(60):
             fewest = rng.sample([1, 3, rng.choice([9, 40])], 3)
             check_random_reductions(rng, Indices.regular(*random_topology(rng, fewest)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_all_short_sums_of_terms_that_cancel_or_tie(dtype):
+    terms = np.array([*itertools.product(near_ties(dtype), repeat=5)], dtype)
+    field = Field(Indices.regular(Bounded(len(terms)), Flat(), Bounded(5)), IJK, dtype=dtype)
+    field.set(terms)
+    assert field.sum(axis=K).gather()[:, 0].tolist() == [rounded_sum(n, dtype) for n in terms]
 
 
 def test_an_integral_weights_by_widths_which_are_halved_on_walls():

@@ -88,7 +88,7 @@ INLINE void load(double *restrict x, int64_t n, Row a, Row b) {
 INLINE bool is_settled(double high, double low, double lost, int64_t size, double *sum) {
   *sum = high + low + 0.0;
   if (lost == 0 && (size == 8 || lost_in(*sum, high, low) == 0)) return sd_is_finite(*sum);
-  const double margin = 2 * lost + 0x1p-51 * fabs(size == 8 ? low : *sum) + 0x1p-1073;
+  const double margin = 2 * lost + 0x1p-51 * (fabs(low) + (size == 8 ? 0 : fabs(*sum))) + 0x1p-1073;
   const double least = high + (low - margin), most = high + (low + margin);
   return sd_is_finite(*sum) && (size == 8 ? least == most : (float)least == (float)most);
 }
