@@ -1,5 +1,6 @@
 """`for`, local constants, and the `if` that constants settle."""
 
+import textwrap
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from numpy.testing import assert_array_equal as same
 
-from kernel_runs import CENTRES, GRID, X, run, shifted, through
+from kernel_runs import CENTRES, GRID, X, refusal, run, shifted, through
 from stencil_dsl import (
     FORWARD,
     IJ,
@@ -22,6 +23,8 @@ from stencil_dsl import (
     K,
     computation,
     float32,
+    function,
+    function_from_source,
     interval,
     stencil,
 )
@@ -108,6 +111,84 @@ def test_each_pass_around_a_computation_has_its_own_temporaries(backend):
     a.set(X)
     apply(GRID, CENTRES, a, np.array([2.0, 4.0]), out)
     same(out.gather(), shifted(2 * X + 4 * X, 1))
+
+
+def assigns_its_items(x):
+    a, b, total = x, 2 * x, 0.0
+    for n, item in enumerate((a, b, a)):
+        a += 1
+        b = item * item
+        for inner in (b, total):
+            total = total + inner + item * n
+    return total + a + b
+
+
+@backends
+def test_items_keep_the_values_that_they_had_when_the_loop_began(backend):
+    same(through(assigns_its_items, backend), np.vectorize(assigns_its_items)(X))
+
+
+@backends
+def test_so_do_fields_vectors_and_elements_at_a_computed_index(backend):
+    @stencil(backend)
+    def apply(a: Field[float], out: Field[float]):
+        v: Field[IJK, (np.float64, (2,))] = 3
+        with computation(PARALLEL), interval(...):
+            out = 1
+            for x in (a, out):
+                out = 10 * out + x
+            n = 0
+            for w in (v, v):
+                v[0, 0, 0][n] = 7
+                out += w[0, 0, 0][n]
+                n = 1
+            for level in (a[0, 0, n],):
+                n = 0
+                out += level
+
+    same(run(apply), 10 * (10 + X) + 1 + 3 + 3 + shifted(X, k=1))
+
+
+@backends
+def test_so_do_the_items_of_a_loop_around_computations_or_intervals(backend):
+    @stencil(backend)
+    def apply(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = 2
+        for x in (a * a, out, east(a)):
+            with computation(PARALLEL), interval(...):
+                out += x
+        with computation(FORWARD):
+            with interval(0, 1):
+                out = 0
+            for level, x in enumerate((out[0, 0, 0], a + a), 1):
+                with interval(level, level + 1):
+                    out += x
+
+    wanted = 2 + X * X + 2 + (shifted(X, 1) - X)
+    same(run(apply), wanted * [0, 2, 1, 1] + 2 * X * [0, 0, 1, 0])
+
+
+@function
+def bump(x):
+    x += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("for x in (a, b):\n x[0, 0, 0] = 1\n b = 2", "'x' is the value that 'b' had"),
+        ("for x in (a, b):\n b = bump(x)", "'x' is the value that 'b' had"),
+        ("for x in (a * b,):\n x[0, 0, 0] = 1", "would change no field"),
+        ("both = (a, b)\nfor x in both:\n x[0, 0, 0] = 1", "would change no field"),
+        ("for x in (a, b):\n pass\nb = 1\na = x", "'x' stood for 'b'"),
+        ("for x in (a, b):\n pass\nwhile b < 3:\n a = x\n b += 1", "'x' stood for 'b'"),
+    ],
+)
+def test_a_variable_that_would_be_both_a_field_and_its_old_value_is_refused(body, message):
+    text = "def f(a: Field[float], b: Field[float]):\n with computation(PARALLEL), interval(...):\n"
+    assert message in refusal(function_from_source(text + textwrap.indent(body, "  "), bump=bump))
 
 
 def test_a_condition_on_the_variable_is_settled():

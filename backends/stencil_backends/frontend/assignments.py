@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stencil_backends.contract import ir
 from stencil_backends.contract.definition import UNDEFINED, Unusable
-from stencil_backends.frontend import sequences, tensors, values
+from stencil_backends.frontend import loops, sequences, tensors, values
 from stencil_backends.frontend.expressions import Evaluator
 from stencil_backends.frontend.operands import (
     EXPRESSIONS,
@@ -17,7 +17,7 @@ from stencil_backends.frontend.operands import (
     is_number,
 )
 from stencil_backends.frontend.output import Output
-from stencil_backends.frontend.scopes import Scope
+from stencil_backends.frontend.scopes import Scope, assigned_in
 
 
 def assign(
@@ -40,6 +40,8 @@ def assign(
         pairs = [(ref, kept(item, "value", output)) for ref, item in pairs]
     for ref, item in pairs:
         output.assign(ref, item)
+    if scope.looped:
+        loops.forget_items(assigned_in(ast.Assign([target], target)), scope)
     scope.variables.update(names)
 
 
@@ -115,6 +117,17 @@ def _target(evaluator: Evaluator, scope: Scope, node: ast.expr) -> ir.Ref:
     ref = evaluator.evaluate(node, scope)
     if not isinstance(ref, ir.Ref) or not isinstance(scope.variables[name], ir.Ref):
         raise Mistake(f"'{name}' is {describe(scope.variables[name])}, and cannot take a number.")
+    if ref.name in output.frozen:
+        shown = output.variables[ref.name].shown
+        raise Mistake(
+            f"'{name}' is the value that '{shown}' had when a `for` began, since that loop assigns "
+            f"'{shown}' by name. Write it either by name or through the loop's variable."
+        )
+    if ref.name in output.locals and not scope.calls:
+        raise Mistake(
+            f"'{name}' stands for a computed value or a copy, so writing it would change no field. "
+            "Name the fields in the `for` itself, as in `for x in (a, b):`."
+        )
     _check_writable(ref, name, output)
     return ref
 

@@ -105,10 +105,20 @@ class _TopLevel:
                 if isinstance(node, ast.If):
                     yield from self._live(self._branch(node))
                 elif isinstance(node, ast.For):
-                    for _ in self._inliner.passes(node, self._scope):
+                    for _ in self._passes(node):
                         yield from self._live(node.body)
                 else:
                     yield node
+
+    def _passes(self, node: ast.For) -> Iterator[None]:
+        """Items that take statements are computed on all levels, before the loop's intervals."""
+        output = self._output
+        order, output.order = output.order, ir.Order.PARALLEL
+        with output.body(everywhere=True) as inside:
+            passes = self._inliner.passes(node, self._scope)
+        self._add(inside, BOTTOM, TOP)
+        output.order = order
+        return passes
 
     def _branch(self, node: ast.If) -> list[ast.stmt]:
         holds = known_truth(self._evaluator.evaluate(node.test, self._scope), self._output)
@@ -155,7 +165,7 @@ class _TopLevel:
         if "interval" in given:
             self._interval(node, given)
             return
-        first = len(self._blocks)
+        own_blocks: list[ir.Block] = []
         for inner in self._live(node.body):
             with self._inliner.at(inner, self._scope):
                 own = {}
@@ -165,8 +175,10 @@ class _TopLevel:
                     raise Mistake(_OUTSIDE)
                 if own.keys() & {"computation", *given}:
                     raise Mistake("This repeats a clause of the `with` around it.")
+                first = len(self._blocks)
                 self._interval(inner, given | own)
-        _check_order(self._blocks[first:])
+                own_blocks += self._blocks[first:]
+        _check_order(own_blocks)
 
     def _interval(self, node: ast.With, given: dict[str, ast.Call]) -> None:
         bounds = clauses.interval(given["interval"], self._evaluator, self._scope)

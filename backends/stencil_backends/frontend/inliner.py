@@ -90,9 +90,10 @@ class Inliner:
             self.output.add(InRegions(first, tuple(inside), self.output.site, tuple(others)))
 
     def passes(self, node: ast.For, scope: Scope) -> Iterator[None]:
-        """Sets the variables of a `for` for one pass after another."""
+        """Computes the items of a `for` at once, and then sets its variables for each pass."""
         items = self.evaluator.items(node.iter, scope)
         items = tuple(self._argument("item", item) for item in items)
+        items = loops.as_at_the_start(node, items, scope, self.output)
         return loops.passes(node, items, scope, self.output)
 
     def run_inert(self, node: ast.stmt, scope: Scope) -> bool:
@@ -202,6 +203,7 @@ class Inliner:
         assigned = (scope.variables.get(name) for name in assigned_in(node))
         names = [each.name for each in assigned if isinstance(each, ir.Ref)]
         self.output.forget(None if self.evaluator.has_side_effects else names)
+        loops.forget_items(assigned_in(node), scope)
 
     def _run_to_end(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         if self.run(body, scope) is not None:

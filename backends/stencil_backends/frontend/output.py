@@ -65,8 +65,10 @@ class Output:
         self.size = 0
         self.locals: set[str] = set()
         """The temporaries that are not the stencil's own, and so mean an expression."""
+        self.frozen: set[str] = set()
+        """Those that keep for a `for` what a variable held when it began."""
         self.recalled: set[str] = set()
-        """Those that the helper which assigns them reads on another level itself."""
+        """The locals that the helper which assigns them reads on another level itself."""
 
     def literal(self, value: bool | int | float, dtype: str = "") -> ir.Literal:
         if dtype or isinstance(value, bool):
