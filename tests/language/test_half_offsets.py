@@ -90,6 +90,79 @@ def test_offsets_add_up_through_helpers_temporaries_and_reused_names(backend):
 
 
 @backends
+def test_each_pass_has_its_own_flux_if_both_branches_assign_it(backend):
+    @stencil(backend)
+    def advect(q: F, u: F, v: F, w: F, out: F):
+        with computation(PARALLEL), interval(...):
+            out = 0
+            for axis, speed in zip((I, J, K), (u, v, w), strict=True):
+                if speed > 0:
+                    flux = speed * q[axis - 1 / 2]
+                else:
+                    flux = speed * q[axis + 1 / 2]
+                out += difference(flux, axis)
+
+    out, wanted = Field(GRID, IJK), 0
+    advect(GRID, IJK, filled(Y), *(filled(X, faces) for faces in (U, V, W)), out)
+    for axis in range(3):
+        flux = X * np.where(X > 0, np.roll(Y, 1, axis), Y)
+        wanted += np.roll(flux, -1, axis) - flux
+    same(out.gather(), wanted)
+
+
+def computation_of(order, levels, body):
+    return f"with computation({order}), interval({levels}):\n{body}\n"
+
+
+ALONG_I = "f = 2 * difference(a, I)\nout += difference(f, I)"
+ALONG_K = "f = 3 * difference(a, K)\nout += difference(f, K)"
+
+
+@backends
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    ("order", "levels", "vertical_levels"),
+    [
+        ("PARALLEL", "0, None", "0, None"),
+        ("PARALLEL", "1, -1", "0, None"),
+        ("FORWARD", "0, None", "0, None"),
+        ("PARALLEL", "1, -1", "1, -1"),
+    ],
+)
+def test_a_later_computation_may_reuse_a_name(backend, order, levels, vertical_levels, first):
+    parts = [
+        computation_of(order, levels, ALONG_I),
+        computation_of("PARALLEL", vertical_levels, ALONG_K),
+    ]
+    built = stencil(definition(f"out = b\n{parts[first]}{parts[1 - first]}"), backend)
+    built(GRID, IJK, filled(X), filled(Y), out := Field(GRID, IJK))
+    wanted = Y.copy()
+    for axis, factor, text in ((0, 2, levels), (2, 3, vertical_levels)):
+        own = slice(1, -1) if text == "1, -1" else slice(None)
+        wanted[..., own] += factor * (np.roll(X, 1, axis) - 2 * X + np.roll(X, -1, axis))[..., own]
+    assert_allclose(out.gather(), wanted, rtol=0, atol=1e-14)
+
+
+def test_a_value_that_survives_a_branch_or_an_interval_is_still_found():
+    body = (
+        "t = difference(a, I)\nif average(b, I) > 1.5:\n    t = 7\nout = difference(t, I)\nt = a\n"
+    )
+    body += computation_of("PARALLEL", "0, 1", "t = b\ng = t")
+    body += computation_of("PARALLEL", "0, 1", "out += g[0, 0, 1]")
+    stencil(definition(body))(GRID, IJK, filled(X), filled(Y), out := Field(GRID, IJK))
+    flux = np.where((Y + shifted(Y, -1)) / 2 > 1.5, 7, X - shifted(X, -1))
+    same(out.gather(), shifted(flux, 1) - flux + shifted(X, k=1) * [1, 0, 0, 0])
+
+
+def test_one_interval_does_not_confine_a_temporary():
+    body = "t = difference(a, I)\n" + computation_of("PARALLEL", "...", "out = t + b * t.at(K=0)")
+    built = stencil(definition(body, "with computation(PARALLEL), interval(0, 1):"))
+    built(GRID, IJK, filled(X, U), filled(Y), out := Field(GRID, IJK))
+    rise = shifted(X, 1) - X
+    same(out.gather(), rise + Y * rise[..., :1])
+
+
+@backends
 def test_mixing_on_a_stretched_axis(backend):
     @stencil(backend)
     def mix(q: F, kappa: F, dz: Field[K, float], gap: Field[K, float], out: F):
@@ -232,6 +305,12 @@ def test_a_static_stencil_is_built_for_where_its_fields_lie_and_fuses():
             ["u = t[1 / 2, 0, 0]", "out = u + t"],
         ),
         ("out = a\nb = a[J + 1 / 2]", "'a' is needed at both", ["out = a", "b = a[J + 1 / 2]"]),
+        (
+            "for axis in (I, J):\n    if 0 < K:\n        t = difference(a, axis)\n"
+            "    out += difference(t, axis)",
+            "'t' is needed at both .* give each its own name",
+            ["difference(t, axis)"],
+        ),
         ("t = out[K + 1 / 2]\nout = t", "and written at the point itself", ["out = t"]),
         ("t = a * K\nout = difference(t, K)", "'t' is needed at half .* depends on K", ["a * K"]),
         ("out = difference(a * K, K)", "K is read at a half offset", ["difference"]),

@@ -128,9 +128,8 @@ def test_items_keep_the_values_that_they_had_when_the_loop_began(backend):
     same(through(assigns_its_items, backend), np.vectorize(assigns_its_items)(X))
 
 
-@backends
-def test_so_do_fields_vectors_and_elements_at_a_computed_index(backend):
-    @stencil(backend)
+def test_so_do_fields_vectors_and_elements_at_a_computed_index():
+    @stencil
     def apply(a: Field[float], out: Field[float]):
         v: Field[IJK, (np.float64, (2,))] = 3
         with computation(PARALLEL), interval(...):

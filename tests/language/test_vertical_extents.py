@@ -127,6 +127,23 @@ def test_a_box_in_which_they_would_overlap_is_refused():
         results(built(SEVERAL.format("PARALLEL")), levels=2)
 
 
+def test_each_interval_may_read_its_own_value_of_a_name_sideways():
+    text = """
+    with computation(PARALLEL):
+        with interval(0, 1):
+            t = 2 * q
+            rise = t[1, 0, 0] - t
+        with interval(1, None):
+            t = 4 * q
+            rise = t[1, 0, 0] - t
+    ALL:
+        copy = rise
+        out = copy[0, 0, -1]
+    """
+    out, q = results(built(text))
+    same(out, (np.roll(q(-1), -1, 0) - q(-1)) * [2, 2, 4, 4, 4])
+
+
 def test_a_branch_reads_what_the_other_has_assigned_on_another_level():
     text = """
     ALL:
@@ -169,6 +186,7 @@ def test_a_guard_keeps_it_from_the_ghosts():
         ("FORWARD, ...: t = t[0, 0, -1] + q; out = t", "nothing has assigned it"),
         ("PARALLEL, 0, 1: t = q\nPARALLEL, 2, None: t = q\nPARALLEL, ...: out = t", "nothing has"),
         ("PARALLEL, 0, 1: t = q\nPARALLEL, 1, -1: t = q\nFORWARD, 1, -1: out = t[0, 0, 2]", "noth"),
+        ("PARALLEL, 0, 1: t = q\nPARALLEL, ...: out = t\nPARALLEL, 1, None: t = q", "nothing has"),
         ("PARALLEL, ...: t = q\nPARALLEL, ...: t += q; out = t[0, 0, 1]", "in PARALLEL loops: `t`"),
         ("PARALLEL, ...: out = q; q = out[0, 0, 1]", "in PARALLEL loops: `out`"),
     ],

@@ -36,10 +36,10 @@ def parse_untyped(definition: Definition) -> ir.Stencil:
     with deep_recursion():
         stencil, output = _read(definition)
         stencil = on_one_level(hold_level(stencil, output.recalled))
-        if (reused := reused_by_intervals(stencil)) or stencil.extended:
-            stencil = split_by_interval(_with_types_of(stencil, infer_types(stencil)), reused)
-        if stencil.extended:
-            stencil = split_reused(stencil)
+        if stencil.extended or reused_by_intervals(stencil):
+            stencil = _with_types_of(stencil, infer_types(stencil))
+            stencil = split_reused(stencil) if stencil.extended else stencil
+            stencil = split_by_interval(stencil, reused_by_intervals(stencil))
         if stencil.located:
             stencil = locate(stencil)
         check_stencil(stencil)

@@ -20,6 +20,7 @@ from stencil_backends.contract.geometry import BOTTOM, TOP
 from stencil_backends.frontend.levels import EVERY_LEVEL, Levels, into_blocks
 from stencil_backends.frontend.reuse import add_copy
 from stencil_backends.frontend.untangling import untangled
+from stencil_backends.frontend.webs import assigned_once, writers
 
 Body = tuple[ir.Statement, ...]
 
@@ -33,26 +34,6 @@ def extend(stencil: ir.Stencil) -> ir.Stencil:
     used |= {getattr(end, "name", "") for block in blocks for end in (block.start, block.stop)}
     temporaries = tuple(each for each in extender.temporaries.values() if each.name in used)
     return replace(stencil, temporaries=temporaries, blocks=blocks, min_levels=extender.min_levels)
-
-
-def assigned_once(stencil: ir.Stencil) -> set[str]:
-    """The temporaries that one `PARALLEL` interval assigns, and so have a value on any level."""
-    return {
-        name
-        for name, (first, *others) in _writers(stencil).items()
-        if not others and not stencil.blocks[first].order
-    }
-
-
-def _writers(stencil: ir.Stencil) -> dict[str, list[int]]:
-    """The blocks that assign each temporary that has levels, unless one does so at an offset."""
-    writers = defaultdict(list)
-    names = {each.name for each in stencil.temporaries if "K" in each.axes}
-    for number, block in enumerate(stencil.blocks):
-        names -= {target.name for target in ir.targets(block.body) if target.leaves_level}
-        for name in ir.written(block.body):
-            writers[name].append(number)
-    return {name: numbers for name, numbers in writers.items() if name in names}
 
 
 class _Copy(NamedTuple):
@@ -69,7 +50,7 @@ class _Extender:
         self.blocks, self.int_type = stencil.blocks, stencil.int_type
         self.fields = {field.name: field for field in stencil.fields}
         self.temporaries = {each.name: each for each in stencil.temporaries}
-        self.writers, self.free = _writers(stencil), assigned_once(stencil)
+        self.writers, self.free = writers(stencil), assigned_once(stencil)
         self.copies: dict[str, dict[_Copy, str]] = defaultdict(dict)
         """For each temporary, the copies that are needed, and what each calls it."""
         self.shared: dict[str, Levels] = {}
@@ -165,8 +146,8 @@ class _Extender:
         by = copy.by + ref.offset[2]
         if ref.name in self.free or ref.level is not None or not by:
             return False
-        writers = (n for n in self.writers.get(ref.name, ()) if n <= self.number)
-        return any(_reaches_end(self.blocks[number], by) for number in writers)
+        so_far = (n for n in self.writers.get(ref.name, ()) if n <= self.number)
+        return any(_reaches_end(self.blocks[number], by) for number in so_far)
 
     def name_in(self, name: str, copy: _Copy) -> str:
         if copy not in (copies := self.copies[name]):

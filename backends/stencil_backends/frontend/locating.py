@@ -8,7 +8,7 @@ is needed. Element `n` of a variable between those points lies at `n - 1/2`.
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -104,13 +104,14 @@ class _Axis:
         self.halves: dict[_Node, set[bool]] = defaultdict(set)
         """Whether each statement is needed between the stencil's points, on them, or both."""
         self.writers: dict[str, list[_Node]] = defaultdict(list)
-        self.pending: list[tuple[_Node, float, str]] = []
-        for node in reversed(nodes):
+        self.pending: deque[tuple[_Node, float, str]] = deque()
+        """Breadth first, so that a conflict is found where it starts, not in what follows."""
+        for node in nodes:
             if isinstance(node.statement, ir.Assign):
                 self.writers[node.statement.target.name].append(node)
                 self.write(node, node.statement.target)
         while self.pending:
-            self.visit(*self.pending.pop())
+            self.visit(*self.pending.popleft())
 
     def is_between(self, name: str) -> bool:
         return name in self.needs and self.needs[name].is_half
@@ -174,7 +175,8 @@ class _Axis:
         if node.block.order or node.block is not self.writers[target][0].block:
             return (
                 "is assigned in a sweep or in several intervals, which run on the stencil's own "
-                "levels. Assign it in one PARALLEL interval, or make it a field."
+                "levels. Assign it in one PARALLEL interval, under a name of its own, or make it a "
+                "field."
             )
         return None
 
@@ -186,10 +188,13 @@ class _Axis:
             self.needs[name] = need
             self.pending += ((node, need.distance, name) for node in self.writers[name])
         elif (other := self.needs[name]).is_half != need.is_half:
+            is_reused = len(self.writers[name]) > 1 and name not in self.fields
             raise SourceError(
                 f"'{shown}' is needed at both whole and half offsets along {self.name}: it is read "
                 f"{_at(need)} in the first statement below, and {other.verb} {_at(other)} in the "
-                f"second. It can lie in one place only: use average({shown}, {self.name}) for one.",
+                f"second. It can lie in one place only: use average({shown}, {self.name}) for one."
+                + " If these are two values, give each its own name."
+                * is_reused,
                 need.site,
                 other.site,
             )

@@ -12,48 +12,56 @@ from collections import Counter
 from dataclasses import replace
 
 from stencil_backends.contract import ir
+from stencil_backends.frontend.webs import Webs, assigned_once, travelling
 
 Body = tuple[ir.Statement, ...]
 
 
 def split_reused(stencil: ir.Stencil) -> ir.Stencil:
+    """Assignments keep one name just if some read may find either."""
     temporaries = {each.name: each for each in stencil.temporaries}
-    writes = Counter(target.name for block in stencil.blocks for target in ir.targets(block.body))
-    plain = {n for n, t in temporaries.items() if t.axes == "IJK" and not t.data_dims}
+    targets = [target for block in stencil.blocks for target in ir.targets(block.body)]
+    writes = Counter(target.name for target in targets)
+    names = {name for name in _plain(stencil) if writes[name] > 1}
+    if not (names := names - {target.name for target in targets if target.is_moved}):
+        return stencil
+    webs, numbers = Webs(stencil, names), itertools.count()
+    called = {web: name for name, web in webs.heirs().items()}
 
-    def split(body: Body, candidates: set[str]) -> Body:
-        """Only if all its assignments are in `body` can no read find another value."""
-        direct = Counter(each.target.name for each in body if isinstance(each, ir.Assign))
-        reused = {name for name, count in direct.items() if count > 1 and name in candidates}
-        inside = Counter(target.name for target in ir.targets(body)) if reused else writes
-        reused = {name for name in reused if inside[name] == writes[name]}
-        current: dict[str, str] = {}
+    def named(ref: ir.Ref, web: int) -> ir.Ref:
+        if web not in called:
+            called[web] = add_copy(temporaries, ref.name)
+        return replace(ref, name=called[web])
 
-        result = []
-        for statement in body:
-            name = statement.target.name if isinstance(statement, ir.Assign) else None
-            if not isinstance(statement, ir.While):
-                statement = ir.map_bodies(statement, lambda inner: split(inner, candidates))
-            [statement] = _renamed((statement,), current)
-            if isinstance(statement, ir.Assign) and name in reused:
-                direct[name] -= 1
-                current[name] = add_copy(temporaries, name) if direct[name] else name
-                statement = replace(statement, target=ir.Ref(current[name]))
-            result.append(statement)
-        return tuple(result)
+    def split(statement: ir.Statement) -> ir.Statement:
+        number = next(numbers)
 
-    blocks = []
-    for block in stencil.blocks:
-        carried = {ref.name for ref in ir.all_refs(block.body) if block.order and ref.leaves_level}
-        blocks.append(replace(block, body=split(block.body, plain - carried)))
-    return replace(stencil, temporaries=tuple(temporaries.values()), blocks=tuple(blocks))
+        def read(ref: ir.Ref) -> ir.Ref:
+            return named(ref, webs.read_by(number, ref.name)) if ref.name in names else ref
+
+        if isinstance(statement, ir.Assign):
+            target = ir.map_indices(statement.target, lambda index: ir.map_refs(index, read))
+            target = named(target, webs.of(number)) if target.name in names else target
+            return ir.Assign(target, ir.map_refs(statement.value, read), statement.site)
+        if not isinstance(statement, ir.Horizontal):
+            statement = replace(statement, condition=ir.map_refs(statement.condition, read))
+        return ir.map_bodies(statement, in_order)
+
+    def in_order(body: Body) -> Body:
+        return tuple([split(statement) for statement in body])
+
+    blocks = tuple(replace(block, body=in_order(block.body)) for block in stencil.blocks)
+    return replace(stencil, temporaries=tuple(temporaries.values()), blocks=blocks)
+
+
+def _plain(stencil: ir.Stencil) -> set[str]:
+    return {each.name for each in stencil.temporaries if each.axes == "IJK" and not each.data_dims}
 
 
 def reused_by_intervals(stencil: ir.Stencil) -> set[str]:
     """The temporaries that several intervals each assign anew, and that some read sideways."""
-    plain = {t.name for t in stencil.temporaries if t.axes == "IJK" and not t.data_dims}
     writers = Counter(name for block in stencil.blocks for name in ir.written(block.body))
-    names, sideways = {name for name in plain if writers[name] > 1}, set()
+    names, sideways = {name for name in _plain(stencil) if writers[name] > 1}, set()
     for block in stencil.blocks if names else ():
         assigned: set[str] = set()
         for statement in block.body:
@@ -63,7 +71,16 @@ def reused_by_intervals(stencil: ir.Stencil) -> set[str]:
             names -= {ref.name for ref in early if ref.name not in assigned or ref.leaves_level}
             sideways |= {ref.name for ref in refs if ref.leaves_column}
             assigned |= ir.written((statement,))
-    return names & sideways
+    names &= sideways
+    return names - _read_for_other_levels(stencil) if names and stencil.extended else names
+
+
+def _read_for_other_levels(stencil: ir.Stencil) -> set[str]:
+    """What statements read that may run beyond their interval, where they find another's values."""
+    extended = travelling(stencil, assigned_once(stencil))
+    every = (each for block in stencil.blocks for each in ir.statements(block.body))
+    readers = (each for each in every if not extended.isdisjoint(ir.written((each,))))
+    return {ref.name for each in readers for ref in ir.refs(*ir.inputs(each))}
 
 
 def split_by_interval(stencil: ir.Stencil, names: set[str]) -> ir.Stencil:

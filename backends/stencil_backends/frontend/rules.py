@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import Bound
-from stencil_backends.frontend.extending import assigned_once
+from stencil_backends.frontend.webs import assigned_once
 
 
 def check_stencil(stencil: ir.Stencil) -> None:
