@@ -288,3 +288,21 @@ def test_what_has_no_meaning_is_refused():
     assert "'total' is read at an offset" in refusal(ahead)
     assert "from level to level" in refusal(ahead)
     assert "assigned in a region" in refusal(beside)
+
+
+def test_a_constant_moves_with_an_argument_just_if_it_differs_between_points():
+    def ddx(x):
+        return x[1, 0, 0] - x
+
+    def apply(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            everywhere = 3.0
+            if a > 0:
+                somewhere = 2.0
+                out = ddx(everywhere * a) + ddx(somewhere * a)
+
+    with pytest.warns(match="'somewhere' may be read where it was not written"):
+        out = run(stencil(apply))
+    east = shifted(X, 1)
+    wanted = (3 * east - 3 * X) + (np.where(east > 0, 2 * east, 0) - 2 * X)
+    np.testing.assert_array_equal(out, np.where(X > 0, wanted, 0))
