@@ -9,13 +9,16 @@ import pytest
 
 from ir_text import notices, typed
 from stencil_backends.compiler import coverage
+from stencil_backends.compiler.guards import guard_reads
 from stencil_backends.compiler.unwritten import fill_unwritten
 
 
 def is_warned_of(text):
-    return any("'t'" in message for message, _ in notices(fill_unwritten(typed(text))[1]))
+    _, found = fill_unwritten(guard_reads(typed(text)))
+    return any("'t'" in message for message, _ in notices(found))
 
 
+SIGNS = ["<", "<=", ">", ">=", "==", "!="]
 WRITE = "if a > 0:\n    t = a\n"
 COLUMN = "PARALLEL[:]:\n if top == 0:\n  t = a\n"
 PLANE = "FORWARD[:1]:\n if top == 0:\n  t: Field[IJ, np.float64] = a\n"
@@ -37,8 +40,24 @@ COVERED = [
     + "FORWARD[:]:\n if a > 0:\n  top = 2\nPARALLEL[:-1]:\n if top == 0:\n  out = t[0, 0, 1]",
     "FORWARD[:1]:\n if top > 0:\n  t = a\nFORWARD[1:]:\n if top > 0:\n  t = t[0, 0, -1]\n  out = t",
     PLANE + "BACKWARD[:]:\n if top == 0 and a > 0:\n  out = t\n  top = 1",
+    "if K == 0:\n t = a\nelif K > 0:\n t = b\nout = t",
+    "k = K + 1\nif k > 1:\n t = a\nif K > 200:\n out = t",
+    "if K < n:\n t = a\nif K >= n:\n t = b\nout = t",
+    "if K >= top:\n t = a\nif top < K or K == top:\n out = t",
+    "PARALLEL[:]:\n if K > 0:\n  t = a\nPARALLEL[-1:]:\n out = t",
+    "PARALLEL[:]:\n if K > 0:\n  t = a\nPARALLEL[:]:\n m = K > 1\n if m:\n  out = t[1, 0, 0]",
+    "FORWARD[:]:\n if K == 0:\n  t = a\n if K > 0:\n  t = t[0, 0, -1] + a\n out = t",
+    "FORWARD[:]:\n if K == 0:\n  t: Field[IJ, np.float64] = a\n else:\n  t = t + a\n out = t",
+    "FORWARD[:]:\n if K == 0:\n  t: Field[IJ, np.float64] = a\n out = t",
+    "PARALLEL[:1]:\n t = a\nPARALLEL[:]:\n out = t.at(K=0)",
 ]
 EXPOSED = [
+    "if K < n:\n t = a\nif K > n:\n t = b\nout = t",
+    "if K < x:\n t = a\nif K >= x:\n t = b\nout = t",
+    "PARALLEL[:]:\n if K < 900:\n  t = a\nPARALLEL[-1:]:\n out = t",
+    "BACKWARD[:]:\n if K == 0:\n  t: Field[IJ, np.float64] = a\n out = t",
+    "FORWARD[:]:\n if K == 1:\n  t: Field[IJ, np.float64] = a\n out = t",
+    "PARALLEL[:1]:\n t = a\nPARALLEL[:]:\n out = t.at(K=1)",
     WRITE + "a = b\nif a > 0:\n    out = t",
     WRITE + "if a > 0 or b > 0:\n    out = t",
     WRITE + "if a <= 0:\n    t = b\nout = t",
@@ -101,12 +120,32 @@ def test_random_branches_are_warned_of_just_if_python_finds_the_name_unbound():
     assert 50 < sum(verdicts) < 250
 
 
+def test_random_conditions_on_levels_are_warned_of_just_if_some_level_has_a_gap():
+    rng, verdicts = random.Random(0), []
+
+    def condition():
+        one, other = (
+            f"{rng.choice(['K', 'K + 1', '2 * K'])} {rng.choice(SIGNS)} {rng.randint(0, 12)}"
+            for _ in "ab"
+        )
+        return rng.choice([one, one, f"{one} and {other}", f"{one} or {other}"])
+
+    for _ in range(300):
+        first, second, third = condition(), condition(), condition()
+        text = f"if {first}:\n t = a\nif {second}:\n t = b\nif {third}:\n out = t"
+        gap = f"({third}) and not ({first} or {second})"
+        verdicts.append(any(eval(gap, {"K": k}) for k in range(20)))
+        assert is_warned_of(text) == verdicts[-1], text
+    assert 50 < sum(verdicts) < 250
+
+
 def random_sweeps(rng):
     """Each an order, a slice of levels, and a body. `t` is a plane in about a third of them."""
     is_plane = rng.random() < 0.3
     write = "t: Field[IJ, np.float64] = a" if is_plane else "t = a"
-    reads = ["t"] if is_plane else ["t", "t[0, 0, -1]", "t[0, 0, 1]", "t.at(K=n)"]
+    reads = ["t"] if is_plane else ["t", "t[0, 0, -1]", "t[0, 0, 1]", "t.at(K=n)", "t.at(K=1)"]
     tests = ["top == 0"] * 5 + ["not top == 0", "top == 0 and a > 0", "a > 0", "K > 0", "x > 0"]
+    tests += ["K == 0", "K < 2", "K >= 2"]
 
     def sweep(statements):
         levels = rng.choice([(0, None)] * 3 + [(0, 1), (1, None), (0, -1), (1, -1)])

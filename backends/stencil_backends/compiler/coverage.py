@@ -12,6 +12,7 @@ filled with zeros all the same.
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -30,11 +31,11 @@ Read = tuple[int, ir.Ref]
 
 def covered_reads(stencil: ir.Stencil, suspects: set[str]) -> set[Read]:
     """Of these temporaries."""
-    prover = _Prover(stencil, suspects)
-    with contextlib.suppress(TooHard, RecursionError):
-        for block in stencil.blocks:
-            prover.run(block)
-    return prover.proved - prover.doubted - {read for read, _ in prover.deferred}
+    first = _Prover(stencil, suspects)
+    covered = first.covered(stencil.blocks)
+    if first.doubted and first.truths.lacking:
+        covered |= _Prover(stencil, suspects, first.truths.lacking).covered(stencil.blocks)
+    return covered
 
 
 class _Path(NamedTuple):
@@ -50,23 +51,33 @@ class _Prover:
     Its level may be any in each block. So what holds for its column tells about other levels too.
     """
 
-    def __init__(self, stencil: ir.Stencil, suspects: set[str]) -> None:
+    def __init__(
+        self, stencil: ir.Stencil, suspects: set[str], bounds: Iterable[Bound] = ()
+    ) -> None:
+        """It tells levels apart at the ends of intervals and reads, and at these `bounds`."""
         self.proved: set[Read] = set()
         self.doubted: set[Read] = set()
-        self.deferred: list[tuple[Read, Formula]] = []
-        """Reads of a level that the sweep has passed, and when that level is needed."""
+        self.deferred: list[tuple[Read, list[Formula]]] = []
+        """Reads of what the sweep has left behind, and the cases of which it must write in one."""
         self.logic, self.suspects = Logic(_EFFORT), suspects
         self.axes = {v.name: v.axes for v in (*stencil.fields, *stencil.temporaries)}
-        self.truths = Truths(self.logic, (end for b in stencil.blocks for end in self.ends(b)))
+        ends = (end for block in stencil.blocks for end in self.ends(block))
+        self.truths = Truths(self.logic, (*ends, *bounds))
         self.written: dict[ir.Ref, Formula] = {}
         """For a variable without K, by the block at hand on this level."""
         self.earlier: dict[ir.Ref, Formula] = {}
         """By earlier blocks."""
 
+    def covered(self, blocks: tuple[ir.Block, ...]) -> set[Read]:
+        with contextlib.suppress(TooHard, RecursionError):
+            for block in blocks:
+                self.run(block)
+        return self.proved - self.doubted - {read for read, _ in self.deferred}
+
     def ends(self, block: ir.Block) -> Iterator[Bound]:
         yield from _levels(block, ir.Ref(""))
         for ref in ir.all_refs(block.body):
-            if ref.name in self.suspects and ref.offset[2]:
+            if ref.name in self.suspects and ref.is_moved:
                 yield from _levels(block, ref)
 
     def run(self, block: ir.Block) -> None:
@@ -89,8 +100,8 @@ class _Prover:
             self.earlier[ref] = logic.either(self.written[ref], self.earlier.get(ref, NEVER))
             if "K" not in self.axes[ref.name]:  # its conditions were those of another level
                 del self.written[ref]
-        for read, needed in self.deferred:
-            self.judge(read, self.implies(needed, self.earlier, read[1]))
+        for read, cases in self.deferred:
+            self.judge(read, any(self.implies(case, self.earlier, read[1]) for case in cases))
         self.deferred = []
 
     def body(self, body: tuple[ir.Statement, ...], path: _Path) -> None:
@@ -149,24 +160,36 @@ class _Prover:
     def prove(self, read: Read, path: _Path) -> None:
         ref, logic, truths = read[1], self.logic, self.truths
         has_levels, (start, stop) = "K" in self.axes[ref.name], _levels(self.block, ref)
+        here = path.formula
         if not ref.leaves_level:
-            here = path.formula
             if ref.leaves_column:
                 here = logic.both(truths.between(start, stop), self.shared(path, "IJ"))
             if (is_covered := self.implies(here, self.written, ref)) or has_levels:
                 return self.judge(read, is_covered)
         column = self.shared(path, "IJK" if ref.leaves_column else "K")
         if not has_levels:
-            somewhere = (logic.both(column, truths.between(*each)) for each in truths.segments)
-            return self.judge(read, any(self.implies(at, self.earlier, ref) for at in somewhere))
+            return self.prove_plane(read, here, column)
         if ref.level is not None:
+            column = logic.both(column, truths.between(*(_fixed_level(ref) or (BOTTOM, TOP))))
             return self.judge(read, self.implies(column, self.earlier, ref))
         if start < BOTTOM or stop > TOP:
             return self.judge(read, False)
         needed = logic.both(column, truths.between(start, stop))
         if ref.offset[2] * self.block.order < 0:
-            return self.deferred.append((read, needed))
+            return self.deferred.append((read, [needed]))
         return self.judge(read, self.implies(needed, self.earlier, ref))
+
+    def prove_plane(self, read: Read, here: Formula, column: Formula) -> None:
+        """Any level of an earlier block will do, or one that the sweep has passed."""
+        ref, logic, truths = read[1], self.logic, self.truths
+        segments = [truths.between(*each) for each in truths.segments]
+        if any(self.implies(logic.both(column, each), self.earlier, ref) for each in segments):
+            return self.judge(read, True)
+        in_order = segments[:: self.block.order] if self.block.order else ()
+        passed = itertools.takewhile(
+            lambda each: self.implies(logic.both(here, each), self.written, ref), in_order
+        )
+        return self.deferred.append((read, [logic.both(column, each) for each in passed]))
 
     def shared(self, path: _Path, axes: str) -> Formula:
         """What `path` says of the points that lie along these axes."""
@@ -197,11 +220,21 @@ def _assignments(body: tuple[ir.Statement, ...]) -> list[ir.Assign]:
     return [each for each in ir.statements(body) if isinstance(each, ir.Assign)]
 
 
+def _fixed_level(ref: ir.Ref) -> tuple[Bound, Bound] | None:
+    """The one that `t.at(K=2)` reads."""
+    if not ref.absolute or not isinstance(ref.level, ir.Literal):
+        return None
+    start = Bound(False, max(int(ref.level.value) + ref.offset[2], 0))
+    return start, start.following
+
+
 def _levels(block: ir.Block, ref: ir.Ref) -> tuple[Bound, Bound]:
     """Those that `ref` reaches from `block`, in a box of many levels."""
+    if level := _fixed_level(ref):
+        return level
     start, stop = block.start, block.stop
     assert isinstance(start, Bound) and isinstance(stop, Bound)
-    if ref.guard and ref.offset[2]:
+    if ref.guard and ref.is_moved:
         start = max(start, Bound(False, ref.guard[0]))
         stop = min(stop, Bound(False, ref.guard[1])) if ref.guard[1] < OPEN else stop
     low, high = (Bound(end.from_end, end.offset + ref.offset[2]) for end in (start, stop))

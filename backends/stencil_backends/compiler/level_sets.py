@@ -74,6 +74,15 @@ def span_of(levels: int) -> Span | None:
     return None if span == (0, OPEN) else span
 
 
+def edges(levels: int) -> list[int]:
+    """The levels on which the set starts or stops, above the first."""
+    changes, found = (levels ^ levels << 1) & ~1, []
+    while changes:
+        found.append(changes.bit_length() - 1)
+        changes ^= 1 << found[-1]
+    return found
+
+
 def within(block: ir.Block) -> int:
     """The levels that it has in some box."""
 

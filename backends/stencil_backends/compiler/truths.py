@@ -1,7 +1,7 @@
 """Conditions as formulas, at a place in a stencil.
 
 Each comparison counts as a truth of its own, until something that it reads is written. Flags, and
-variables that are only ever set to constants, are seen through.
+variables that are only ever set to constants, are seen through. Conditions on `K` are sets of levels.
 """
 
 import itertools
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from stencil_backends.compiler.level_sets import ALL, outcomes
+from stencil_backends.compiler.level_sets import ALL, edges, outcomes
 from stencil_backends.compiler.logic import ALWAYS, NEVER, Formula, Logic
 from stencil_backends.contract import ir
 from stencil_backends.contract.geometry import BOTTOM, TOP, Bound
@@ -50,6 +50,8 @@ class Truths:
             above = self._from[bound] = logic.both(above, logic.atom(bound))
         self._from[TOP] = NEVER
         self.segments = list(itertools.pairwise(self._from))
+        self.lacking: set[Bound] = set()
+        """Further bounds, at which conditions on `K` have turned out to change."""
 
     def between(self, start: Bound, stop: Bound) -> Formula:
         low, high = (self._from.get(b, NEVER if b.from_end else ALWAYS) for b in (start, stop))
@@ -61,6 +63,7 @@ class Truths:
             self.may_have_run([statement])
             return
         is_telling = isinstance(value, ir.Literal) or target.dtype == "bool"
+        is_telling |= ir.is_uniform(value) and ir.has_level(value)
         before, told = self.now(target), self.now(value) if is_telling else None
         self.forget_elsewhere([target.name])
         after = self.versions[target.name] = f"{target.name}@{next(self._serials)}"
@@ -134,7 +137,7 @@ class Truths:
         ref = next((ref for ref in ir.refs(expr) if ref.name in self._history), None)
         self._cases -= 1
         if ref is None or self._cases < 0:
-            return logic.atom(expr)
+            return self._atom(expr)
         history = self._history[ref.name]
         if isinstance(history, _Perhaps):
             result = self._formula(_with(expr, ref, replace(ref, name=history.before)))
@@ -154,14 +157,30 @@ class Truths:
 
             if (value := value_of(expr)) is not None:
                 return ALWAYS if value else NEVER
-        result, (true, false) = logic.atom(expr), outcomes(expr, {})
+        result, (true, false) = self._atom(expr), outcomes(expr, {})
+        self.lacking |= {Bound(False, k) for k in (*edges(true), *edges(false))} - self._from.keys()
+        high = max(true.bit_length(), false.bit_length())
         for start, stop in self.segments if (true, false) != (ALL, ALL) else ():
-            levels = ALL if start.from_end else ALL << start.offset
+            levels = ALL << (high if start.from_end else start.offset)
             levels &= ALL if stop.from_end else (1 << stop.offset) - 1
             if not (true & levels and false & levels):
                 known = ALWAYS if true & levels else NEVER
                 result = logic.choice(self.between(start, stop), known, result)
         return result
+
+    def _atom(self, expr: ir.Expr) -> Formula:
+        """Of two integers, one is less, or the other is, or they are equal. Floats may be NaN."""
+        logic = self._logic
+        match expr:
+            case ir.Call("<" | "<=" | "==" as op, (a, b)) if a.dtype.startswith("int"):
+                low, high = sorted((a, b), key=repr)
+                less = logic.atom(("<", low, high))
+                more = logic.unless(logic.atom(("<", high, low)), less)
+                less, more = (less, more) if low is a else (more, less)
+                if op == "<":
+                    return less
+                return logic.unless(ALWAYS, more if op == "<=" else logic.either(less, more))
+        return logic.atom(expr)
 
 
 def _with(expr: ir.Expr, old: ir.Ref, new: ir.Expr) -> ir.Expr:
