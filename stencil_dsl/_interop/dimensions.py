@@ -5,31 +5,51 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 _CLUES = {
-    "name": {"I": "i|x(_face)?", "J": "j|y(_face)?", "K": "k|z(_face)?"},
-    "axis": {"I": "x", "J": "y", "K": "z"},
+    "name": {"I": "i|x(_face)?", "J": "j|y(_face)?", "K": "k|z(_face)?", "time": "time"},
+    "axis": {"I": "x", "J": "y", "K": "z", "time": "t"},
     "standard_name": {
         "I": "(grid_)?longitude|projection_x_coordinate",
         "J": "(grid_)?latitude|projection_y_coordinate",
         "K": r"(air|sea_water)_pressure|altitude|(geopotential_)?height|height_above_\w+"
         r"|depth(_below_\w+)?|model_level_number|(atmosphere|ocean)_\w+_coordinate(_g[12])?",
+        "time": "(forecast_reference_)?time",
     },
     "units": {
         "I": "degrees?(_east|_?e)",
         "J": "degrees?(_north|_?n)",
         "K": "[hk]?pa|(hecto|kilo)?pascals?|mb|[md]?bar|(milli|deci)?bars?|atm",
+        "time": r"\w+ since .+",
     },
+    "type": {"time": "datetime64.*"},
 }
 """Patterns for the name, and for attributes of the coordinate. Letter case does not count."""
 
 
 def clues(given: Any, name: Hashable) -> dict[str, str]:
-    """For each axis that something speaks for, what that is."""
-    said = {**(given[name].attrs if name in given.coords else {}), "name": name}
+    """For each axis that something speaks for, what that is. "time" counts as one."""
+    said = {"name": name}
+    if name in given.coords:
+        said = {**given[name].attrs, **said, "type": given[name].dtype.name}
     return {
         axis: f"its {key} {said[key]!r}"
         for key, patterns in _CLUES.items()
         for axis, pattern in patterns.items()
         if re.fullmatch(pattern, str(said.get(key, "")).strip(), re.IGNORECASE)
+    }
+
+
+def auxiliaries(given: Any, name: Hashable) -> list[Hashable]:
+    """The coordinates such as `lat(y)` of a dimension that has none of its own."""
+    if name in given.coords:
+        return []
+    along = (key for key, each in given.coords.items() if each.dims == (name,))
+    return sorted(along, key=lambda key: (not clues(given, key), str(key)))
+
+
+def _clues_of_dimension(given: Any, name: Hashable) -> dict[str, str]:
+    others = ((key, clues(given, key)) for key in auxiliaries(given, name))
+    return clues(given, name) or {
+        axis: f"{reason} in {key!r}" for key, found in others for axis, reason in found.items()
     }
 
 
@@ -67,10 +87,15 @@ def match_dimensions(
     if not missing():  # there is nothing to confuse a component with, whatever its name
         take_component(others())
     for name in others():
-        reasons = clues(given, name)
+        reasons = _clues_of_dimension(given, name)
         if len(reasons) > 1:
             both = " and ".join(f"{reason} says {axis}" for axis, reason in reasons.items())
             raise refusal(f"Of {name!r}, {both}. Correct one, or rename it to one of ours.")
+        if "time" in reasons and given.sizes[name] != 1:
+            raise refusal(
+                f"{name!r} is time, by {reasons['time']}, and a field holds one moment. Select the "
+                f"first with isel({{{name!r}: 0}}), or the last with isel({{{name!r}: -1}})."
+            )
         if ours := along.get(next(iter(reasons), "")):
             if ours in found:
                 raise refusal(
@@ -83,7 +108,8 @@ def match_dimensions(
                     "index space that it describes."
                 )
             found[ours] = name
-    take_component([name for name in others() if given.sizes[name] > 1 and not clues(given, name)])
+    unknown = (name for name in others() if not _clues_of_dimension(given, name))
+    take_component([name for name in unknown if given.sizes[name] > 1])
     for name in others():
         if given.sizes[name] != 1:
             rename = f", or rename it to {' or '.join(map(repr, missing()))}" * bool(missing())

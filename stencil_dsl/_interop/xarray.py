@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_dsl._interop.dimensions import is_named_face, match_dimensions
+from stencil_backends.contract.future import warn
+from stencil_dsl._interop.dimensions import auxiliaries, clues, is_named_face, match_dimensions
 from stencil_indices import Axis, Indices, ProductSet
 from stencil_indices.regular import Line, RegularSpace
 from stencil_indices.topology import face_positions
@@ -104,11 +105,16 @@ class Placed:
         runs = [_Run(start, stop)] if size == stop - start else []
         if line and line.walled and line.axis.on_faces and 0 < size == stop - start - 1:
             runs += [_Run(start, stop - 1)] * (stop == line.count)
-            runs += [_Run(start + 1, stop)] * (start == 0 and name in self._given.coords)
+            runs += [_Run(start + 1, stop)] * (start == 0)
         if not runs:
             raise self._wrong_size(ours)
-        if name in self._given.coords and stop - start > 1:
-            return self._by_coordinate(n, line, np.arange(start, stop), runs)
+        numbers = np.arange(start, stop)
+        if len(numbers) > 1 and name in self._given.coords:
+            return self._by_coordinate(n, name, line, numbers, runs)
+        if len(numbers) > 1 and (run := self._by_auxiliary(n, line, numbers, runs)):
+            return run
+        if runs[0].start > start:
+            raise self._wrong_size(ours)
         if size < stop - start and not is_named_face(name):
             raise ValueError(
                 f"{self._what} has {size} points along {name!r}, and no coordinate to say which "
@@ -117,13 +123,49 @@ class Placed:
             )
         return runs[0]
 
-    def _by_coordinate(
+    def _by_auxiliary(
         self, n: int, line: Line | None, numbers: NDArray[Any], runs: list[_Run]
+    ) -> _Run | None:
+        """By the first that fits the grid. One must, if any says that it lies along this axis."""
+        given, name = self._given, self._names[self._dims[n]]
+        misfits = []
+        for key in auxiliaries(given, name):
+            try:
+                run = self._by_coordinate(n, key, line, numbers, runs)
+            except ValueError as error:
+                misfits += [error] * (self._indices.axes(self._key)[n] in clues(given, key))
+                continue
+            if not (run.descends and self._is_in_our_form()):
+                return run
+            message = (
+                f"{self._what} has the grid's own dimensions, so it is taken as it is, although "
+                f"{key!r} descends along {name!r}. Use sortby({key!r}) or, if the values are in "
+                f"the grid's order, drop_vars({key!r})."
+            )
+            warn(UserWarning(message))
+            return None
+        if misfits and not self._is_in_our_form():
+            raise misfits[0]
+        return None
+
+    def _is_in_our_form(self) -> bool:
+        """Whether it has the dimensions of `to_xarray`, bar those with one point, and no others."""
+        spatial = self._dims[: len(self._indices.axes(self._key))]
+        return len(self._names) == self._given.ndim and all(
+            self._given.sizes.get(ours, 1) == self._sizes[ours]
+            and self._names.get(ours, ours) == ours
+            for ours in spatial
+        )
+
+    def _by_coordinate(
+        self, n: int, name: Hashable, line: Line | None, numbers: NDArray[Any], runs: list[_Run]
     ) -> _Run:
         ours = self._dims[n]
-        name, wanted = self._names[ours], self._indices.positions(self._key, n, numbers)
+        dimension, wanted = self._names[ours], self._indices.positions(self._key, n, numbers)
         found, slack = self._given[name].values, _slack(wanted)
         by_cells = line is not None and line.is_stretched and not line.axis.on_faces
+        as_they_are = f"drop_vars({name!r})"
+        as_they_are += f".rename({{{dimension!r}: {ours!r}}})" * (dimension != ours)
         if found.dtype.kind in "iuf":
             descends = bool(found[0] > found[-1])
             rising = found[::-1] if descends else found
@@ -142,12 +184,17 @@ class Placed:
                     )
                 if (below >= -slack[:-1]).all() and (above >= -slack[1:]).all():
                     return runs[0]._replace(descends=descends)
-        rename = f".rename({{{name!r}: {ours!r}}})" * (name != ours)
+            if (rising[1:] < rising[:-1]).any():
+                raise ValueError(
+                    f"{self._what} has the coordinate {name!r} from {found[0]} to {found[-1]}, but "
+                    f"out of order in between. Use sortby({name!r}) or, to take the values as they "
+                    f"are, {as_they_are}."
+                )
         raise ValueError(
             f"{self._what} has the coordinate {name!r} from {found[0]} to {found[-1]}, which "
             f"{'leaves the cells around' if by_cells else 'differs from'} the grid's {ours!r}, "
             f"from {wanted[0]} to {wanted[-1]}. Give the grid's axis the same extent or faces, "
-            f"interpolate or, to take the values as they are, use drop_vars({name!r}){rename}."
+            f"interpolate or, to take the values as they are, use {as_they_are}."
         )
 
     def _wrong_size(self, ours: str) -> ValueError:

@@ -131,6 +131,52 @@ def test_a_wall_takes_a_file_too():
         Field(Indices.regular(*[Bounded(2)] * 3), W, boundary={"west": Dirichlet(lower)})
 
 
+def with_latitudes(values, dims, latitudes=Y[::-1], **attrs):
+    return xr.DataArray(values, {"lat": (dims[-1], latitudes, attrs)}, dims)
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"), [("y", {}), ("y", {"axis": "Y"}), ("row", {"units": "degrees_north"})]
+)
+def test_an_auxiliary_coordinate_gives_the_axis_and_its_direction(name, attrs):
+    given = with_latitudes([[1, 2, 3]], ("time", name), **attrs)
+    assert filled(given, space=(J,)).gather().tolist() == [3, 2, 1]
+    assert filled(given.sortby("lat"), space=(J,)).gather().tolist() == [3, 2, 1]
+
+
+def test_it_is_checked_if_it_says_that_it_lies_along_the_axis():
+    given = with_latitudes([1, 2, 3], ("y",), [60, 0, -60])
+    assert filled(given).gather()[0, :, 0].tolist() == [1, 2, 3]
+    given.lat.attrs["units"] = "degrees_north"
+    with pytest.raises(ValueError, match=r"'lat' from 60 to -60.*drop_vars\('lat'\)"):
+        filled(given)
+
+
+def test_an_array_with_just_our_dimensions_is_taken_as_it_is():
+    given = with_latitudes([1, 2, 3], ("y",), units="degrees_north")
+    with pytest.warns(match=r"'lat' descends along 'y'. Use sortby\('lat'\)"):
+        assert filled(given, space=(J,)).gather().tolist() == [1, 2, 3]
+    given = with_latitudes([1, 2, 3], ("y",), [-60, 0, 60], units="degrees_north")
+    assert filled(given, space=(J,)).gather().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "coords",
+    [
+        {"time": None},
+        {"n": ([0, 1], {"axis": "T"})},
+        {"n": ([0, 1], {"units": "days since 2000-01-01"})},
+        {"n": np.array(["2000", "2001"], "datetime64[ns]")},
+    ],
+)
+@pytest.mark.parametrize("data_dims", [(), (2,)])
+def test_time_is_neither_an_axis_nor_a_component(coords, data_dims):
+    given = array(noise(2, 4), **coords, Z=Z)
+    with pytest.raises(ValueError, match=r"is time, by its .*isel\({'\w+': -1}\)"):
+        filled(given, data_dims=data_dims)
+    assert_array_equal(filled(given[-1:]).gather()[0, 0], noise(2, 4)[1])
+
+
 THREE = [1, 2, 3]
 
 
@@ -142,6 +188,7 @@ THREE = [1, 2, 3]
         (array(THREE, Z=[0, -10, -40]), IJK, "'Z' on the grid's faces"),
         (array(THREE, Z=[-70, -45, -5]), IJK, r"leaves the cells.*'Z'\).rename\({'Z': 'z'}\)"),
         (array(THREE, Z=([5, 25, 70], {"positive": "down"})), IJK, "'Z' from 5 to 70"),
+        (array(THREE, Z=[-25, -70, -5]), IJK, r"out of order.*sortby\('Z'\)"),
         (array(THREE, Z=list("abc")), IJK, "'Z' from a to c"),
         (array(THREE, Z=[-70, -25, -5]), W, "'Z' from -70 to -5"),
         (array(THREE, Z=None), W, r"rename\({'Z': 'z_face'}\)"),
