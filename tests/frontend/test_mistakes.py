@@ -12,6 +12,7 @@ from kernel_runs import applying, captured, refusal, run
 from stencil_backends.frontend.output import MAX_STATEMENTS, Output
 from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_dsl import CompilationError, function_from_source, stencil
+from stencil_dsl.operators import difference
 
 SIGNATURE = (
     "def f(a: Field[float], b: Field[float], plane: Field[IJ, float], z: Field[K, float],"
@@ -25,6 +26,24 @@ IN_A_COMPUTATION = {
     "b = typo": "'typo' is not defined",
     "b = sqtr(a)": "Did you mean 'sqrt'",
     "flux = a\nb = Flux": "Did you mean 'flux'",
+    "b = ad(a, a)": "Did you mean 'add'",
+    "b = math.sqtr(a)": "Did you mean 'sqrt'",
+    "b = sum(a for i in rang(2))": "Did you mean 'range'",
+    "b = average(a, I)": "Import it from stencil_dsl.operators",
+    "b = a[1/2]": r"named ones, as in a\[I \+ 1\]",
+    "b = a[I + 1/2, 0, 0]": "mixes two ways",
+    "b = a[I + 1/3]": "only a constant integer or half can be added",
+    "b = a[I + s]": "only a constant integer or half can be added",
+    "b = a[K + n]": r"a\[0, 0, n\] for a computed offset",
+    "b = a[0, 0, n + 1/2]": "A half offset must be a constant",
+    "b = sum(a)": "Go through neighbours",
+    "with horizontal(region[I[0] + 1/2, :]): #\n    b = a": "only whole constants",
+    "for i in 3: #\n    b = a": r"write range\(3\)",
+    "for i in K: #\n    b = a": "already runs on every point",
+    "for i in 'IJ': #\n    b = a": r"as in \(I, J\)",
+    "for i in range(4 / 2): #\n    b = a": "given 2.0. Divide with //",
+    "for i, w in (1, 2): #\n    b = a": "has 2 variables.*enumerate",
+    "for n in range(2): #\n    b = a": "'n' is in use as a parameter.*another name",
     "b = t #\nt = a": "'t' is read before anything is assigned",
     "b = math.nope": "has no attribute 'nope'",
     "b = array[0]": "'array' is an array.*GlobalTable",
@@ -240,3 +259,31 @@ def test_many_calls_within_the_limit_are_all_inlined():
         helper = functools.partial(twice, helper)
     source = write_gtscript(captured(applying(helper))).source
     assert source.count("+ 1.0") == 2**10
+
+
+def test_a_hint_knows_the_names_that_a_misspelling_leaves_uncaptured():
+    def limiter(x):
+        return x
+
+    def imports(x):
+        from __externals__ import DAMPING  # noqa: F401
+
+        return DAMPNG * x  # noqa: F821
+
+    assert "mean 'difference'" in refusal(applying(lambda x: diference(x, 0)))  # noqa: F821
+    assert "mean 'limiter'" in refusal(applying(lambda x: limitter(x)))  # noqa: F821
+    assert "mean 'DAMPING'" in refusal(applying(imports), externals={"DAMPING": 2})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("a, 0", "gives an axis is I, J or K, not a number"),
+        ("a, 'x'", "without quotes"),
+        ("a, (I, J)", "go through them with `for`"),
+        ("I, a", "check their order"),
+    ],
+)
+def test_an_operator_that_is_given_no_axis_says_what_one_is(arguments, advice):
+    helper = function_from_source(f"lambda a: difference({arguments})", difference=difference)
+    assert advice in refusal(applying(helper))

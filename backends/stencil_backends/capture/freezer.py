@@ -4,6 +4,7 @@ import enum
 import functools
 import numbers
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from stencil_backends.contract.definition import (
     Value,
 )
 from stencil_backends.contract.dtypes import DTYPES
+from stencil_backends.contract.errors import spelt_alike
 from stencil_backends.contract.vocabulary import BUILT_IN, OURS_ALONE
 
 MAX_OBJECTS = 10_000
@@ -38,6 +40,7 @@ _LIBRARIES = frozenset(
 )
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
 _MARKS = frozenset({"_gtscript_", "__gtscript_function__"})  # of gt4py's `function`, and of ours
+_BUILTINS = ("enumerate", "len", "pow", "range", "reversed", "sum", "tuple", "zip")
 _NO_COUNTERPART = Unusable("has no counterpart in GTScript.")
 _TOO_MANY = Unusable(f"is past the limit of {MAX_OBJECTS:,} helpers or objects in one stencil.")
 
@@ -104,9 +107,10 @@ class Freezer:
         )
         return tuple(functions), tuple(records)
 
-    @property
-    def origins(self) -> tuple[Origin, ...]:
-        return tuple(source.origin for _, _, source in self._helpers)
+    def origins(self, functions: Iterable[Function]) -> tuple[Origin, ...]:
+        """For the functions that `finish` gave."""
+        pairs = zip(self._helpers, functions, strict=True)
+        return tuple(_origin(original, source, each) for (original, _, source), each in pairs)
 
     def _freeze_object(self, value: Any, snapshot: Snapshot) -> Value:
         if isinstance(value, FunctionType):
@@ -169,8 +173,7 @@ class Freezer:
         for (owner, snapshot), items in self._objects:
             for name in sorted(self.attributes - items.keys()):
                 value = snapshot.attribute(owner, name)
-                absent = isinstance(value, Unusable) and "AttributeError" in value.reason
-                absent |= name == "__call__" and isinstance(owner, type)
+                absent = _is_absent(value) or (name == "__call__" and isinstance(owner, type))
                 items[name] = UNDEFINED if absent else self.freeze(value, snapshot)
                 progress = True
         return progress
@@ -211,7 +214,10 @@ class Freezer:
         if path in BUILT_IN and not is_external and self._means_word(path, value):
             return BUILT_IN[path]
         for attribute in attributes:
-            value = snapshot.attribute(value, attribute)
+            owner, value = value, snapshot.attribute(value, attribute)
+            if _is_absent(value) and not isinstance(owner, Unusable):
+                alike = spelt_alike(attribute, set(dir(owner)) - {attribute})
+                value = Unusable(value.reason + f" Did you mean '{alike}'?" * bool(alike))
         return self.freeze(value, snapshot)
 
     def _means_word(self, name: str, value: Any) -> bool:
@@ -225,6 +231,21 @@ class Freezer:
     def _external(self, name: str) -> Held:
         missing = Unusable(f"is an external that was not given. Pass externals={{'{name}': ...}}.")
         return self._externals.get(name) or Held(missing, Snapshot())
+
+
+def _is_absent(attribute: Any) -> bool:
+    return isinstance(attribute, Unusable) and "AttributeError" in attribute.reason
+
+
+def _origin(function: FunctionType, source: FunctionText, frozen: Function) -> Origin:
+    """A misspelt name leaves the right one uncaptured, so the frontend could not suggest it."""
+    undefined = [path.partition(".")[0] for path, value in frozen.names if value is UNDEFINED]
+    if not undefined:
+        return source.origin
+    around = [name for scope in source.scopes for name in (*scope.co_varnames, *scope.co_cellvars)]
+    known = [*_BUILTINS, *function.__globals__, *around, *source.uses.externals]
+    alike = (spelt_alike(name, (each for each in known if each != name)) for name in undefined)
+    return replace(source.origin, alike=tuple(filter(None, alike)))
 
 
 def _constant(value: Any) -> Constant | None:

@@ -105,7 +105,7 @@ class Template:
             functions=functions,
             records=records,
             bound=bound,
-            origins=freezer.origins,
+            origins=freezer.origins(functions),
             vertical_extents=self._vertical_extents,
         )
 

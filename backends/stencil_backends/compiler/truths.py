@@ -1,7 +1,7 @@
 """Conditions as formulas, at a place in a stencil.
 
 Each comparison counts as a truth of its own, until something that it reads is written. Flags, and
-variables that are only ever set to constants, are seen through. Conditions on `K` are sets of levels.
+variables that are only ever set to constants, are seen through. Those on `K` are sets of levels.
 """
 
 import itertools

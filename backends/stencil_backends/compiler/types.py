@@ -140,7 +140,8 @@ class _Typer:
             if isinstance(node, ir.Ref) and any(is_float(i.dtype) for i in ir.operands(node)):
                 raise SourceError(
                     f"An index of '{node.name}' is a floating-point number. "
-                    "Convert it with int(...).",
+                    "Convert it with int(...). "
+                    "A half offset must be a constant.",
                     site,
                 )
             match node:

@@ -125,6 +125,8 @@ class Origin:
     lines: tuple[str, ...]
     spans: tuple[tuple[int, int], ...]
     """The first and last line of each statement, less any body, in the order of `statements`."""
+    alike: tuple[str, ...] = ()
+    """Names around it that are spelt like those that it uses and that are not defined."""
 
 
 class Required(Enum):

@@ -11,6 +11,7 @@ from stencil_backends.contract import ir
 from stencil_backends.frontend.operands import (
     Mistake,
     Operand,
+    Shifted,
     Tensor,
     as_axis,
     describe,
@@ -48,16 +49,24 @@ def at_offset(
         if not in_helper and not set(named) <= set(axes):
             raise Mistake(f"'{name}' has only the axes ({', '.join(axes)}).")
         return _moved(base, dict(steps), output)
+    if axes and any(isinstance(axis := as_axis(e), Shifted) and axis.axis != "K" for e in entries):
+        raise Mistake(
+            f"This mixes two ways to write an offset. Name the axes, as in {name}[I + 1/2], or "
+            f"give a number for each, as in {name}[1/2, 0, 0]."
+        )
     if len(entries) == len(axes):
         return _moved(base, dict(zip(axes, entries, strict=True)), output)
     if in_helper and len(entries) == 3 and axes:
         return _moved(base, dict(zip("IJK", entries, strict=True)), output)
     if not axes:
         raise Mistake(f"'{name}' is a table, which has no offsets. Index it as {name}.A[...].")
+    is_single = len(entries) == 1
     has_data = isinstance(base, ir.Ref) and output.variables[base.name].data_dims
     raise Mistake(
         f"Incorrect offset specification: '{name}' has the axes ({', '.join(axes)}), and takes "
-        f"one offset for each, as in {name}[{', '.join('0' * len(axes))}]."
+        f"one offset for each, as in {name}[{', '.join('0' * len(axes))}], or named ones, as in "
+        f"{name}[{axes[0]} + 1]."
+        + " An argument that gives an axis is I, J or K, not a number." * (in_helper and is_single)
         + (f" For an element of its data dimensions, write {name}.A[...]." if has_data else "")
     )
 

@@ -52,7 +52,7 @@ class Evaluator:
 
     def __init__(self, definition: Definition, output: Output, inline: Inline) -> None:
         self.output = output
-        self._inline = inline
+        self._inline, self._origins = inline, definition.origins
         self._records = [dict(record) for record in definition.records]
         self.has_side_effects = any(function.shared for function in definition.functions)
         self._optional = {p.name for p in definition.parameters if p.default is None}
@@ -142,11 +142,7 @@ class Evaluator:
         if captured != UNDEFINED:
             return values.usable(captured, path, self.output)
         if name not in scope.code.assigned:
-            known = (each for each, value in scope.code.names.items() if value != UNDEFINED)
-            alike = spelt_alike(name, (*BUILT_IN, *known, *scope.variables))
-            raise Mistake(
-                f"'{name}' {UNDEFINED.reason}" + f" Did you mean '{alike}'?" * bool(alike)
-            )
+            raise Mistake(_undefined(name, scope, self._origins[scope.code.index].alike))
         # As in gt4py: a sweep may define a temporary by its own value on the level before.
         if path in assigned_in(scope.statement):
             return self.output.variable(scope, name)
@@ -185,6 +181,7 @@ class Evaluator:
             raise Mistake(
                 "Offsets are relative to the current point, so K cannot be part of one. Write "
                 f"{name}[0, 0, -1] or {name}[K - 1] for the level below, "
+                f"{name}[K + 1/2] for half a level up, {name}[0, 0, n] for a computed offset, "
                 f"and {name}.at(K=n) for level n."
             )
         moved = access.at_offset(base, name, entries, output, in_helper=bool(scope.calls))
@@ -202,6 +199,11 @@ class Evaluator:
 
     def _item(self, base: Operand, name: str, entries: Sequence[Operand]) -> Operand:
         index = known_integer(self.output.with_constants(entries[0]), self.output)
+        if (index is None or len(entries) > 1) and as_axis(base):
+            raise Mistake(
+                f"'{name}' is {describe(base)}, which has no offsets, only ends such as I[0] and "
+                "I[-1]. If it is an argument, check their order, as in difference(a, I)."
+            )
         if index is None or len(entries) > 1:
             raise Mistake(
                 f"Only a constant integer can index '{name}'. "
@@ -378,6 +380,14 @@ class Evaluator:
         if isinstance(number, Tensor):
             return Tensor(number.shape, tuple(self.output.store("result", n) for n in number.items))
         return self.output.store("result", number)
+
+
+def _undefined(name: str, scope: Scope, around: Sequence[str]) -> str:
+    if name in ("average", "difference"):
+        return f"'{name}' {UNDEFINED.reason} Import it from stencil_dsl.operators."
+    known = (each for each, value in scope.code.names.items() if value != UNDEFINED)
+    alike = spelt_alike(name, (*BUILT_IN, *around, *known, *scope.variables))
+    return f"'{name}' {UNDEFINED.reason}" + f" Did you mean '{alike}'?" * bool(alike)
 
 
 def _name(node: ast.expr) -> str:

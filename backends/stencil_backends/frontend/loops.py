@@ -26,7 +26,11 @@ def passes(node: ast.For, items: Sequence[Operand], scope: Scope, output: Output
         is_parameter = not scope.calls and name in scope.code.signature.parameters
         is_in_use = is_conditional and name in scope.variables and name not in scope.looped
         if is_parameter or is_in_use or name in outer:
-            raise Mistake(f"'{name}' is in use, and cannot be the variable of this `for`.")
+            use = "a parameter" if is_parameter else "a temporary"
+            raise Mistake(
+                f"'{name}' is in use as {'the variable of an outer loop' if name in outer else use}"
+                ", and cannot be the variable of this `for`. Choose another name."
+            )
     scope.looping |= names
     with output.unrolled(len(items)):
         for item in items:

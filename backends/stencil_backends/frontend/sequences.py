@@ -4,11 +4,21 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from stencil_backends.contract import ir
+from stencil_backends.contract.definition import Constant
 from stencil_backends.frontend import values
-from stencil_backends.frontend.operands import Mistake, Operand, Tensor, describe, known_integer
+from stencil_backends.frontend.operands import (
+    Mistake,
+    Operand,
+    Tensor,
+    as_axis,
+    describe,
+    known_integer,
+    known_value,
+)
 from stencil_backends.frontend.output import Output
 
 WORDS = ("range", "enumerate", "zip", "reversed", "len", "tuple", "sum")
+_EVERY_POINT = "A stencil already runs on every point; computation(FORWARD) takes levels in turn."
 
 
 def call_on_sequences(
@@ -43,11 +53,24 @@ def call_on_sequences(
 
 def items_of(sequence: Operand, output: Output) -> tuple[Operand, ...]:
     if not isinstance(sequence, tuple):
-        raise Mistake(
-            f"Found {describe(sequence)} where a tuple or a range is needed. A `for` is unrolled; "
-            "for a count of passes that a call decides, use `while`."
-        )
+        found = f"Found {describe(sequence)} where a tuple or a range is needed."
+        raise Mistake(f"{found} {_instead(sequence, output)}")
     return tuple(values.usable(item, "An item", output) for item in sequence)
+
+
+def _instead(operand: Operand, output: Output) -> str:
+    if (count := known_integer(output.with_constants(operand), output)) is not None:
+        return f"For so many passes, write range({count})."
+    if isinstance(operand, Constant) and isinstance(operand.value, str):
+        return "Axes are written without quotes, as in (I, J)."
+    if as_axis(operand):
+        return f"{_EVERY_POINT} A tuple of one axis is written (K,)."
+    if isinstance(operand, ir.Ref):
+        return (
+            f"{_EVERY_POINT} Go through neighbours as in sum(a[n, 0, 0] for n in (-1, 0, 1)), "
+            "and through fields as in (a, b) or (a,)."
+        )
+    return "A `for` is unrolled; for a count of passes that a call decides, use `while`."
 
 
 def unpacked(
@@ -63,6 +86,11 @@ def unpacked(
 
 
 def loop_variables(target: ast.expr, item: Operand, output: Output) -> dict[str, Operand]:
+    if isinstance(target, ast.Tuple) and not isinstance(item, tuple):
+        raise Mistake(
+            f"This `for` has {len(target.elts)} variables, but an item is {describe(item)}. Pair "
+            "items with zip(...), or number them with enumerate(...)."
+        )
     variables = {}
     for node, value in unpacked(target, item, output):
         if not isinstance(node, ast.Name):
@@ -86,6 +114,11 @@ def folded(
 
 
 def _count(operand: Operand, name: str, output: Output) -> int:
+    if isinstance(value := known_value(output.with_constants(operand), output), float):
+        raise Mistake(
+            f"{name}(...) takes constant integers, but is given {value!r}. Divide with // or, for "
+            "half offsets, list them: (-1/2, 1/2)."
+        )
     if (number := known_integer(output.with_constants(operand), output)) is None:
         raise Mistake(
             f"{name}(...) takes constant integers, since a `for` is unrolled, but is given "

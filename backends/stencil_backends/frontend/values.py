@@ -57,14 +57,26 @@ def numeric(operand: Operand, output: Output) -> ir.Expr | Tensor:
     if isinstance(operand, Constant) and isinstance(operand.value, int | float):
         return output.literal(operand.value, operand.dtype)
     if (axis := as_axis(operand)) is None:
-        raise Mistake(f"Found {describe(operand)} where a number is needed.")
+        raise Mistake(f"Found {describe(operand)} where a number is needed.{_instead(operand)}")
     if axis.axis != "K":
         raise Mistake(
             f"Parallel axis {axis.axis} can't be queried: only K is a value. "
-            f"Pass the numbers in a Field[{axis.axis}, int] parameter."
+            f"Pass the numbers in a Field[{axis.axis}, int] parameter. In an offset, only a "
+            f"constant integer or half can be added to it, as in a[{axis.axis} - 1/2]."
         )
     level = ir.Level(output.int_type)
     return ir.Call("+", (level, output.literal(int(axis.by)))) if axis.by else level
+
+
+def _instead(operand: Operand) -> str:
+    match operand:
+        case Constant(str(text)) if text.upper() in ("I", "J", "K", "X", "Y", "Z"):
+            return " An axis is written I, J or K, without quotes."
+        case tuple():
+            return " Take one of its items, or go through them with `for`."
+        case Edge():
+            return " It bounds a region or an interval, and takes only whole constants: I[0] + 1."
+    return ""
 
 
 def single(operand: Operand, output: Output) -> ir.Expr:
