@@ -44,7 +44,8 @@ a counter in a moved argument; a uniform temporary in a moved argument
 a single temporary read beyond the box; a shared temporary read beyond the box
 a temporary read at a K offset in its own interval
 difference or average; a read of a temporary on half points; a located field that lacks an axis
-a read of a temporary that does not vary
+a read of a temporary that does not vary; a name that is reused on other points
+a loop that assigns its own items; no field with K
 """
 # With one base pointer for rows of all types, gcc 12 drops a stage of this. Few random chains
 # show that, and which ones changes with the generator.
@@ -117,7 +118,7 @@ def random_14(
 )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 19])
 def test_native_cpu_agrees_with_the_interpreter(seed):
     case = generate(seed)
     fault = find_fault(case, native_cpu(), calls=4)

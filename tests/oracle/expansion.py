@@ -17,7 +17,7 @@ import numpy as np
 
 from oracle.arithmetic import Arithmetic
 from oracle.evaluation import Evaluator
-from oracle.syntax import called, elements, literal, offsets
+from oracle.syntax import called, elements, literal, names_in, offsets, written
 
 _OPERATORS = """
 def difference(a, axis):
@@ -142,7 +142,16 @@ class _Expansion(_Rewriter):
         return ast.While(self.visit(node.test), self.block(node.body), [])
 
     def visit_For(self, node):
-        return [each for bound in self.passes(node) for each in self.within(bound).block(node.body)]
+        """An item that the loop assigns by name is copied first."""
+        passes, copies = self.passes(node), {}
+        changed = written(node.body) - set(self.bound) - names_in(node.target)
+        for bound in passes:
+            for variable, item in bound.items():
+                if isinstance(item, ast.Name) and item.id in changed:
+                    bound[variable] = ast.Name(f"{item.id} at line {node.lineno}")
+                    copies[item.id] = ast.Assign([bound[variable]], item)
+        body = [each for bound in passes for each in self.within(bound).block(node.body)]
+        return [*copies.values(), *body]
 
     # Sequences
 

@@ -31,6 +31,11 @@ FEATURES = {
     "skewed": 0.4, "numbers as conditions": 0.3, "chained comparisons": 0.8,
     "declarations": 0.3, **BEYOND_GTSCRIPT,
 }  # fmt: skip
+ALONG_K = {
+    "vertical", "sweeps", "intervals", "planes", "offset writes", "computed", "absolute", "levels",
+    "run-time intervals", "guards", "extents",
+}  # fmt: skip
+"""Every twentieth stencil has none of these, and no field with K."""
 EXTERNALS = {"RATE": 0.3, "ON": True, "OFF": False}
 
 
@@ -80,10 +85,13 @@ def generate(seed, to_the_bit=True, without=()):
     features -= set(without)
     if features & {"extents", "located"}:
         features = features - {"run-time intervals"} | {"vertical"}
+    if seed % 20 == 19 and not without:
+        features = features - ALONG_K | {"no K"}
     types = random.choice(["float64"] * 3 + ["float32"]), random.choice(["int64"] * 3 + ["int32"])
     arithmetic = Arithmetic(*types, to_the_bit)
     writer = _Stencil(random, features, arithmetic.float_type)
     body = writer.stencil()
+    writer.note("no field with K", "no K" in features)
     parameters = tuple(v for v in writer.variables if v.is_parameter)
     fields = [declaration(v) for v in parameters if v.role != "scalar"]
     scalars = [declaration(v) for v in parameters if v.role == "scalar"]
@@ -210,7 +218,7 @@ class _Stencil(Statements):
 
     def chance(self, variable, place):
         """That an interval may assign a variable that exists before it."""
-        if variable.axes != "IJK" and not (place.sweep and place.carried):
+        if variable.axes not in ("IJK", self.axes) and not (place.sweep and place.carried):
             return 0
         if variable.extent == "single" or variable.flat:
             return 0

@@ -114,6 +114,7 @@ class HelperCalls(References):
         """A call that reads its argument at an offset, if there is room for one."""
         form, offsets = self.random.choice(list(_MOVERS[feature].items()))
         choices = [(axis, axis) for axis in (self.halved if feature == "located" else "IJKK")]
+        choices = [choice for choice in choices if choice[0] in self.axes]
         if not offsets[0] % 1:
             named = [(c.name, "".join(c.values)) for c in place.constants if c.kind == "axis"]
             choices += [c for c in named if feature != "located" or set(c[1]) <= {*self.halved}] * 4

@@ -14,6 +14,7 @@ from oracle.trials import values
 from random_grids import AXES, SIDES, lines_of, refreshed
 from stencil_backends.contract.geometry import Box
 from stencil_dsl import (
+    IJ,
     IJK,
     PARALLEL,
     Bounded,
@@ -96,7 +97,8 @@ def run_model(case, built, interface, model):
             with np.errstate(all="ignore"):
                 expected[name] = refreshed(expected[name], *places[name])
 
-    run = built.static(grid, IJK) if model.static else lambda **args: built(grid, IJK, **args)
+    space = IJ if "no field with K" in case.shows else IJK
+    run = built.static(grid, space) if model.static else lambda **args: built(grid, space, **args)
 
     def step():
         for call in feeds.values():

@@ -36,6 +36,10 @@ class References:
         """The axes along which there may be half offsets."""
         if "located" in features:
             self.halved = random.choice(["I", "I", "J", "K", "K", "K", "IJ", "IK", "JK", "IJK"])
+        self.axes = "IJ" if "no K" in features else "IJK"
+        """Those that parameters may have, and along which helpers may move their arguments."""
+        if self.halved and "K" not in self.axes:
+            self.halved = self.halved.replace("K", "") or "IJ"
         self.variables = []
         self.reads_outputs_sideways = False
         self.varies = False
@@ -65,6 +69,9 @@ class References:
         if self.maybe("dtypes", 0.6):
             dtype = self.random.choice(DTYPES[kind])
         name = f"{_PREFIXES[role]}{len(self.variables)}"
+        if role in ("input", "output", "inexact") and "K" not in self.axes:
+            axes = properties.get("axes", "IJK")
+            properties["axes"] = axes.replace("K", "") or "IJ" * bool(axes)
         needed = frozenset() if role == "input" else None
         self.variables.append(Variable(name, role, kind, dtype, needed=needed, **properties))
         return self.variables[-1]
@@ -79,7 +86,8 @@ class References:
         axes = "IJK"
         if self.maybe("axes", 0.4):
             axes = self.random.choice(["IJ", "IJ", "K", "K", "I", "J", "IK", "JK"])
-        axes = "".join(axis for axis in axes if axis not in place.flat) or "JI"[place.flat == "J"]
+        axes = "".join(a for a in axes if a in self.axes and a not in place.flat)
+        axes = axes or "JI"[place.flat == "J"]
         half = ""
         for axis in filter(self.halved.__contains__, axes):
             has_room = place.lift < LIFT if axis == "K" else place.depth > 0

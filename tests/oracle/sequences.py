@@ -56,7 +56,7 @@ class Sequences(HelperCalls):
             values = self.random.sample(["0.25", "-1.5", "RATE", "2.0"], count)
             return self.loop_constant("float", ()), tuple_of(values)
         if what == "axes":
-            values = self.random.sample("IJK", count)
+            values = self.random.sample("IJK" if "K" in self.axes else "IJI", count)
             return self.loop_constant("axis", values), tuple_of(values)
         text = self.random.choice(_INTEGERS[count])
         return self.loop_constant("int", value_of(text.replace("Mode.THIRD", "{}"), 3)), text

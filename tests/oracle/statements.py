@@ -57,6 +57,10 @@ class Statements(Assignments):
                 return self.anew_in_each_pass(place)
             if not place.repeated and self.maybe("moved results", 0.15):
                 return self.with_a_uniform_factor(place)
+            if not place.repeated and self.maybe("for", 0.08):
+                return self.over_what_it_assigns(place)
+            if not place.repeated and place.free and self.maybe("located", 0.12):
+                return self.one_name_for_all_fluxes(place)
             if place.free and not place.repeated and self.maybe("located", 0.15):
                 return self.flat_declaration(place)
         if self.maybe("chains", 0.15):
@@ -189,8 +193,43 @@ class Statements(Assignments):
         outputs = [self.variable("output", "float", depth=LOCAL) for _ in range(2)]
         place.targets.extend(outputs)
         value = self.expression("float", replace(place.for_outputs(), settles=True))
-        update = self.random.choice(["result[0, 0, 0] +=", "result[0, 0, 0] ="])
+        update = f"result{[0] * len(outputs[0].axes)} {self.random.choice(['+=', '='])}"
         return [f"for result in {tuple_of(v.name for v in outputs)}:", f"    {update} {value}"]
+
+    def over_what_it_assigns(self, place):
+        self.note("a loop that assigns its own items")
+        values = [self.expression("float", place.for_outputs()) for _ in range(2)]
+        one, other, item = (self.variable("temporary", "float", hidden=True).name for _ in range(3))
+        place.targets.append(output := self.variable("output", "float", depth=LOCAL))
+        items = tuple_of(self.random.choices([one, other], k=3))
+        body = [f"{other} = {other} - {item} * {one}", f"{output.name} += {item}"]
+        lines = [f"{one} = {values[0]}", f"{other} = {values[1]}", f"for {item} in {items}:"]
+        return lines + indent(self.random.sample(body, 2))
+
+    def one_name_for_all_fluxes(self, place):
+        """Each pass puts it on other points."""
+        self.note("a name that is reused on other points")
+        flux, axis = (
+            self.variable("temporary", "float", hidden=True),
+            self.loop_constant("axis", ()),
+        )
+        source = self.variable("input", "float", hidden=True)
+        source.needed = None
+        place.targets.append(output := self.variable("output", "float", depth=LOCAL))
+        one, other = (
+            f"{flux.name} = {operator}({source.name}, {axis.name})"
+            for operator in ("difference", "average")
+        )
+        test = self.scalar_condition()
+        body = self.random.choice(
+            [
+                [f"if {test}:", *indent([one]), "else:", *indent([other])],
+                [one, f"if {test}:", *indent([other])],
+            ]
+        )
+        body.append(f"{output.name} += difference({flux.name}, {axis.name})")
+        last = f"{flux.name} = {source.name}", f"{output.name} -= {flux.name}"
+        return [f"for {axis.name} in {tuple_of(place.free)}:", *indent(body), *last]
 
     def anew_in_each_pass(self, place):
         """In a `for` around the computation, only such a temporary may be read sideways."""

@@ -80,8 +80,8 @@ def _behind(names: Iterable[str], scope: Scope) -> set[str]:
 
 
 def _reads(item: Operand, names: set[str]) -> bool:
-    if isinstance(item, tuple | Tensor):
-        return any(_reads(each, names) for each in getattr(item, "items", item))
+    if isinstance(parts := item.items if isinstance(item, Tensor) else item, tuple):
+        return any(_reads(each, names) for each in parts)
     return isinstance(item, ir.Ref) and any(ref.name in names for ref in ir.refs(item))
 
 
