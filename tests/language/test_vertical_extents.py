@@ -199,6 +199,29 @@ def test_what_has_no_value_is_refused(text, message):
         built("".join(f"\nwith computation({line}" for line in lines)).wait()
 
 
+SHARED_IN_A_LOOP = """
+with computation(PARALLEL), interval(0, -1):
+    n, t, total = 0, 0.0, 0.0
+    while n < 2:
+        t += q
+        total += t
+        n += 1
+with computation(PARALLEL), interval(-1, None):
+    t = q
+with computation(PARALLEL), interval({}):
+    out = total[0, 0, -1] + t
+"""
+
+
+@pytest.mark.parametrize(
+    ("levels", "start", "stop"), [("...", 0, 5), ("1, -1", 1, 4), ("2, 3", 2, 3)]
+)
+def test_a_loop_keeps_step_with_a_temporary_that_other_intervals_assign_too(levels, start, stop):
+    out, q = results(built(SHARED_IN_A_LOOP.format(levels)))
+    wanted = q(-1) + 2 * q(-1) + q(0) * [2, 2, 2, 2, 1]
+    same(out[..., start:stop], wanted[..., start:stop])
+
+
 def test_a_loop_that_writes_a_field_cannot_run_on_other_levels():
     text = """
     ALL:

@@ -167,7 +167,7 @@ class Expressions(Sequences):
         place = replace(place, varying=place.varying or place.settles)
         if self.maybe("numbers as conditions", 0.4):
             level = self.random.choice(["K", "K", "(K - 1)", "K % 3", "(not K)", *[None] * 5])
-            level = place.knows_its_level and level
+            level = place.knows_its_level and "K" in self.axes and level
             return level or self.expression(self.random.choice(["int", "float"]), place, size - 1)
         if self.maybe("scalar conditions", 0.35):
             return self.scalar_condition()

@@ -96,7 +96,7 @@ def generate(seed, to_the_bit=True, without=()):
     fields = [declaration(v) for v in parameters if v.role != "scalar"]
     scalars = [declaration(v) for v in parameters if v.role == "scalar"]
     if writer.maybe("externals", 0.5):
-        fields.append("absent: Field[np.float64] = None")
+        fields.append(f"absent: Field[{writer.axes}, np.float64] = None")
     signature = [f"{part}," for part in fields + ["*"] * bool(scalars) + scalars]
     lines = [f"def random_{seed}(", *indent(signature), "):", *indent(body), ""]
     helpers = [text for name, text in HELPERS.items() if any(f"{name}(" in line for line in body)]

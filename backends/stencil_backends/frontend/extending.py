@@ -36,6 +36,25 @@ def extend(stencil: ir.Stencil) -> ir.Stencil:
     return replace(stencil, temporaries=temporaries, blocks=blocks, min_levels=extender.min_levels)
 
 
+def _free(stencil: ir.Stencil) -> set[str]:
+    """The temporaries that can be computed on any level.
+
+    A copy of a loop would not see the passes of one that other intervals assign too. So what the
+    loop computes from such a one is extended just as that is.
+    """
+    free, own = assigned_once(stencil), {each.name for each in stencil.temporaries}
+    every = (each for block in stencil.blocks for each in ir.statements(block.body))
+    uses = []
+    for loop in (each for each in every if isinstance(each, ir.While)):
+        changed = ir.written(loop.body) & own
+        for each in ir.statements((loop,)):
+            read = {ref.name for ref in ir.refs(*ir.inputs(each))}
+            uses.append((read & changed, ir.written((each,))))
+    while tied := {name for read, written in uses if read - free for name in written & free}:
+        free -= tied
+    return free
+
+
 class _Copy(NamedTuple):
     """Statements that run on `levels`, and compute what belongs `by` levels further up."""
 
@@ -50,7 +69,7 @@ class _Extender:
         self.blocks, self.int_type = stencil.blocks, stencil.int_type
         self.fields = {field.name: field for field in stencil.fields}
         self.temporaries = {each.name: each for each in stencil.temporaries}
-        self.writers, self.free = writers(stencil), assigned_once(stencil)
+        self.writers, self.free = writers(stencil), _free(stencil)
         self.copies: dict[str, dict[_Copy, str]] = defaultdict(dict)
         """For each temporary, the copies that are needed, and what each calls it."""
         self.shared: dict[str, Levels] = {}
