@@ -190,6 +190,13 @@ def test_a_variable_that_would_be_both_a_field_and_its_old_value_is_refused(body
     assert message in refusal(function_from_source(text + textwrap.indent(body, "  "), bump=bump))
 
 
+def test_the_variable_of_a_generator_or_a_lambda_is_read_at_a_level():
+    def helper(x):
+        return sum(each.at(K=1) for each in (x, 2 * x)) * (lambda y: y.at(K=2))(x)
+
+    same(through(helper), np.broadcast_to(3 * X[..., 1:2] * X[..., 2:3], X.shape))
+
+
 def test_a_condition_on_the_variable_is_settled():
     def helper(x):
         for n in range(4):

@@ -271,7 +271,7 @@ class Evaluator:
 
     def _call(self, node: ast.Call, scope: Scope) -> Operand:
         match node.func:
-            case ast.Attribute(owner, "at") if dotted(node.func) not in scope.code.names:
+            case ast.Attribute(owner, "at") if not _is_captured(node.func, scope):
                 return self._at_level(node, owner, scope)
         callee = self.callee(node.func, scope)
         if not isinstance(callee, CALLABLES):
@@ -388,6 +388,12 @@ def _undefined(name: str, scope: Scope, around: Sequence[str]) -> str:
     known = (each for each, value in scope.code.names.items() if value != UNDEFINED)
     alike = spelt_alike(name, (*BUILT_IN, *around, *known, *scope.variables))
     return f"'{name}' {UNDEFINED.reason}" + f" Did you mean '{alike}'?" * bool(alike)
+
+
+def _is_captured(node: ast.expr, scope: Scope) -> bool:
+    """The variable of a generator or a lambda hides what was captured under its name."""
+    path = dotted(node) or ""
+    return path in scope.code.names and path.partition(".")[0] not in scope.variables
 
 
 def _name(node: ast.expr) -> str:
