@@ -339,6 +339,12 @@ def test_what_cannot_lie_anywhere_is_refused(body, message, lines):
     assert all(line in found for line in lines)
 
 
+def test_an_unread_temporary_in_a_loop_says_nothing_of_where_its_inputs_lie():
+    body = "t = a\nwhile t < 2:\n    spare = t * b\n    t += 1\nout = t[I + 1 / 2]"
+    stencil(definition(body))(GRID, IJK, filled(Y, U), filled(X, U), out := Field(GRID, IJK))
+    same(out.gather(), shifted(Y, 1) + 1)
+
+
 def test_dropped_code_locates_nothing():
     built = stencil(definition("out = a[1, 0, 0] - a + b\nif 1 > 2:\n    out = a[1 / 2, 0, 0]"))
     out = Field(GRID, IJK)

@@ -109,14 +109,14 @@ class References:
         return max(min(place.depth, MARGIN) - variable.depth, 0)
 
     def valid_offsets(self, variable, place, axis):
-        if axis not in variable.axes:
+        if axis not in variable.axes or axis not in self.axes:
             return [0]
         steps = _HALVES if (axis in variable.half) != (axis in place.half) else _WHOLE
         steps = _WHOLE + _HALVES if axis in variable.flat else steps
         if axis != "K":
             return [by for by in steps if abs(by) <= self.sideways_room(variable, place)]
         movable = place.shows_other_levels(variable) and variable.role != "term"
-        may_need_loop = self.has_loop and variable.extent in ("single", "shared")
+        may_need_loop = self.has_loop and variable.extent
         levels = (place.unguarded or place.levels) if may_need_loop else place.read_levels
         return [
             by

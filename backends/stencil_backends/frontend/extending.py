@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.errors import SourceError, spelt_alike
 from stencil_backends.contract.geometry import BOTTOM, TOP
 from stencil_backends.frontend.levels import EVERY_LEVEL, Levels, into_blocks
 from stencil_backends.frontend.reuse import add_copy
@@ -43,9 +43,8 @@ def _free(stencil: ir.Stencil) -> set[str]:
     loop computes from such a one is extended just as that is.
     """
     free, own = assigned_once(stencil), {each.name for each in stencil.temporaries}
-    every = (each for block in stencil.blocks for each in ir.statements(block.body))
     uses = []
-    for loop in (each for each in every if isinstance(each, ir.While)):
+    for loop in _loops(stencil):
         changed = ir.written(loop.body) & own
         for each in ir.statements((loop,)):
             read = {ref.name for ref in ir.refs(*ir.inputs(each))}
@@ -53,6 +52,24 @@ def _free(stencil: ir.Stencil) -> set[str]:
     while tied := {name for read, written in uses if read - free for name in written & free}:
         free -= tied
     return free
+
+
+def _perhaps_misspelt(stencil: ir.Stencil) -> set[str]:
+    """The stencil's own temporaries that nothing reads.
+
+    They have no location. Later passes drop them, but not from a loop, where their inputs would
+    count as used. So there only the likely ones stay.
+    """
+    read = {ref.name for block in stencil.blocks for ref in _reads(block.body)}
+    unread = {each.name for each in stencil.temporaries if not each.label} - read
+    looped = {name for loop in _loops(stencil) for name in ir.written(loop.body)}
+    unnamed = (field.name for field in stencil.fields if not field.optional)
+    return (unread - looped) | {name for each in unnamed if (name := spelt_alike(each, unread))}
+
+
+def _loops(stencil: ir.Stencil) -> Iterator[ir.While]:
+    every = (each for block in stencil.blocks for each in ir.statements(block.body))
+    return (each for each in every if isinstance(each, ir.While))
 
 
 class _Copy(NamedTuple):
@@ -74,9 +91,7 @@ class _Extender:
         """For each temporary, the copies that are needed, and what each calls it."""
         self.shared: dict[str, Levels] = {}
         """The levels on which later blocks read a `free` temporary under its own name."""
-        read = {ref.name for block in stencil.blocks for ref in _reads(block.body)}
-        unread = {name for name, each in self.temporaries.items() if name not in read}
-        self.needed = {*self.fields, *(n for n in unread if not self.temporaries[n].label)}
+        self.needed = {*self.fields, *_perhaps_misspelt(stencil)}
         """What the original statements must still assign. A misspelt output stays, for its hint."""
         self.min_levels = stencil.min_levels
 
