@@ -222,6 +222,21 @@ def test_a_loop_keeps_step_with_a_temporary_that_other_intervals_assign_too(leve
     same(out[..., start:stop], wanted[..., start:stop])
 
 
+def test_what_a_loop_computes_from_its_output_is_read_on_its_own_levels_and_no_others():
+    text = """
+    with computation(PARALLEL), interval(0, 3):
+        n = 0
+        while out < 1:
+            out += 0.5
+            n += 1
+    with computation(PARALLEL), interval({}):
+        out += n
+    """
+    same(results(built(text.format("0, 1")))[0][0, 0], [3, 1, 1, 0, 0])
+    with pytest.raises(CompilationError, match="what a loop computes"):
+        built(text.format("0, 4")).wait()
+
+
 def test_a_loop_that_writes_a_field_cannot_run_on_other_levels():
     text = """
     ALL:

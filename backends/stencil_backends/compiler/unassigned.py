@@ -25,7 +25,8 @@ def refuse_unassigned(stencil: ir.Stencil) -> int:
         raise SourceError(
             f"'{shown}' is read{' at a K offset' * bool(read.offset)} on a level where nothing has "
             "assigned it. Vertical extents do not extend a sweep, and a temporary that several "
-            "intervals assign only beyond the box. Assign it there, or read it on fewer levels.",
+            "intervals assign only beyond the box, as they do what a loop computes from such a one "
+            "or from a field that it writes. Assign it there, or read it on fewer levels.",
             site,
         )
     return fewest

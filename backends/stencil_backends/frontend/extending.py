@@ -39,13 +39,12 @@ def extend(stencil: ir.Stencil) -> ir.Stencil:
 def _free(stencil: ir.Stencil) -> set[str]:
     """The temporaries that can be computed on any level.
 
-    A copy of a loop would not see the passes of one that other intervals assign too. So what the
-    loop computes from such a one is extended just as that is.
+    A copy of a loop would not see what the passes do to a field, or to a temporary that other
+    intervals assign too. So what the loop computes from those is not among them.
     """
-    free, own = assigned_once(stencil), {each.name for each in stencil.temporaries}
-    uses = []
+    free, uses = assigned_once(stencil), []
     for loop in _loops(stencil):
-        changed = ir.written(loop.body) & own
+        changed = ir.written(loop.body)
         for each in ir.statements((loop,)):
             read = {ref.name for ref in ir.refs(*ir.inputs(each))}
             uses.append((read & changed, ir.written((each,))))
