@@ -230,7 +230,7 @@ def test_what_a_loop_computes_from_its_output_is_read_on_its_own_levels_and_no_o
             out += 0.5
             n += 1
     with computation(PARALLEL), interval({}):
-        out += n
+        out += n + 0 * q
     """
     same(results(built(text.format("0, 1")))[0][0, 0], [3, 1, 1, 0, 0])
     with pytest.raises(CompilationError, match="what a loop computes"):

@@ -150,7 +150,8 @@ def _walls(random, parameter, lines):
     """Small whole numbers, which every type holds."""
     walls = {}
     for n, line in enumerate(lines):
-        possible = line.kind is Bounded and line.layers <= line.count and parameter.kind != "bool"
+        cells = line.count - line.on_faces
+        possible = line.kind is Bounded and line.layers <= cells and parameter.kind != "bool"
         for side in SIDES[line.name] if possible else ():
             shape = random.choice([(), [other.count for other in lines[:n] + lines[n + 1 :]]])
             if kind := random.choice([Dirichlet, Neumann, None]):
