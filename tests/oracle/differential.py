@@ -28,6 +28,8 @@ from stencil_backends.compiler.types import infer_types
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import BOTTOM, TOP
+from stencil_backends.frontend.dropping import drop_branches
+from stencil_backends.frontend.output import Output
 from stencil_backends.gt4py_bridge.backends.gtscript import write_gtscript
 from stencil_backends.gt4py_bridge.backends.plainer import in_plain_gtscript
 
@@ -63,14 +65,17 @@ def own_source(seed):
     """The stencil as it was written, through our frontend and through gt4py's."""
     case = generate(seed, without=(*OURS_ALONE, *BEYOND_GTSCRIPT))
     types = case.arithmetic
-    ours = frontend.parse_untyped(captured(case))
+    ours = frontend.parse_untyped(definition := captured(case))
     if any(each.label == "again" for each in ours.temporaries):
         raise Incomparable("a loop's condition takes statements")
     bits = (8 * np.dtype(name).itemsize for name in (types.float_type, types.int_type))
     theirs = _within_limits(parse_with_gt4py, define(case), EXTERNALS, *bits)
     simplify = functools.partial(folded, types)
-    if (joined := with_names_reused(ours)) != ours:  # splitting has typed all temporaries
-        theirs = replace(theirs, temporaries=infer_types(theirs).temporaries)
+    joined = with_names_reused(ours)
+    if all(each.dtype for each in ours.temporaries):  # as splitting and dropping leave them
+        typed = replace(theirs, temporaries=infer_types(theirs).temporaries)
+        # A condition may be constant by chance, and gt4py keeps both branches.
+        theirs = drop_branches(typed, Output(definition, settles=True))
     return outline(with_parts_in_place(joined), simplify), outline(theirs, simplify)
 
 

@@ -24,7 +24,7 @@ def difference(a, axis):
     return a[axis + 1/2] - a[axis - 1/2]
 
 def average(a, axis):
-    return 0.5 * (a[axis + 1/2] + a[axis - 1/2])
+    return (a[axis + 1/2] + a[axis - 1/2]) / 2
 """
 
 

@@ -150,7 +150,7 @@ class _Stencil(Statements):
     # Computations
 
     def computations(self):
-        place = Place([], [], settles=self.extends)
+        place = Place([], [], settles=self.extends or "constant conditions" in self.features)
         if not self.maybe("for", 0.12):
             return self.computation(place)
         self.note("a for loop around a computation")
