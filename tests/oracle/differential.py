@@ -75,6 +75,8 @@ def own_source(seed):
     if all(each.dtype for each in ours.temporaries):  # as splitting and dropping leave them
         typed = replace(theirs, temporaries=infer_types(theirs).temporaries)
         # A condition may be constant by chance, and gt4py keeps both branches.
+        blocks = (replace(b, body=ir.map_expressions(b.body, simplify)) for b in typed.blocks)
+        typed = replace(typed, blocks=tuple(blocks))
         theirs = drop_branches(typed, Output(definition, settles=True))
     return outline(with_parts_in_place(joined), simplify), outline(theirs, simplify)
 

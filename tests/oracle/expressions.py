@@ -1,5 +1,6 @@
 """Random expressions."""
 
+import re
 from dataclasses import replace
 
 from oracle.arithmetic import BEYOND_GT4PY, COMPARISONS, EXACT, INEXACT, PREDICATES
@@ -126,7 +127,10 @@ class Expressions(Sequences):
         if self.maybe("more math", 0.4):
             return self.further_math(argument, place)
         if self.random.random() < 0.1:
-            return f"(abs({argument}) ** {self.field('float', place)})"
+            exponent = self.field("float", place)
+            if any(v.uniform and re.match(rf"{v.name}\b", exponent) for v in self.variables):
+                exponent = self.scalar("float")  # a constant one may round otherwise
+            return f"(abs({argument}) ** {exponent})"
         return (
             choice(forms) if self.random.random() < 0.8 else choice(list(INEXACT)) + "({})"
         ).format(argument)
