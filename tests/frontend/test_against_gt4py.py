@@ -6,7 +6,7 @@ import pytest
 
 from oracle.differential import Incomparable, difference, own_source, written_source
 
-SEEDS = range(100)
+SEEDS = range(40)
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,18 @@ def own_source(seed):
 
 
 def written_source(seed):
-    """Our IR, and what gt4py's frontend makes of the GTScript that is written from it."""
-    definition = captured(generate(seed))
+    """Our IR, and what gt4py's frontend makes of the GTScript that is written from it.
+
+    A stencil that gt4py cannot express is drawn again, without the usual causes of that.
+    """
+    try:
+        return _written(generate(seed))
+    except Incomparable:
+        return _written(generate(seed, without=("numbers as conditions", "nested regions", "bits")))
+
+
+def _written(case):
+    definition = captured(case)
     script = _within_limits(write_gtscript, definition)
     theirs = _within_limits(parse_with_gt4py, script.function(), **script.options)
     ours = in_plain_gtscript(frontend.parse_untyped(definition))
