@@ -127,6 +127,23 @@ def test_a_box_in_which_they_would_overlap_is_refused():
         results(built(SEVERAL.format("PARALLEL")), levels=2)
 
 
+def test_each_interval_may_read_its_own_value_of_a_name_sideways():
+    text = """
+    with computation(PARALLEL):
+        with interval(0, 1):
+            t = 2 * q
+            rise = t[1, 0, 0] - t
+        with interval(1, None):
+            t = 4 * q
+            rise = t[1, 0, 0] - t
+    ALL:
+        copy = rise
+        out = copy[0, 0, -1]
+    """
+    out, q = results(built(text))
+    same(out, (np.roll(q(-1), -1, 0) - q(-1)) * [2, 2, 4, 4, 4])
+
+
 def test_a_branch_reads_what_the_other_has_assigned_on_another_level():
     text = """
     ALL:
@@ -169,6 +186,7 @@ def test_a_guard_keeps_it_from_the_ghosts():
         ("FORWARD, ...: t = t[0, 0, -1] + q; out = t", "nothing has assigned it"),
         ("PARALLEL, 0, 1: t = q\nPARALLEL, 2, None: t = q\nPARALLEL, ...: out = t", "nothing has"),
         ("PARALLEL, 0, 1: t = q\nPARALLEL, 1, -1: t = q\nFORWARD, 1, -1: out = t[0, 0, 2]", "noth"),
+        ("PARALLEL, 0, 1: t = q\nPARALLEL, ...: out = t\nPARALLEL, 1, None: t = q", "nothing has"),
         ("PARALLEL, ...: t = q\nPARALLEL, ...: t += q; out = t[0, 0, 1]", "in PARALLEL loops: `t`"),
         ("PARALLEL, ...: out = q; q = out[0, 0, 1]", "in PARALLEL loops: `out`"),
     ],
@@ -179,6 +197,44 @@ def test_what_has_no_value_is_refused(text, message):
     )
     with pytest.raises(CompilationError, match=message):
         built("".join(f"\nwith computation({line}" for line in lines)).wait()
+
+
+SHARED_IN_A_LOOP = """
+with computation(PARALLEL), interval(0, -1):
+    n, t, total = 0, 0.0, 0.0
+    while n < 2:
+        t += q
+        total += t
+        n += 1
+with computation(PARALLEL), interval(-1, None):
+    t = q
+with computation(PARALLEL), interval({}):
+    out = total[0, 0, -1] + t
+"""
+
+
+@pytest.mark.parametrize(
+    ("levels", "start", "stop"), [("...", 0, 5), ("1, -1", 1, 4), ("2, 3", 2, 3)]
+)
+def test_a_loop_keeps_step_with_a_temporary_that_other_intervals_assign_too(levels, start, stop):
+    out, q = results(built(SHARED_IN_A_LOOP.format(levels)))
+    wanted = q(-1) + 2 * q(-1) + q(0) * [2, 2, 2, 2, 1]
+    same(out[..., start:stop], wanted[..., start:stop])
+
+
+def test_what_a_loop_computes_from_its_output_is_read_on_its_own_levels_and_no_others():
+    text = """
+    with computation(PARALLEL), interval(0, 3):
+        n = 0
+        while out < 1:
+            out += 0.5
+            n += 1
+    with computation(PARALLEL), interval({}):
+        out += n + 0 * q
+    """
+    same(results(built(text.format("0, 1")))[0][0, 0], [3, 1, 1, 0, 0])
+    with pytest.raises(CompilationError, match="what a loop computes"):
+        built(text.format("0, 4")).wait()
 
 
 def test_a_loop_that_writes_a_field_cannot_run_on_other_levels():

@@ -14,6 +14,7 @@ from oracle.trials import values
 from random_grids import AXES, SIDES, lines_of, refreshed
 from stencil_backends.contract.geometry import Box
 from stencil_dsl import (
+    IJ,
     IJK,
     PARALLEL,
     Bounded,
@@ -96,7 +97,8 @@ def run_model(case, built, interface, model):
             with np.errstate(all="ignore"):
                 expected[name] = refreshed(expected[name], *places[name])
 
-    run = built.static(grid, IJK) if model.static else lambda **args: built(grid, IJK, **args)
+    space = IJ if "no field with K" in case.shows else IJK
+    run = built.static(grid, space) if model.static else lambda **args: built(grid, space, **args)
 
     def step():
         for call in feeds.values():
@@ -148,7 +150,8 @@ def _walls(random, parameter, lines):
     """Small whole numbers, which every type holds."""
     walls = {}
     for n, line in enumerate(lines):
-        possible = line.kind is Bounded and line.layers <= line.count and parameter.kind != "bool"
+        cells = line.count - line.on_faces
+        possible = line.kind is Bounded and line.layers <= cells and parameter.kind != "bool"
         for side in SIDES[line.name] if possible else ():
             shape = random.choice([(), [other.count for other in lines[:n] + lines[n + 1 :]]])
             if kind := random.choice([Dirichlet, Neumann, None]):

@@ -15,11 +15,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stencil_backends.contract import ir
-from stencil_backends.contract.errors import SourceError
+from stencil_backends.contract.errors import SourceError, spelt_alike
 from stencil_backends.contract.geometry import BOTTOM, TOP
 from stencil_backends.frontend.levels import EVERY_LEVEL, Levels, into_blocks
 from stencil_backends.frontend.reuse import add_copy
 from stencil_backends.frontend.untangling import untangled
+from stencil_backends.frontend.webs import assigned_once, writers
 
 Body = tuple[ir.Statement, ...]
 
@@ -35,24 +36,39 @@ def extend(stencil: ir.Stencil) -> ir.Stencil:
     return replace(stencil, temporaries=temporaries, blocks=blocks, min_levels=extender.min_levels)
 
 
-def assigned_once(stencil: ir.Stencil) -> set[str]:
-    """The temporaries that one `PARALLEL` interval assigns, and so have a value on any level."""
-    return {
-        name
-        for name, (first, *others) in _writers(stencil).items()
-        if not others and not stencil.blocks[first].order
-    }
+def _free(stencil: ir.Stencil) -> set[str]:
+    """The temporaries that can be computed on any level.
+
+    A copy of a loop would not see what the passes do to a field, or to a temporary that other
+    intervals assign too. So what the loop computes from those is not among them.
+    """
+    free, uses = assigned_once(stencil), []
+    for loop in _loops(stencil):
+        changed = ir.written(loop.body)
+        for each in ir.statements((loop,)):
+            read = {ref.name for ref in ir.refs(*ir.inputs(each))}
+            uses.append((read & changed, ir.written((each,))))
+    while tied := {name for read, written in uses if read - free for name in written & free}:
+        free -= tied
+    return free
 
 
-def _writers(stencil: ir.Stencil) -> dict[str, list[int]]:
-    """The blocks that assign each temporary that has levels, unless one does so at an offset."""
-    writers = defaultdict(list)
-    names = {each.name for each in stencil.temporaries if "K" in each.axes}
-    for number, block in enumerate(stencil.blocks):
-        names -= {target.name for target in ir.targets(block.body) if target.leaves_level}
-        for name in ir.written(block.body):
-            writers[name].append(number)
-    return {name: numbers for name, numbers in writers.items() if name in names}
+def _perhaps_misspelt(stencil: ir.Stencil) -> set[str]:
+    """The stencil's own temporaries that nothing reads.
+
+    They have no location. Later passes drop them, but not from a loop, where their inputs would
+    count as used. So there only the likely ones stay.
+    """
+    read = {ref.name for block in stencil.blocks for ref in _reads(block.body)}
+    unread = {each.name for each in stencil.temporaries if not each.label} - read
+    looped = {name for loop in _loops(stencil) for name in ir.written(loop.body)}
+    unnamed = (field.name for field in stencil.fields if not field.optional)
+    return (unread - looped) | {name for each in unnamed if (name := spelt_alike(each, unread))}
+
+
+def _loops(stencil: ir.Stencil) -> Iterator[ir.While]:
+    every = (each for block in stencil.blocks for each in ir.statements(block.body))
+    return (each for each in every if isinstance(each, ir.While))
 
 
 class _Copy(NamedTuple):
@@ -69,14 +85,12 @@ class _Extender:
         self.blocks, self.int_type = stencil.blocks, stencil.int_type
         self.fields = {field.name: field for field in stencil.fields}
         self.temporaries = {each.name: each for each in stencil.temporaries}
-        self.writers, self.free = _writers(stencil), assigned_once(stencil)
+        self.writers, self.free = writers(stencil), _free(stencil)
         self.copies: dict[str, dict[_Copy, str]] = defaultdict(dict)
         """For each temporary, the copies that are needed, and what each calls it."""
         self.shared: dict[str, Levels] = {}
         """The levels on which later blocks read a `free` temporary under its own name."""
-        read = {ref.name for block in stencil.blocks for ref in _reads(block.body)}
-        unread = {name for name, each in self.temporaries.items() if name not in read}
-        self.needed = {*self.fields, *(n for n in unread if not self.temporaries[n].label)}
+        self.needed = {*self.fields, *_perhaps_misspelt(stencil)}
         """What the original statements must still assign. A misspelt output stays, for its hint."""
         self.min_levels = stencil.min_levels
 
@@ -165,8 +179,8 @@ class _Extender:
         by = copy.by + ref.offset[2]
         if ref.name in self.free or ref.level is not None or not by:
             return False
-        writers = (n for n in self.writers.get(ref.name, ()) if n <= self.number)
-        return any(_reaches_end(self.blocks[number], by) for number in writers)
+        so_far = (n for n in self.writers.get(ref.name, ()) if n <= self.number)
+        return any(_reaches_end(self.blocks[number], by) for number in so_far)
 
     def name_in(self, name: str, copy: _Copy) -> str:
         if copy not in (copies := self.copies[name]):
