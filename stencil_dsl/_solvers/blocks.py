@@ -71,14 +71,25 @@ class Worker:
         return scratch
 
 
+def is_well_laid_out(values: Array) -> bool:
+    """Whether a `Worker`'s copy would be no better to transform."""
+    steps = zip(values.shape, values.strides, _strides(values.shape, values.dtype), strict=True)
+    return device_of(values) is None and all(n == 1 or own == best for n, own, best in steps)
+
+
 def _padded(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    strides = _strides(shape, dtype)
+    return np.ndarray(shape, dtype, np.empty(shape[0] * strides[0], np.uint8), 0, strides)
+
+
+def _strides(shape: Sequence[int], dtype: np.dtype[Any]) -> list[int]:
     """A transform across rows or planes of 2ⁿ bytes is three times as slow. Others stay packed,
     unlike a field's, so that NumPy runs over many rows in one loop."""
     strides = [dtype.itemsize]
     for n in shape[:0:-1]:
         size = strides[0] * n
         strides.insert(0, size + _CACHE_LINE * (size % (4 * _CACHE_LINE) == 0))
-    return np.ndarray(shape, dtype, np.empty(shape[0] * strides[0], np.uint8), 0, strides)
+    return strides
 
 
 def real_view(values: Array) -> Array:

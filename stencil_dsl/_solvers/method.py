@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stencil_backends.contract import storage
+from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array
-from stencil_dsl._solvers.blocks import Block, Worker, cut, for_each, thread_count
+from stencil_dsl._solvers.blocks import Block, Worker, cut, for_each, is_well_laid_out, thread_count
 from stencil_dsl._solvers.diagonal import Diagonal
 from stencil_dsl._solvers.modes import Ends, Modes, fft_library
 from stencil_dsl._solvers.splits import Route, Split, best_route
@@ -94,9 +95,13 @@ class Method:
             return
         whole = [modes.dimension for modes in step]
         transforms = [m.forward for m in step] if forward else [m.backward for m in step[::-1]]
+        is_ours = n > 0 or not forward
+        is_only_read = forward and bool(step) and step[0].halves and device_of(source) is None
 
         def transform_block(block: Block, worker: Worker) -> None:
-            values = worker.copy(source[block])
+            values = source[block]
+            if not (is_only_read or (is_ours and is_well_laid_out(values))):
+                values = worker.copy(values)
             for transform in transforms:
                 values = transform(values, worker.threads)
             target[block] = values
