@@ -5,7 +5,8 @@
 
 It solves the Boussinesq equations for velocity and buoyancy b on a C-grid, with centred
 differences, Smagorinsky's viscosity, and three Runge-Kutta stages that each end in a projection.
-Lengths are in units of the height, and times in those of the first buoyancy frequency.
+Lengths are in units of the height, and times in those of the first buoyancy frequency. It needs the
+extras `xarray` and `plot`.
 """
 
 import argparse
@@ -201,6 +202,9 @@ def main():
     options = parser.parse_args()
     if options.size < 4 or not 0 < options.time < math.inf:
         parser.error("--size must be at least 4, and --time positive.")
+    if options.output.exists() != options.restart:
+        state = "does not exist" if options.restart else "exists: pass --restart, or remove it"
+        parser.error(f"{options.output} {state}.")
     model = Model(make_grid(options.size, world()))
     fields = model.fields | {"profile": model.profile}
     with Writer(options.output, fields, append=options.restart) as writer:
