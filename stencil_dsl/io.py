@@ -1,14 +1,13 @@
 """A model's output and restarts, as NetCDF files."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn, Self, SupportsFloat
 
 import numpy as np
 
 from stencil_dsl._fields.field import Field
-from stencil_dsl._mpi.collectives import failing_together, private_comm
+from stencil_dsl._mpi.collectives import agree, failing_together
 from stencil_dsl._mpi.exchange import describe
 from stencil_dsl._output.records import RecordFile
 from stencil_dsl._output.slabs import Slabs
@@ -41,15 +40,15 @@ class Writer:
         self._file: RecordFile | None = None
         """Only rank 0 has it."""
         self._is_closed = False
-        with self._together("the check of a Writer's arguments"):
+        with failing_together(self._indices, "the check of a Writer's arguments"):
             self._path = os.fsdecode(path)
             _check_fields(fields, self._indices)
             self._fields = {name: (each, Slabs(each._layout)) for name, each in fields.items()}
         layouts = {name: each._layout for name, each in fields.items()}
         listed = ", ".join(f"{name!r} ({describe(each)})" for name, each in layouts.items())
-        with self._together(f"a Writer of {listed} to {self._path!r}, append={bool(append)}"):
-            pass  # no file is made for ranks that disagree
-        with self._together("the opening of a file"):
+        # No file is made for ranks that disagree.
+        agree(self._indices, f"a Writer of {listed} to {self._path!r}, append={bool(append)}")
+        with failing_together(self._indices, "the opening of a file"):
             if self._indices.rank == 0:
                 variables = variables_of(layouts, {} if attrs is None else attrs)
                 self._file = RecordFile(os.path.realpath(self._path), variables, append)
@@ -57,7 +56,7 @@ class Writer:
     def write(self, time: SupportsFloat) -> None:
         """Append a record. It is on the disk when this returns."""
         file, action = self._file, f"a write to {self._path!r}"
-        with self._together(action):
+        with failing_together(self._indices, action):
             moment = self._checked(time)
             if file:
                 file.begin()
@@ -65,14 +64,14 @@ class Writer:
         for name, (field, slabs) in self._fields.items():
             written = 0
             for slab in slabs:
-                with self._together(action), field._reading() as array:
+                with failing_together(self._indices, action), field._reading() as array:
                     own = slabs.own_part(array, slab)
                 values = slabs.join(own, slab)
-                with self._together(action):
+                with failing_together(self._indices, action):
                     if file and values is not None:
                         file.put(name, written, values)
                         written += values.size
-        with self._together(action):
+        with failing_together(self._indices, action):
             if file:
                 file.commit()
 
@@ -115,21 +114,6 @@ class Writer:
                 f"The time of a record must be a number, not {time!r}. For dates, give 'time' "
                 "units such as 'seconds since 2000-01-01' in 'attrs'."
             ) from error
-
-    @contextlib.contextmanager
-    def _together(self, action: str) -> Iterator[None]:
-        """`failing_together`, with the file's errors as they are, errno too, on all ranks."""
-        indices, failure = self._indices, None
-        with failing_together(indices, action) as intent:
-            try:
-                yield
-            except OSError as error:
-                if indices.comm is None or indices.rank != 0:
-                    raise
-                failure, intent.wish = error, True
-        if intent.wish:
-            shared = private_comm(indices).bcast(failure)
-            raise failure or shared
 
 
 def _grid_of(fields: Mapping[str, Field]) -> Indices:

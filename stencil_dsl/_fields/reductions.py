@@ -15,8 +15,6 @@ from stencil_dsl._mpi.collectives import holds_first_copy
 from stencil_dsl._mpi.partners import partners_along
 from stencil_indices.regular import RegularSpace
 
-NAMES = ("sum", "min", "max", "mean", "integral", "dot")
-
 
 def terms_of(name: str, layout: Layout) -> Terms:
     """For a whole field. A copy of it on another rank adds nothing to a sum."""

@@ -161,14 +161,15 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     normal, given = _normal(lines, side, what), given_of(condition)
     if isinstance(condition, Robin):
         _check_regular(condition, lines[normal], side, what)
-    if hasattr(given, "_layout") or (condition.live and not isinstance(given, Parameter)):
+    is_field = hasattr(given, "_layout")
+    if is_field or (condition.live and not isinstance(given, Parameter)):
         _check_field(given, indices, lines[:normal] + lines[normal + 1 :], what)
     if (wall := _without_values(side, condition)).live is not None:
         return wall
     if isinstance(given, Derived):
         message = f"{what} was computed from a Parameter, and will not follow it. Give the wall a "
         warn(StencilWarning(message + "Parameter of its own and set that, or write float(x)."))
-    given = given[...] if hasattr(given, "_layout") else plain(given)
+    given = given[...] if is_field else plain(given)
     whole, part = (
         ProductSet.from_spans((0, 1) if n == normal else span for n, span in enumerate(box.spans))
         for box in (space.subset["definition"].bounds, space.owned.bounds)

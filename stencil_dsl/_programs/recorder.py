@@ -60,10 +60,8 @@ class _Recorder:
         self._assigned: set[Changing] = set()
         self._used: dict[Changing, str] = {}
         self._loops: list[object] = []
-        self._every: list[Changing] = []
-        """Like `_made`, but with those of the loops' second passes."""
         self._outdated: set[Changing] = set()
-        """Those of first passes."""
+        """What the loops' first passes have made."""
 
     def finish(self) -> Recording:
         if self._loops:
@@ -125,7 +123,7 @@ class _Recorder:
         return result
 
     def add_parameter(self, parameter: Parameter, value: Any) -> None:
-        self._note(parameter)
+        self._made.append(parameter)
         if isinstance(value, Changing):
             self._kinds[parameter] = _PYTHONS[KINDS[self._kind(self._own(value))]]
             self.add_assignment(parameter, value)
@@ -163,14 +161,14 @@ class _Recorder:
             raise TypeError(f"The 'limit' of iterate must be an integer, not {limit!r}.")
         self._entries.append(entries.LoopStart(limit))
         self._loops.append(loop := object())
-        starts, firsts, marks = [], [], []
+        starts, firsts = [], []
         for _ in range(2):
             starts.append(len(self._entries))
             firsts.append(len(self._made))
-            marks.append(len(self._every))
             yield functools.partial(self._add_until, loop)
         bodies = self._entries[starts[0] : starts[1]], self._entries[starts[1] :]
-        made = self._made[firsts[0] : firsts[1]], self._made[firsts[1] :]
+        earlier, later = self._made[firsts[0] : firsts[1]], self._made[firsts[1] :]
+        made = [n for n in earlier if n._same is None], [n for n in later if n._same is None]
         if (difference := first_difference(bodies, made)) is not None:
             raise RuntimeError(
                 f"The body of this loop does not do the same in each pass: {difference}. A program "
@@ -180,8 +178,8 @@ class _Recorder:
             )
         for first, second in zip(*made, strict=True):
             second._same = first
-        del self._entries[starts[1] :], self._made[firsts[1] :]
-        self._outdated.update(self._every[marks[0] : marks[1]])
+        del self._entries[starts[1] :]
+        self._outdated.update(earlier)
         self._entries.append(entries.LoopEnd())
         self._loops.remove(loop)
 
@@ -192,7 +190,8 @@ class _Recorder:
                 "each step. Compute with the Parameter itself, as in np.sin(p), or write p.value."
             )
         if isinstance(value, Parameter) and (value._value is not UNSET or attempt == _ASSIGNING):
-            if self._used.setdefault(value, attempt) != attempt == _ASSIGNING:
+            was_read = self._used.setdefault(value, attempt) != _ASSIGNING
+            if was_read and attempt == _ASSIGNING:
                 message = f"The .value of {value!r} is changed once, now, and not at each step."
                 warn(StencilWarning(f"{message} Write p.set(p + x), or p += x."))
         elif value in self._kinds:
@@ -215,12 +214,8 @@ class _Recorder:
         self._kind(own)
         self._entries.append(entries.Until(own, self._loops.index(loop)))
 
-    def _note(self, number: Changing) -> None:
-        self._made.append(number)
-        self._every.append(number)
-
     def _new(self, kind: Kind) -> Scalar:
-        self._note(scalar := Scalar())
+        self._made.append(scalar := Scalar())
         self._kinds[scalar] = kind
         return scalar
 

@@ -195,12 +195,12 @@ class Runner:
 
     def _is_steered_alone(self) -> bool:
         """Whether a reduction that other ranks have no part in may end a loop or the run."""
-        steering = self._steering(self._until)
-        return any(
-            entry.indices and entry.indices.comm is None
-            for entry in self.recording.entries
-            if isinstance(entry, entries.Reduction) and self.slots.holding(entry.result) in steering
-        )
+        return not self._lone_results.isdisjoint(self._steering(self._until))
+
+    @functools.cached_property
+    def _lone_results(self) -> set[int]:
+        reductions = (e for e in self.recording.entries if isinstance(e, entries.Reduction))
+        return {self.slots.holding(e.result) for e in reductions if e.indices not in self._messages}
 
     def _would_fail_alike(self, scalars: Scalars) -> bool:
         if not self._fallible:

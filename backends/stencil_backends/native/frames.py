@@ -62,9 +62,6 @@ class Frame:
         first = (0, STATE if until is None else self._results[until], 0)[: self._first]
         return self._struct.pack(*first, *self.values(scalars))
 
-    def computes(self, slot: int | None) -> bool:
-        return slot in self._results
-
     def unpack(self, memory: Any, scalars: Any) -> None:
         """Put what was computed into the slots."""
         values = self._struct.unpack_from(memory)
