@@ -276,7 +276,7 @@ class Field(Operators, Reducing):
         own = np.zeros(owned.bounds.shape + layout.data_dims, layout.dtype)
         with self._reading() as array:
             for box in owned.boxes:
-                own[_within(box, owned)] = on_device(array[self._layout.index(box)], None)
+                own[within(box, owned)] = on_device(array[self._layout.index(box)], None)
         return own if comm is None else collectives.gather(layout.indices, layout.space, own, root)
 
     def to_xarray(self) -> Any:
@@ -371,7 +371,7 @@ class Field(Operators, Reducing):
             if len(part.boxes) > 1 and np.may_share_memory(array, values):
                 values = values.copy()  # one box must not read what another has written
             for box in part.boxes:
-                array[self._layout.index(box)] = values[_within(box, part)]
+                array[self._layout.index(box)] = values[within(box, part)]
 
 
 @cached_unless_heavy
@@ -426,6 +426,6 @@ def _check_same_space(a: Field, b: Field, action: str) -> None:
         )
 
 
-def _within(box: PointSet, points: PointSet) -> tuple[slice, ...]:
+def within(box: PointSet, points: PointSet) -> tuple[slice, ...]:
     """Where a box of `points` lies in an array over their bounds."""
     return slices(box.translate(*(-at for at in points.bounds.start)).bounds)

@@ -22,7 +22,7 @@ def terms_of(name: str, layout: Layout) -> Terms:
         return Terms("min" if name == "min" else "max", layout.axes, layout.owned_indices)
     comm = layout.indices.comm
     counts = comm is None or holds_first_copy(layout.indices, layout.axes, comm.rank)
-    weights = _weights(layout, layout.axes) if name == "integral" else None
+    weights = weights_of(layout, layout.axes) if name == "integral" else None
     return Terms("sum", layout.axes, layout.owned_indices if counts else (), weights)
 
 
@@ -39,7 +39,7 @@ def count_of(layout: Layout) -> int:
 
 def along(call: int, name: str, layout: Layout, kept: str, slots: tuple[int, int]) -> ReduceAlong:
     reduced = "".join(axis for axis in layout.axes if axis not in kept)
-    weights = _weights(layout, reduced) if name == "integral" else None
+    weights = weights_of(layout, reduced) if name == "integral" else None
     own: Any = name if name in ("min", "max") else "sum"
     count = math.prod(line.count for line in _lines(layout) if line.axis.name in reduced)
     terms = Terms(own, layout.axes, layout.owned_indices, weights)
@@ -69,7 +69,7 @@ def _lines(layout: Layout) -> tuple[Any, ...]:
     return layout.index_space.lines
 
 
-def _weights(layout: Layout, axes: str) -> Array:
+def weights_of(layout: Layout, axes: str) -> Array:
     """Over the whole array. They are written out along I, so that its rows stay contiguous."""
     lines, product = _lines(layout), np.ones(())
     for line in lines:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.contract.arrays import address, overlaps_itself, refuse_masked
-from stencil_backends.contract.autograd import is_tensor, note_write, refuse_lost_gradient
+from stencil_backends.contract.autograd import ADVICE, is_tensor, note_write, refuse_lost_gradient
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.kernel import Array
 
@@ -73,7 +73,8 @@ class View:
         if self.tensor is not None and self.tensor.requires_grad:
             raise ValueError(
                 f"{what} is written, but is a tensor that requires grad, and autograd cannot "
-                "follow the write. Write to another tensor, or pass tensor.detach()."
+                f"follow the write. {ADVICE} Otherwise write to another tensor, or pass "
+                "tensor.detach()."
             )
         self.check_read(what)
         if overlaps_itself(array):

@@ -57,19 +57,27 @@ class _Message(NamedTuple):
 
 
 class Exchange:
-    """Fills the halos of some fields of one grid. All ranks start it in the same order."""
+    """Fills the halos of some fields of one grid. All ranks start it in the same order.
 
-    def __init__(self, layouts: Sequence[Layout], widths: Sequence[Widths]) -> None:
+    If `transposed`, it empties them, and adds what they held to the points that they mirror.
+    """
+
+    def __init__(
+        self, layouts: Sequence[Layout], widths: Sequence[Widths], transposed: bool = False
+    ) -> None:
+        self.layouts, self.widths, self._transposed = layouts, widths, transposed
         self._indices = layouts[0].indices
-        self._sends = _messages(layouts, widths, sending=True, offset=0)
+        self._sends = _messages(layouts, widths, sending=not transposed, offset=0)
         sent = self._sends[-1].span.stop if self._sends else 0
-        self._receives = _messages(layouts, widths, sending=False, offset=sent)
+        self._receives = _messages(layouts, widths, sending=transposed, offset=sent)
         self._size = self._receives[-1].span.stop if self._receives else sent
 
     def points(self, *, received: bool) -> Iterator[Points]:
         for message in self._receives if received else self._sends:
             for piece in message.pieces:
-                yield Points(piece.field, received, tuple((s.start, s.stop) for s in piece.slices))
+                spans = tuple((along.start, along.stop) for along in piece.slices)
+                for writes in (False, True) if self._transposed else (received,):
+                    yield Points(piece.field, writes, spans)
 
     def start(self, arrays: Sequence[Array]) -> "_Requests":
         """Send what the neighbours need. Until `finish`, leave the arrays' halos alone."""
@@ -82,7 +90,10 @@ class Exchange:
         for message in self._sends:
             buffer.pack(message, arrays)
             requests.append(comm.Isend(buffer.wire[message.span], message.rank))
-        return _Requests(arrays, buffer, self._receives, requests)
+            for piece in message.pieces if self._transposed else ():
+                with current(buffer.device):
+                    arrays[piece.field][piece.slices] = 0
+        return _Requests(arrays, buffer, self._receives, requests, self._transposed)
 
 
 @dataclass
@@ -93,6 +104,7 @@ class _Requests:
     buffer: "_Buffer | None"
     receives: Sequence[_Message]
     requests: list[Any]
+    adds: bool = False
 
     def poll(self) -> bool:
         return not self.requests or bool(self.requests[0].Testall(self.requests))
@@ -104,7 +116,7 @@ class _Requests:
             return
         wait(self.requests)
         for message in self.receives:
-            buffer.unpack(message, self.arrays)
+            buffer.unpack(message, self.arrays, self.adds)
         buffer.settle()
         _idle_buffers[buffer.device].append(buffer)
 
@@ -125,9 +137,10 @@ class _Buffer:
         for piece in message.pieces:
             self._view(piece)[...] = arrays[piece.field][piece.slices]
 
-    def unpack(self, message: _Message, arrays: Sequence[Array]) -> None:
+    def unpack(self, message: _Message, arrays: Sequence[Array], adds: bool) -> None:
         for piece in message.pieces:
-            arrays[piece.field][piece.slices] = self._view(piece)
+            own = arrays[piece.field][piece.slices]
+            own[...] = own + self._view(piece) if adds else self._view(piece)
 
     def settle(self) -> None:
         """Wait until the copies so far are done, since MPI knows nothing of streams."""
@@ -156,11 +169,11 @@ class _GpuBuffer(_Buffer):
                 self._packed[message.span].get(out=self.wire[message.span])
         self.settle()
 
-    def unpack(self, message: _Message, arrays: Sequence[Array]) -> None:
+    def unpack(self, message: _Message, arrays: Sequence[Array], adds: bool) -> None:
         with current(self.device):
             if self._staged:
                 self._packed[message.span].set(self.wire[message.span])
-            super().unpack(message, arrays)
+            super().unpack(message, arrays, adds)
 
     def settle(self) -> None:
         with current(self.device):

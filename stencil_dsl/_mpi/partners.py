@@ -30,6 +30,13 @@ class Along:
         wait([comm.Iallreduce(MPI.IN_PLACE, (message, 1, _block(len(message))), _operation())])
         words[...] = message[1:]
 
+    def total(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Of floats, in the order of the ranks, so that all get the same bits."""
+        comm = private_comm(self.indices, self.axes)
+        every = np.empty((comm.size, *values.shape), values.dtype)
+        wait([comm.Iallgather(np.ascontiguousarray(values), every)])
+        return np.asarray(every.sum(0))
+
 
 def partners_along(indices: Indices, axes: str) -> Along | None:
     if indices.comm is None:

@@ -1,7 +1,8 @@
-"""Fused kernels, whose interfaces are known before anything is built."""
+"""Kernels made from IR, whose interfaces are known before anything is built, and fused ones."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import NamedTuple
 
 from stencil_backends import compiler
 from stencil_backends.compiler import fusion
@@ -9,7 +10,7 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Bound
-from stencil_backends.contract.kernel import Kernel, Launch, Workload
+from stencil_backends.contract.kernel import Device, Kernel, Launch, Workload
 
 Links = tuple[tuple[str, fusion.Link], ...]
 
@@ -23,10 +24,18 @@ _MOST_EFFORT = 1000
 """Statements in all drafts of a step. Recording waits for their analysis."""
 
 
+class Builder(NamedTuple):
+    """As much of a `Kernel` as a draft needs."""
+
+    device: Device
+    family: Hashable | None
+    derive: Callable[[ir.Stencil], Build[Kernel]]
+
+
 class Draft:
     """A `Kernel` that builds when it is first asked to."""
 
-    def __init__(self, parent: Kernel, stencil: ir.Stencil) -> None:
+    def __init__(self, parent: Kernel | Builder, stencil: ir.Stencil) -> None:
         self.stencil, self.interface = stencil, compiler.analyse(stencil)
         self.device, self.family, self.derive = parent.device, parent.family, parent.derive
         self.general: Kernel = self

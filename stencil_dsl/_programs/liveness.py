@@ -46,10 +46,7 @@ class Liveness:
         key: Op = replace(op, **blank)  # type: ignore[type-var]
         if key not in self._touches:
             self._touches[key] = [
-                Touch(
-                    slot, writes, _points(span or _ALL for span in (*spans, _ALL, _ALL, _ALL)[:3])
-                )
-                for slot, writes, spans in op.points()
+                Touch(slot, writes, points_of(spans)) for slot, writes, spans in op.points()
             ]
         return self._touches[key]
 
@@ -130,6 +127,11 @@ def _needed(op: Compute, live: Live) -> PointSet:
         if use.written
     )
     return meet(functools.reduce(union, each), box_of(op))
+
+
+def points_of(spans: Sequence[Span | None]) -> ProductSet:
+    """For those of `Points`."""
+    return _points(span or _ALL for span in (*spans, _ALL, _ALL, _ALL)[:3])
 
 
 def _points(spans: Iterable[Span]) -> ProductSet:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.reckoning import Finish, Loop, Reduce, Repeat
-from stencil_backends.steps.ops import Compute, Invoke, Op
+from stencil_backends.steps.ops import Compute, Invoke, MoveLayers, Op
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._mpi.collectives import allreduce
 from stencil_indices import Indices
@@ -80,7 +80,7 @@ def _is_barrier(op: Op) -> bool:
 
 
 def _scalars(op: Op) -> tuple[int, ...]:
-    if isinstance(op, Refresh):
+    if isinstance(op, Refresh | MoveLayers):
         return op.walls.scalars
     return op.scalars if isinstance(op, Compute) else ()
 

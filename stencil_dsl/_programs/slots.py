@@ -73,6 +73,10 @@ class Slots:
             if (value := number._value) is not UNSET:
                 values[slot] = convert(value)
 
+    def loaded_from(self, number: Changing) -> list[tuple[int, Callable[[Any], Any]]]:
+        """The slots that start a run with its value, each with its conversion."""
+        return [(slot, convert) for slot, own, convert in self._loads if own is number]
+
     def publish(self, values: Scalars, before: int) -> None:
         """Give the user what the calls `before` have computed in this step, or any call earlier."""
         for number, call in self.computed.items():

@@ -12,7 +12,7 @@ from stencil_backends.compiler.guards import guard_reads
 from stencil_backends.compiler.hazards import merge_aliases, relax_sweeps, split_self_reads
 from stencil_backends.compiler.inline import recompute
 from stencil_backends.compiler.shadows import shadow_outputs
-from stencil_backends.compiler.summary import summarise
+from stencil_backends.compiler.summary import refuse_reads_beyond_box, summarise
 from stencil_backends.compiler.unassigned import refuse_unassigned
 from stencil_backends.compiler.unwritten import fill_unwritten
 from stencil_backends.compiler.versions import rename_versions
@@ -38,11 +38,20 @@ def lower(
     try:
         return interface, find_zones(recompute(ops, recompute_budget))
     except SourceError:  # the least zones of a sweep do not settle, but those of the interface did
-        return interface, checked_zones(ops, exactly=stencil.extended)
+        return interface, checked_zones(ops, exactly=stencil.extended or stencil.complete)
+
+
+def as_ops(stencil: ir.Stencil, aliases: tuple[Alias, ...]) -> flat.Flat:
+    """Those that its results need, on no more points than a call's checks have covered."""
+    ops = _to_ops(merge_aliases(_prepare(stencil)[1], aliases))
+    return checked_zones(ops, exactly=True)
 
 
 def _prepare(typed: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
     """The interface is taken before anything is optimised, so that no optimisation shows in it."""
+    if typed.complete:
+        ops = _to_ops(typed)
+        return summarise(checked_zones(ops, exactly=True), []), typed, ops
     typed = guard_reads(typed)
     fewest = refuse_unassigned(split_components(typed)) if typed.extended else 1
     stencil = split_components(fix_intervals(typed))
@@ -50,8 +59,10 @@ def _prepare(typed: ir.Stencil) -> tuple[Interface, ir.Stencil, flat.Flat]:
     complete, unwritten = fill_unwritten(stencil)
     ops = _to_ops(complete)
     notices = [*unused, *unwritten, *clamped_reads(typed)]
+    checked = checked_zones(ops, exactly=typed.extended)
+    refuse_reads_beyond_box(checked)
     interface = replace(
-        summarise(checked_zones(ops, exactly=typed.extended), notices),
+        summarise(checked, notices),
         min_levels=max(typed.min_levels, fewest),
         located=typed.located,
         as_written=typed.as_written,

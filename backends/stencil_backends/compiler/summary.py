@@ -15,7 +15,6 @@ _LARGE = (0, 1 << 24)
 
 def summarise(stencil: flat.Flat, notices: list[Notice]) -> Interface:
     """`stencil` has its `checked_zones`."""
-    _refuse_reads_beyond_box(stencil)
     reaches: dict[str, dict[Reach, zones.Zone]] = defaultdict(dict)
     scalars: set[str] = set()
     uses_levels = coupling(stencil).k
@@ -73,7 +72,7 @@ def _reread(stencil: flat.Flat) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _refuse_reads_beyond_box(stencil: flat.Flat) -> None:
+def refuse_reads_beyond_box(stencil: flat.Flat) -> None:
     box = (_LARGE, _LARGE)
     areas = zones.evaluate_clips(stencil.clips, box, box)
     written = stencil.written & stencil.field_names

@@ -10,17 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from stencil_backends.compiler.operations import OPERATIONS, Rule
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import DTYPES, is_float, rounded, values_of
 from stencil_backends.contract.errors import Site, SourceError
 from stencil_backends.contract.geometry import Bound
 
 _RANK = {dtype: rank for rank, dtype in enumerate(DTYPES)}
-_COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 _LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
-BITWISE = frozenset({"<<", ">>", *_LOGICAL})
-_KEEP_INTEGERS = frozenset({"+", "-", "*", "//", "%", "**", "neg", "abs", "min", "max", *BITWISE})
-_PREDICATES = frozenset({"isfinite", "isinf", "isnan"})
+BITWISE = frozenset(op for op, each in OPERATIONS.items() if each.rule is Rule.BITS)
 _ADVICE = {
     "&": "Put comparisons in parentheses, as in (a > 0) & (b > 0).",
     "|": "Put comparisons in parentheses, as in (a > 0) | (b > 0).",
@@ -54,6 +52,11 @@ def _typer(stencil: ir.Stencil) -> "_Typer":
 def typed_constant(expr: ir.Expr, float_type: str, int_type: str) -> ir.Expr:
     """For an expression that reads no variable."""
     return _Typer(float_type, int_type).expr(expr)
+
+
+def typed_call(op: str, *args: ir.Expr) -> ir.Expr:
+    """For operands that have their types."""
+    return _Typer("float64", "int64").call(op, list(args))
 
 
 def cast(expr: ir.Expr, dtype: str) -> ir.Expr:
@@ -186,14 +189,15 @@ class _Typer:
             return ir.Literal(-operands[0].value, dtype)
         if op == "**":
             return _power(*operands)
-        return ir.Call(op, operands, "bool" if op in _COMPARISONS | _PREDICATES else dtype)
+        gives_truth = OPERATIONS[op].rule in (Rule.COMPARES, Rule.TESTS)
+        return ir.Call(op, operands, "bool" if gives_truth else dtype)
 
     def operand_type(self, op: str, args: list[ir.Expr]) -> str:
-        dtype = _widest(*(arg.dtype for arg in args))
-        if is_float(dtype) or op in _COMPARISONS or op in ("and", "or"):
+        dtype, rule = _widest(*(arg.dtype for arg in args)), OPERATIONS[op].rule
+        if is_float(dtype) or rule in (Rule.COMPARES, Rule.CHOOSES):
             return dtype
         negative_power = op == "**" and isinstance(args[1], ir.Literal) and args[1].value < 0
-        if op not in _KEEP_INTEGERS or negative_power:
+        if rule in (Rule.FLOATS, Rule.TESTS) or negative_power:
             return self.float_type
         return self.int_type if dtype == "bool" else dtype
 

@@ -29,6 +29,7 @@ FUNCTIONS = ("logical_not", "sqrt", "minimum", "maximum", "exp", "log", "sin", "
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _OPERATORS},
     **{name: getattr(np, name) for name in FUNCTIONS},
+    "times": lambda a, b: a * b if a and b else 0.0,  # for derivatives
 }
 _MAY_OVERFLOW = ("add", "sub", "mul", "floordiv", "pow", "neg", "abs")
 

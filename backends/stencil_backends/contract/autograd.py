@@ -1,7 +1,9 @@
-"""What is owed to PyTorch when a stencil, which it cannot differentiate, touches a tensor."""
+"""What is owed to PyTorch when a plain call, which it cannot differentiate, touches a tensor."""
 
 import sys
 from typing import Any
+
+ADVICE = "For derivatives, record a program and call a stencil_dsl.autodiff.Differentiable of it."
 
 
 def is_tensor(value: object) -> bool:
@@ -17,12 +19,13 @@ def refuse_lost_gradient(value: Any, what: str) -> None:
     if value.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             f"{what} is a tensor that requires grad while autograd is recording, so its gradient "
-            "would silently be lost. Pass tensor.detach(), or work under torch.no_grad()."
+            f"would silently be lost. {ADVICE} Otherwise pass tensor.detach(), or work under "
+            "torch.no_grad()."
         )
     if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise ValueError(
             f"{what} is a tensor with a forward-mode tangent, which would silently be lost or "
-            "left stale. Pass tensor.detach()."
+            f"left stale. {ADVICE} Otherwise pass tensor.detach()."
         )
 
 

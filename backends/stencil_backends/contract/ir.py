@@ -77,10 +77,8 @@ class Ref:
 class Call:
     """An operator or a function.
 
-    `op` is one of `+ - * / // % ** & | ^ ~ << >> < <= > >= == != and or not neg`, `select`
-    (condition, then, otherwise), `cast` (to `dtype`), or a math function by its name in GTScript
-    (`asin`, `min`). Typing turns `**` into `pow`, `square`, `cube`, `fourth` or `half_power`, and
-    `& | ^ ~` of truths into `and`, `or`, `!=` and `not`.
+    `op` is one of those in `compiler/operations.py`. `select` takes a condition and two values, and
+    `cast` converts to `dtype`. Typing turns `& | ^ ~` of truths into `and`, `or`, `!=` and `not`.
     """
 
     op: str
@@ -183,6 +181,9 @@ class Stencil:
     min_levels: int = 1
     as_written: Interface | None = None
     """What it would touch with the branches that constants rule out, if it had any."""
+    complete: bool = False
+    """Whether a pass has written it, with fixed intervals, with its guards, and with a value for
+    each read of a temporary. Nothing is then added or refused."""
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:

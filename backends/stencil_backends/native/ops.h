@@ -62,6 +62,7 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
   OP T op_add_##S(T a, T b) { return a + b; }                                         \
   OP T op_sub_##S(T a, T b) { return a - b; }                                         \
   OP T op_square_##S(T a) { return a * a; }                                           \
+  OP T op_times_##S(T a, T b) { const T r = a * b; return (a != 0) & (b != 0) ? r : 0; } \
   /* Unlike a square root, `a ** 0.5` is positive at -0 and at minus infinity. */     \
   OP T op_half_power_##S(T a) {                                                       \
     return OP_LIBM(sqrt##F)(((a == 0) | (a < -LARGEST)) ? OP_LIBM(fabs##F)(a) : a);   \
@@ -105,6 +106,17 @@ OP double op_fourth_f64(double a) {
   const double square = a * a, rest = OP_LIBM(fma)(a, a, -square) * (square + square);
   return OP_LIBM(fma)(square, square, op_isfinite_f64(rest) ? rest : 0.0);
 }
+
+/* By reflection and recurrence to an argument of 16 or more, where the asymptotic series serves. */
+OP double op_digamma_f64(double a) {
+  const double pi = 3.14159265358979323846;
+  double sum = a < 0 ? -pi / OP_LIBM(tan)(pi * (a - OP_LIBM(rint)(a))) : 0;
+  for (a = a < 0 ? 1 - a : a; a < 16; a++) sum -= 1 / a;
+  const double z = 1 / (a * a), rest = 1 / 252. - z * (1 / 240. - z * (1 / 132. - z * (691 / 32760.)));
+  return sum + OP_LIBM(log)(a) - 0.5 / a - z * (1 / 12. - z * (1 / 120. - z * rest));
+}
+
+OP float op_digamma_f32(float a) { return (float)op_digamma_f64(a); }
 
 OP bool op_select_b(bool c, bool a, bool b) { return (c & a) | (!c & b); }
 OP int64_t op_clamp(int64_t a, int64_t lowest, int64_t highest) {

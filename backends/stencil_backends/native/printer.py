@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stencil_backends.compiler.cost import calls_library
+from stencil_backends.compiler.operations import OPERATIONS
 from stencil_backends.contract import ir
 from stencil_backends.contract.dtypes import is_float, rounded, shortest, values_of
 from stencil_backends.native.text import plus
@@ -23,18 +24,6 @@ C_TYPES = {
     "float64": "double",
 }
 SUFFIXES = dict(zip(C_TYPES, ("b", "i8", "i16", "i32", "i64", "f32", "f64"), strict=True))
-
-_INFIX = frozenset({"<", "<=", ">", ">=", "==", "!=", "/"})
-_NAMED = {
-    **{"+": "add", "-": "sub", "*": "mul", "//": "floor_divide", "%": "mod"},
-    **{"&": "and", "|": "or", "^": "xor", "~": "invert", "<<": "left", ">>": "right"},
-}
-"""What ops.h calls the operators."""
-_OWN = frozenset(
-    {"min", "max", "isnan", "isinf", "isfinite", "round_away_from_zero"}
-    | {"square", "cube", "fourth", "half_power"}
-)
-_LIBM_NAMES = {"abs": "fabs", "gamma": "tgamma", "round": "rint"}
 
 
 def ops_header() -> str:
@@ -143,7 +132,7 @@ class Printer(ABC):
 
     def function(self, op: str, dtype: str) -> str:
         """The function that computes a math function of floats."""
-        return self.libm(_LIBM_NAMES.get(op, op) + ("f" if dtype == "float32" else ""))
+        return self.libm(OPERATIONS[op].spelling + ("f" if dtype == "float32" else ""))
 
     def __call__(self, expr: ir.Expr) -> str:
         """`expr`, safe to use as an operand."""
@@ -187,22 +176,19 @@ class Printer(ABC):
     def call(self, call: ir.Call) -> str:
         op, dtype = call.op, call.args[-1].dtype
         args = [self(arg) for arg in call.args]
-        if op == "not":
-            return f"!{args[0]}"
         if op in ("and", "or"):
             return self.logical(op, dtype, *args)
         if op == "select" and calls_library(*call.args[1:]):
             return f"({args[0]} ? {args[1]} : {args[2]})"
-        if op in ("+", "-") and ir.Literal(0, dtype) in call.args:
-            # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
-            return f"op_{_NAMED[op]}_{SUFFIXES[dtype]}({', '.join(args)})"
-        if op in _INFIX or (op in ("+", "-", "*") and is_float(dtype)):
-            return f"({args[0]} {op} {args[1]})"
-        if op == "neg" and is_float(dtype):
-            return f"(-{args[0]})"
-        if op in _OWN or op in ("select", "//", "%") or not is_float(dtype):
-            return f"op_{_NAMED.get(op, op)}_{SUFFIXES[dtype]}({', '.join(args)})"
-        return f"{self.function(op, dtype)}({', '.join(args)})"
+        spelling = OPERATIONS[op].spelling
+        # gcc's parser takes `0.0 - fabs(x)` and `0.0 - (double)n` for negations, and gets -0.0.
+        if not is_float(dtype) or (op in ("+", "-") and ir.Literal(0, dtype) in call.args):
+            spelling = OPERATIONS[op].for_integers or spelling
+        if spelling.startswith("op_"):
+            return f"{spelling}_{SUFFIXES[dtype]}({', '.join(args)})"
+        if spelling.isidentifier():
+            return f"{self.function(op, dtype)}({', '.join(args)})"
+        return f"({args[0]} {spelling} {args[1]})" if args[1:] else f"({spelling}{args[0]})"
 
     def logical(self, op: str, dtype: str, first: str, second: str) -> str:
         """Both operands are always evaluated. Numbers give one of them, as in Python."""

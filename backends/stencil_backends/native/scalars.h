@@ -11,7 +11,7 @@ typedef union {
 enum {
   DO_CONVERT, DO_ADD, DO_SUB, DO_MUL, DO_TRUEDIV, DO_FLOORDIV, DO_MOD, DO_POW, DO_NEG, DO_POS,
   DO_ABS, DO_MINIMUM, DO_MAXIMUM, DO_SQRT, DO_EXP, DO_LOG, DO_SIN, DO_COS, DO_AND_, DO_OR_, DO_XOR,
-  DO_TRUTH, DO_LOGICAL_NOT, DO_LT, DO_LE, DO_GT, DO_GE, DO_EQ, DO_NE
+  DO_TIMES, DO_TRUTH, DO_LOGICAL_NOT, DO_LT, DO_LE, DO_GT, DO_GE, DO_EQ, DO_NE
 };
 
 typedef struct {
@@ -95,6 +95,7 @@ OP bool sd_of_floats(const sd_instruction *it, double a, double b, double *resul
     case DO_ADD: return *result = a + b, true;
     case DO_SUB: return *result = a - b, true;
     case DO_MUL: return *result = a * b, true;
+    case DO_TIMES: return *result = a != 0 && b != 0 ? a * b : 0, true;
     case DO_TRUEDIV: return *result = a / b, divides;
     case DO_FLOORDIV:
     case DO_MOD: {

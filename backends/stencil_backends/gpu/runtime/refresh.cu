@@ -26,7 +26,7 @@ template <typename T> OP T combine(const term &wall, const char *addend, T value
   }
   T sum = (T)(wall.scale * float_at(addend, wall.addend_size));
   if (wall.weight != 0) sum += (T)wall.weight * value;
-  return wall.pivot ? sum + (T)wall.pivot_weight * *(const T *)(target + wall.pivot) : sum;
+  return wall.pivot_weight != 0 ? sum + (T)wall.pivot_weight * *(const T *)(target + wall.pivot) : sum;
 }
 
 template <typename T> OP void fill(const piece &p, const term *terms, const sd_cell *scalars) {

@@ -1,0 +1,1 @@
+"""Tangent and adjoint stencils, as IR made from IR."""

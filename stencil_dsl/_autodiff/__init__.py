@@ -1,0 +1,1 @@
+"""The derivatives of a program: its ops become those of a tangent step and a reverse step."""

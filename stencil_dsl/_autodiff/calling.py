@@ -1,0 +1,81 @@
+"""The calls of a `Differentiable` on plain arrays: checked on all ranks, and one at a time."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from stencil_backends.contract.arrays import device_of, on_device
+from stencil_dsl._autodiff import ports
+from stencil_dsl._autodiff.function import Function, Values
+from stencil_dsl._recording import refuse_while_recording
+
+SECOND_DERIVATIVE = (
+    "A Differentiable has first derivatives only, so its gradient or its tangent cannot be "
+    "differentiated again. For a product with the Hessian, take a difference of two gradients."
+)
+Results = tuple[Any, ...]
+
+
+class Calls:
+    def __init__(self, function: Function) -> None:
+        self.function, self._original = function, function.original
+        self._lock = threading.Lock()
+
+    def call(self, given: Sequence[Any]) -> Results:
+        with self._turn("a call", value=given) as [values]:
+            return _placed(self.function(values), values)
+
+    def vjp(self, given: Sequence[Any]) -> tuple[Results, Callable[..., Results]]:
+        with self._turn("a vjp", value=given) as [values]:
+            kept = [each if isinstance(each, float) else each.copy("K") for each in values]
+            outputs = _placed(self.function.remembering(kept), kept)
+
+        def pullback(*cotangents: Any) -> Results:
+            """A gradient for each input, from a cotangent for each output. `None` is zero."""
+            with self._turn("a pullback", cotangent=cotangents) as [seeds]:
+                return _placed(self.function.pull(kept, seeds), kept)
+
+        return outputs, pullback
+
+    def pull_anew(self, given: Sequence[Any], cotangents: Sequence[Any]) -> Results:
+        """It takes up the checkpoints of the last `vjp`, if that had the same values."""
+        with self._turn("a pullback", value=given, cotangent=cotangents) as [values, seeds]:
+            with ports.on_all_ranks(self._original, "a look for checkpoints") as differ:
+                known = self.function.remembered
+                differ.wish = known is None or not all(map(_have_same_bits, known, values))
+            own = values if known is None or differ.wish else known
+            return _placed(self.function.pull(own, seeds), values)
+
+    def jvp(self, given: Sequence[Any], tangents: Sequence[Any]) -> tuple[Results, Results]:
+        with self._turn("a jvp", value=given, tangent=tangents) as [values, seeds]:
+            outputs, changes = self.function.push(values, seeds)
+            return _placed(outputs, values), _placed(changes, values)
+
+    @contextlib.contextmanager
+    def _turn(self, what: str, **given: Sequence[Any]) -> Iterator[list[Values]]:
+        refuse_while_recording("Calling a Differentiable")
+        inputs, outputs = self._original.inputs, self._original.outputs
+        with self._lock:
+            with ports.on_all_ranks(self._original, f"{what} of a Differentiable"):
+                checked: list[Values] = [
+                    ports.checked(outputs if role == "cotangent" else inputs, own, role)
+                    for role, own in given.items()
+                ]
+            yield checked
+
+
+def _placed(results: Values, values: Values) -> Results:
+    """On the host, unless a value has come from a GPU."""
+    arrays = (each for each in values if not isinstance(each, float))
+    if any(device_of(array) is not None for array in arrays):
+        return tuple(results)
+    return tuple(on_device(each, None) if hasattr(each, "shape") else each for each in results)
+
+
+def _have_same_bits(one: Any, other: Any) -> bool:
+    one, other = np.asarray(one), np.asarray(other)
+    bits = f"u{one.itemsize}"
+    return bool(one.dtype == other.dtype and np.array_equal(one.view(bits), other.view(bits)))
