@@ -62,8 +62,8 @@ def random_model(rng, indices):
     return model
 
 
-def random_step(rng, stencils, model):
-    weights = {"call": 8, "reduce": 3, "formula": 3, "set": 2, "along": 1, "loop": 1, "host": 0.5}
+def random_step(rng, stencils, model, host=0.5):
+    weights = {"call": 8, "reduce": 3, "formula": 3, "set": 2, "along": 1, "loop": 1, "host": host}
     weights = {
         kind: weight * (kind == "call" or rng.random() < 0.7) for kind, weight in weights.items()
     }

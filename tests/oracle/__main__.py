@@ -44,7 +44,7 @@ def child(arguments, stop):
     poison_scratch()
     backend = pkgutil.resolve_name(arguments.backend)(**options)
     for seed in range(arguments.child_from, stop):
-        case = generate(seed, backend.to_the_bit)
+        case = backend.generate(seed, backend.to_the_bit)
         fault = find_fault(case, backend, arguments.calls)
         if fault:
             print(report(*shrink(case, fault, backend, arguments.shrink)), file=sys.stderr)

@@ -12,12 +12,16 @@ _BY_WIDTH = [np.dtype(name) for name in ("bool", "i1", "i2", "i4", "i8", "f4", "
 
 
 def promote(*dtypes):
-    return max(map(np.dtype, dtypes), key=_BY_WIDTH.index)
+    """A complex type stands for floats with their tangents, as in `duals.py`."""
+    own = list(map(np.dtype, dtypes))
+    widest = max((np.finfo(t).dtype if t.kind == "c" else t for t in own), key=_BY_WIDTH.index)
+    return np.result_type(widest, "c8") if any(t.kind == "c" for t in own) else widest
 
 
 def cast(value, dtype):
     """As an assignment converts: a float truncates to an integer, saturating, and NaN gives 0."""
     dtype = np.dtype(dtype)
+    value = value if dtype.kind == "c" else value.real
     if value.dtype.kind != "f" or dtype.kind != "i":
         return value.astype(dtype)
     limits = np.iinfo(dtype)
@@ -29,7 +33,7 @@ def cast(value, dtype):
 
 def select(condition, then, otherwise):
     dtype = promote(then.dtype, otherwise.dtype)
-    return np.where(condition != 0, then.astype(dtype), otherwise.astype(dtype))
+    return np.where(condition.real != 0, then.astype(dtype), otherwise.astype(dtype))
 
 
 def _gamma(x):
@@ -117,6 +121,10 @@ class Arithmetic:
 
     def dtype(self, name):
         return np.dtype({"float": self.float_type, "int": self.int_type}.get(name, name))
+
+    def stored(self, dtype):
+        """The type of a temporary's array."""
+        return dtype
 
     def literal(self, value):
         if isinstance(value, bool | np.generic):

@@ -123,7 +123,7 @@ class Evaluator:
                 return apply(_OPERATORS[type(op)], self.value(operand))
             case ast.BinOp(left, ast.Pow(), right) if (literal(right) or 0) < 0:
                 base = self.value(left)
-                base = base if base.dtype.kind == "f" else apply("float", base)
+                base = base if base.dtype.kind in "fc" else apply("float", base)
                 return apply("**", base, self.value(right))
             case ast.BinOp(left, ast.Pow(), ast.Constant(2) as right):
                 return apply("** 2", self.value(left), self.value(right))

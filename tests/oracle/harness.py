@@ -13,7 +13,7 @@ from random import Random
 import numpy as np
 
 from crowding import crowded
-from oracle.generator import EXTERNALS, Mode
+from oracle.generator import EXTERNALS, Mode, generate
 from oracle.models import Model, models_for, run_model
 from oracle.places import HEIGHT
 from oracle.trials import Buffer, Trial, boxes, trials, values
@@ -44,6 +44,9 @@ class Backend:
     """From a function to a `Stencil` for fields on the host, if models are to be run too."""
     to_the_bit: bool = False
     """Whether its math functions are those of `oracle.functions`."""
+    generate: Callable = generate
+    check: Callable | None = None
+    """From a case to its fault, in place of all other checks."""
 
 
 def native_cpu(**options):
@@ -93,10 +96,12 @@ def find_fault(case, backend, calls=6, only=None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", StencilWarning)
         try:
+            if backend.check:
+                return backend.check(case)
             kernel = start(case, backend).result()
             if case.intended and (fault := check_interface(case, kernel.interface)):
                 return fault
-            chosen = [_high_enough(trial, case, kernel.interface) for trial in chosen]
+            chosen = [high_enough(trial, case, kernel.interface) for trial in chosen]
             faults = (
                 (_model if isinstance(trial, Model) else _call)(case, kernel, trial, backend)
                 for trial in chosen
@@ -122,7 +127,7 @@ def check_interface(case, interface):
     return None
 
 
-def _high_enough(trial, case, interface):
+def high_enough(trial, case, interface):
     """Vertical extents may have no meaning in a box of very few levels."""
     ni, nj, nk = trial.domain
     least = min(interface.min_levels, HEIGHT) if case.vertical_extents or case.located else 1

@@ -118,7 +118,9 @@ class _Machine(Evaluator):
         return self.arithmetic.dtype(ast.unparse(node).removeprefix("np.")), axes, dims
 
     def allocate(self, name, dtype, axes="IJK", dims=()):
-        array = np.zeros((*(len(self.line(axis)) for axis in axes), *dims), dtype)
+        array = np.zeros(
+            (*(len(self.line(axis)) for axis in axes), *dims), self.arithmetic.stored(dtype)
+        )
         origin = (MARGIN, MARGIN, SPARE_LEVELS)[: len(axes)]
         self.fields[name] = Storage(array, axes, origin, temporary=True, halved=self.halved)
 
@@ -186,7 +188,7 @@ class _Machine(Evaluator):
             return
         for node in body:
             if isinstance(node, ast.If):
-                condition = self.value(node.test) != 0
+                condition = self.value(node.test).real != 0
                 self.execute(node.body, mask & condition)
                 self.execute(node.orelse, mask & ~condition)
             elif isinstance(node, ast.While):
@@ -208,7 +210,7 @@ class _Machine(Evaluator):
         if not all(self.fields[name].temporary for name in names):
             mask = mask & self.box
         self.looping = outer | names
-        while np.any(mask := mask & (self.value(node.test) != 0)):
+        while np.any(mask := mask & (self.value(node.test).real != 0)):
             self.execute(node.body, mask)
         self.looping = outer
 

@@ -60,14 +60,13 @@ def feed(source: Field["kind"], out: Field["kind"]):  # noqa: F821
         out = source
 
 
-def run_model(case, built, interface, model):
-    """Each field's name, its array after the model's steps, and what it should hold."""
-    random = Random(model.seed)
+def random_arguments(random, case, interface, model):
+    """A grid, and by name the fields, their lines with their walls, and the scalars."""
     topology = _topology(random, interface, model.domain)
     grid = Indices.regular(*topology)
     arrays = [p for p in case.parameters if p.role != "scalar"]
     scalars = {p.name: values(model, p, ())[()] for p in case.parameters if p.role == "scalar"}
-    fields, expected, places = {}, {}, {}
+    fields, places = {}, {}
     for p in arrays:
         space = tuple(AXES["IJK".index(axis)] - (axis in p.half) / 2 for axis in p.axes)
         lines = lines_of(topology, space)
@@ -78,10 +77,17 @@ def run_model(case, built, interface, model):
         else:
             fields[p.name] = np.empty(p.dims, p.dtype)
         # Layers start out stale, so that a refresh too many shows as well as one too few.
-        expected[p.name] = values(model, p, _array(fields[p.name]).shape)
-        _array(fields[p.name])[...] = expected[p.name]
+        array_of(fields[p.name])[...] = values(model, p, array_of(fields[p.name]).shape)
+    return grid, fields, places, scalars
 
-    calls, dropped = _calls(random, arrays)[: 2 - model.fed], False
+
+def run_model(case, built, interface, model):
+    """Each field's name, its array after the model's steps, and what it should hold."""
+    random = Random(model.seed)
+    grid, fields, places, scalars = random_arguments(random, case, interface, model)
+    arrays = [p for p in case.parameters if p.role != "scalar"]
+    expected = {name: array_of(field).copy() for name, field in fields.items()}
+    calls, dropped = random_calls(random, arrays)[: 2 - model.fed], False
     only_read = {use.name for use in interface.used_fields if not use.written}
     plain = [p for p in arrays if (p.axes, p.dims, p.half) == ("IJK", (), "")]
     fed = [p for p in plain if model.fed and p.name in only_read]
@@ -114,7 +120,7 @@ def run_model(case, built, interface, model):
     else:
         for _ in range(model.steps):
             step()
-    return [(p, _array(fields[p.name]), expected[p.name]) for p in arrays if p.name not in feeds]
+    return [(p, array_of(fields[p.name]), expected[p.name]) for p in arrays if p.name not in feeds]
 
 
 def _feed(random, parameter, field):
@@ -127,7 +133,7 @@ def _feed(random, parameter, field):
     return functools.partial(call, source, field)
 
 
-def _array(field):
+def array_of(field):
     return field.data if isinstance(field, Field) else field
 
 
@@ -160,7 +166,7 @@ def _walls(random, parameter, lines):
     return walls
 
 
-def _calls(random, arrays):
+def random_calls(random, arrays):
     """The field for each parameter, in each call of a step. The second reads what was made."""
     first = {p.name: p.name for p in arrays}
     second = dict(first)

@@ -47,7 +47,7 @@ def trials(case, count):
     usual = Layout("DKJI")
     steps = tuple(random.choice([1, 1, 1, -1, 2, -3]) for _ in "IJK")
     other = random.choice([None, Layout("IJKD"), Layout("".join(random.sample("IJKD", 4)), steps)])
-    alias = _alias(case, random) if random.random() < 0.5 else None
+    alias = random_alias(case, random) if random.random() < 0.5 else None
     for number in range(count):
         sizes = [
             [(5, 7, 9), (3, 4, 6), (6, 7, 8)],
@@ -68,7 +68,7 @@ def trials(case, count):
         )
 
 
-def _alias(case, random):
+def random_alias(case, random):
     """A `while` runs point by point, so what one reads at an offset is not given an alias.
 
     Nor is what a `for` has in its expressions, which may be evaluated before it or in each pass.
