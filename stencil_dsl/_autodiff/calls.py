@@ -20,7 +20,7 @@ from stencil_backends.derivatives.single import Shape, equations_of
 from stencil_backends.derivatives.tangent import tangent_of
 from stencil_backends.derivatives.writing import Grown
 from stencil_backends.steps.ops import Compute, Op
-from stencil_dsl._autodiff.deriving import Deriver, started
+from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.scalars import assigned, scalar
 from stencil_dsl._autodiff.workspace import Form
 from stencil_dsl._programs.drafts import Draft
@@ -41,7 +41,7 @@ class Tangents:
     def __init__(self, deriver: Deriver) -> None:
         self._deriver = deriver
         self._kernel: Callable[..., Draft] = functools.cache(
-            lambda own, names: started(own, tangent_of(own.stencil, names))
+            lambda own, names: Draft(own, tangent_of(own.stencil, names))
         )
 
     def __call__(self, op: Compute) -> Compute:
@@ -127,7 +127,7 @@ class Adjoints:
 
         def drafts(unrolled: bool) -> list[tuple[Grown, Draft]]:
             parts = adjoint_of(stencil, equations_of(stencil, shape, active, unrolled), active)
-            return [(part, started(kernel, part.stencil)) for part in parts]
+            return [(part, Draft(kernel, part.stencil)) for part in parts]
 
         try:
             try:

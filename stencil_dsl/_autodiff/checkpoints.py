@@ -5,16 +5,19 @@ steps again. With `c` states, the first included, and no step made more than `r`
 `comb(c + r, c)` steps.
 """
 
+import functools
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from stencil_backends.contract.kernel import Array
+from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.ops import Op
+from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of, state_of
-from stencil_dsl._autodiff.original import Original
 from stencil_dsl._autodiff.stepping import Stepper
-from stencil_dsl._autodiff.workspace import Workspace, put
+from stencil_dsl._autodiff.workspace import Workspace
 from stencil_dsl._mpi.collectives import allreduce
 
 ROOM = 2 << 30
@@ -40,36 +43,55 @@ def next_stop(steps: int, free: int) -> int:
 class Snapshot:
     """Room for some arrays and scalars of a workspace."""
 
-    def __init__(self, space: Workspace, arrays: list[int], scalars: list[int]) -> None:
+    def __init__(
+        self, space: Workspace, copies: Mapping[int, list[Op]], scalars: list[int]
+    ) -> None:
+        """For each array, `copies` has ops that take one like it from slot 0 to slot 1."""
         self._space = space
-        self._arrays: dict[int, Array] = {slot: space.forms[slot].zeros() for slot in arrays}
         self._scalars: dict[int, Any] = dict.fromkeys(scalars)
+        pairs = [(ops, (space[slot], space.forms[slot].zeros())) for slot, ops in copies.items()]
+        self._stores, self._restores = (
+            [functools.partial(bind_call(ops, own[::way]), own[::way], ()) for ops, own in pairs]
+            for way in (1, -1)
+        )
 
     def store(self) -> None:
-        for slot, own in self._arrays.items():
-            put(own, self._space[slot])
+        for copy in self._stores:
+            copy()
         self._scalars = {slot: self._space.scalars[slot] for slot in self._scalars}
 
     def restore(self) -> None:
-        for slot, own in self._arrays.items():
-            put(self._space[slot], own)
+        for copy in self._restores:
+            copy()
         for slot, value in self._scalars.items():
             self._space.scalars[slot] = value
+
+
+def copies_of(deriver: Deriver, slots: Iterable[int]) -> dict[int, list[Op]]:
+    """For a `Snapshot`. A kernel copies on all threads."""
+    own: dict[int, Any] = {slot: deriver.copy(slot, deriver.space.like(slot)) for slot in slots}
+    return {
+        slot: [replace(op, kernel=op.kernel.start(), slots=(0, 1)) for op in ops]
+        for slot, ops in own.items()
+    }
 
 
 class Checkpoints:
     """Making it is collective."""
 
-    def __init__(self, original: Original, forwards: Stepper, backwards: Stepper) -> None:
-        self._space, self._forwards, self._backwards = original.space, forwards, backwards
+    def __init__(self, deriver: Deriver, forwards: Stepper, backwards: Stepper) -> None:
+        self._space, self._forwards, self._backwards = deriver.space, forwards, backwards
         written = flow_of(*forwards.ops).writes
-        self._state = state_of(forwards.ops), sorted(~key for key in written if key < 0)
+        self._state = (
+            copies_of(deriver, state_of(forwards.ops)),
+            sorted(~key for key in written if key < 0),
+        )
         forms = (self._space.forms[slot] for slot in self._state[0])
         is_linear = written.isdisjoint(flow_of(*backwards.ops).keys)
         agreed = array(
             "q", [sum(math.prod(f.shape) * f.dtype.itemsize for f in forms), not is_linear]
         )
-        for grid in (grid for grid in original.grids if grid.comm is not None):
+        for grid in (grid for grid in deriver.original.grids if grid.comm is not None):
             allreduce(grid, agreed, "MAX")
         self._state_bytes, self._needs_states = agreed
         self._snapshots: list[Snapshot] = []

@@ -14,6 +14,8 @@ from stencil_backends.contract.geometry import BOTTOM, TOP, Box, Triple
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.contract.reckoning import Index
 from stencil_backends.contract.stored import StoredStencil
+from stencil_backends.contract.syntax import deep_recursion
+from stencil_backends.derivatives.haste import hasty
 from stencil_backends.derivatives.slopes import zero
 from stencil_backends.steps.ops import Compute, Op
 from stencil_backends.steps.runs import Run
@@ -55,11 +57,21 @@ class Deriver:
         kernels = (op.kernel for op in original.step if isinstance(op, Compute))
         self._parents: dict[str, Kernel] = {kernel.device: kernel for kernel in kernels}
         self._drafts: dict[ir.Stencil, Draft] = {}
+        self.is_hasty = True
+        """Whether kernels take plain products. A result with a NaN ends that."""
+        self._hasty: dict[Draft, Draft] = {}
 
     def twin(self, key: int) -> int:
         if key not in self.twins:
             self.twins[key] = self.space.like(key) if key >= 0 else self.space.new_scalar()
         return self.twins[key]
+
+    def chosen(self, kernel: Draft) -> Draft:
+        if self.is_hasty and kernel not in self._hasty:
+            with deep_recursion():
+                stencil = hasty(kernel.stencil)
+                self._hasty[kernel] = kernel if stencil is None else Draft(kernel, stencil)
+        return self._hasty[kernel] if self.is_hasty else kernel
 
     def pointwise(
         self,
@@ -78,7 +90,7 @@ class Deriver:
         names = {slot: f"array{n}" for n, slot in enumerate(forms)}
         stencil = _stencil(name, formula, [(names[n], forms[n]) for n in arrays], len(scalars))
         if stencil not in self._drafts:
-            self._drafts[stencil] = started(self._parent(forms[arrays[0]]), stencil)
+            self._drafts[stencil] = Draft(self._parent(forms[arrays[0]]), stencil)
         kernel, slots = self._drafts[stencil], {name: slot for slot, name in names.items()}
         uses = kernel.interface.used_fields
 
@@ -115,12 +127,6 @@ class Deriver:
         start = functools.partial(registry.start_build, settings=settings_for(form.backend))
         device = "cpu" if form.device is None else "gpu"
         return Builder(device, None, lambda stencil: start(StoredStencil(stencil)))  # type: ignore[arg-type]
-
-
-def started(parent: Kernel | Builder, stencil: ir.Stencil) -> Draft:
-    draft = Draft(parent, stencil)
-    draft.build  # noqa: B018 (the first look starts it)
-    return draft
 
 
 def _stencil(

@@ -1,19 +1,20 @@
 """A program as a function of arrays and numbers, with its derivatives."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.steps.ops import Op
-from stencil_backends.steps.runs import Run
 from stencil_dsl._autodiff import ports
-from stencil_dsl._autodiff.checkpoints import Checkpoints
+from stencil_dsl._autodiff.checkpoints import Checkpoints, Snapshot, copies_of
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of, state_of
 from stencil_dsl._autodiff.original import Original, Port
 from stencil_dsl._autodiff.reverse import Reverser
-from stencil_dsl._autodiff.stepping import Stepper
+from stencil_dsl._autodiff.stepping import Stepper, lean
 from stencil_dsl._autodiff.tangent import with_tangents
 from stencil_dsl._autodiff.workspace import put
 from stencil_dsl._programs.passes import steps_of
@@ -26,17 +27,16 @@ Values = Sequence[Any]
 class _Course:
     """The three parts of a run."""
 
-    def __init__(
-        self,
-        original: Original,
-        setup: Sequence[Op],
-        step: Sequence[Op],
-        functions: Mapping[int, Run] = {},
-    ) -> None:
-        steps = steps_of(original.entries, step, ())
-        self.setup = Stepper(original, settle(setup, ()))
-        self.first = Stepper(original, steps.first)
-        self.step = Stepper(original, steps.repeated, functions, lean=True)
+    def __init__(self, twins: Deriver, setup: Sequence[Op], step: Sequence[Op]) -> None:
+        """`twins` has the tangents, if the ops carry any."""
+        original, steps = twins.original, steps_of(twins.original.entries, step, ())
+        changes = (
+            n._replace(slot=twins.twins[n.slot]) for n in original.results if n.slot in twins.twins
+        )
+        repeated = lean(original, steps.repeated, [*original.results, *changes])
+        self.setup = Stepper(twins, settle(setup, ()))
+        self.first = Stepper(twins, steps.first)
+        self.step = Stepper(twins, repeated)
 
 
 class Function:
@@ -45,21 +45,22 @@ class Function:
     def __init__(self, original: Original, steps: int, checkpoints: int | None) -> None:
         self.original, self._steps, self._most = original, steps, checkpoints
         self._space = space = original.space
-        self._course = course = _Course(original, original.setup, original.step)
-        self._scalars = list(space.scalars)
+        self._course = course = _Course(Deriver(original), original.setup, original.step)
+        scalars = len(space.scalars)
         self._cotangents = Deriver(original)
         with ports.on_all_ranks(original, "the making of a Differentiable"), deep_recursion():
             reverse = Reverser(self._cotangents)
             self._undo_setup = reverse(course.setup.ops)
             backwards = reverse([*course.first.ops, *course.step.ops])
-        self._checkpoints = Checkpoints(original, course.step, backwards)
+        self._checkpoints = Checkpoints(self._cotangents, course.step, backwards)
         slots = original.slots
         for slot in set(slots.of_array.values()):
             with slots.views[slot].borrowed(written=False) as array:
                 put(space[slot], array)
         changed = {*state_of(course.step.ops, original.results)}
         changed |= flow_of(*course.step.ops).writes & flow_of(*course.setup.ops).keys
-        self._originals = {slot: space[slot].copy("K") for slot in changed if slot >= 0}
+        arrays = sorted(key for key in changed if key >= 0)
+        self._changing = copies_of(self._cotangents, arrays), list(range(scalars))
         self._loaded: Values | None = None
         """The inputs that the workspace has, as far as no step changes them."""
         self.remembered: Values | None = None
@@ -92,7 +93,8 @@ class Function:
                     ports.add(self._space, port, slot, cotangent)
         self._checkpoints.undo(self._steps, self._most, functools.partial(self._start, values))
         self._undo_setup()
-        return [ports.joined(original, n, self._derivative(twins, n)) for n in original.inputs]
+        gradients = [ports.joined(original, n, self._derivative(twins, n)) for n in original.inputs]
+        return self.pull(values, cotangents) if self._was_rash(twins, gradients) else gradients
 
     def push(self, values: Values, tangents: Values) -> tuple[list[Any], list[Any]]:
         twins, course = self._tangent
@@ -102,20 +104,37 @@ class Function:
                 ports.add(self._space, port, slot, tangent)
         self._start(values, course)
         course.step(self._steps)
-        return self._outputs(), [self._derivative(twins, port) for port in self.original.outputs]
+        changes = [self._derivative(twins, port) for port in self.original.outputs]
+        if self._was_rash(twins, changes):
+            return self.push(values, tangents)
+        return self._outputs(), changes
+
+    def _was_rash(self, twins: Deriver, results: Values) -> bool:
+        """Whether they may have come from zero times infinity. If so, later runs take care."""
+        if not twins.is_hasty:
+            return False
+        with ports.on_all_ranks(self.original, "a look for NaN") as found:
+            found.wish = any(np.isnan(each).any() for each in results)
+        twins.is_hasty = not found.wish
+        return found.wish
 
     @functools.cached_property
     def _tangent(self) -> tuple[Deriver, _Course]:
         original, twins = self.original, Deriver(self.original)
         with deep_recursion():
             setup, step = (with_tangents(twins, ops) for ops in (original.setup, original.step))
-        return twins, _Course(original, setup, step, twins.functions)
+        return twins, _Course(twins, setup, step)
+
+    @functools.cached_property
+    def _beginning(self) -> Snapshot:
+        """It is taken before the first run, since it waits for a build."""
+        snapshot = Snapshot(self._space, *self._changing)
+        snapshot.store()
+        return snapshot
 
     def _start(self, values: Values, course: _Course | None = None) -> None:
         space, self._loaded = self._space, None
-        for slot, array in self._originals.items():
-            put(space[slot], array)
-        space.scalars[: len(self._scalars)] = self._scalars
+        self._beginning.restore()
         for port, value in zip(self.original.inputs, values, strict=True):
             ports.write(space, port, value)
         (course or self._course).setup()

@@ -58,7 +58,7 @@ class Reverser:
             tape.go_before(ops, is_needed=self._is_split and any(map(_is_collective, ops)))
             if is_active:
                 adjoints += self._of_op(ops[0], tape.value)
-        return Stepper(self._deriver.original, settle([*tape.finish(), *adjoints], ()))
+        return Stepper(self._deriver, settle([*tape.finish(), *adjoints], ()))
 
     def _of_op(self, op: Op, before: Callable[[int], int]) -> list[Op]:
         match op:
@@ -88,10 +88,10 @@ class Reverser:
         for key in sorted(flow_of(*loop.ops).keys):
             ops += _copy(self._deriver, key, tape.value(key), key if key >= 0 else ~key)
         forwards, backwards = (
-            Stepper(self._deriver.original, settle(loop.body, ())),
+            Stepper(self._deriver, settle(loop.body, ())),
             self(loop.body),
         )
-        checkpoints = Checkpoints(self._deriver.original, forwards, backwards)
+        checkpoints = Checkpoints(self._deriver, forwards, backwards)
         keys = flow_of(*forwards.ops, *backwards.ops).arrays
         touched = (Points(slot, writes, ()) for slot in keys for writes in (False, True))
         undo = functools.partial(_undo_passes, checkpoints, count)

@@ -1,46 +1,59 @@
-"""Ops on a workspace, which are bound when they first run."""
+"""Ops on a workspace. Their builds start at once, and they are bound when they first run."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from stencil_backends.contract.geometry import Points
 from stencil_backends.steps.binding import Binder, BoundStep
-from stencil_backends.steps.ops import Op
-from stencil_backends.steps.runs import Arrays, Run
+from stencil_backends.steps.ops import Compute, Op
+from stencil_backends.steps.runs import Arrays
+from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of
 from stencil_dsl._autodiff.original import Original
 from stencil_dsl._fields.refreshes import lower_refreshes
-from stencil_dsl._programs.lean import LeanChain
+from stencil_dsl._programs.drafts import Draft
+from stencil_dsl._programs.fusing import lean_step
+from stencil_dsl._programs.lean import may_gain
 from stencil_dsl._programs.replay import Course, replay
 
 
 class Stepper:
-    def __init__(
-        self,
-        original: Original,
-        ops: Sequence[Op],
-        functions: Mapping[int, Run] = {},
-        lean: bool = False,
-    ) -> None:
-        """The ops have their finishes. `functions` stand in for those of the workspace."""
-        self._functions = functions
-        self.ops, self._lean, self._space = lower_refreshes(ops), lean, original.space
-        self._split = [grid for grid in original.grids if grid.comm is not None]
+    def __init__(self, deriver: Deriver, ops: Sequence[Op]) -> None:
+        """The ops have their finishes."""
+        self.ops, self._deriver = lower_refreshes(ops), deriver
+        self._split = [grid for grid in deriver.original.grids if grid.comm is not None]
+        self._bound: dict[bool, tuple[BoundStep, Arrays]] = {}
+        self._started()
 
     def __call__(self, steps: int = 1) -> None:
         if not (steps and (self.ops or self._split)):
             return
-        step, arrays = self._bound
+        (step, arrays), scalars = self.bound(), self._deriver.space.scalars
         if step.chain is None or self._split:
-            replay(step, arrays, self._space.scalars, Course(steps), self._split)
+            replay(step, arrays, scalars, Course(steps), self._split)
         else:
-            step.chain(self._space.scalars, steps)
+            step.chain(scalars, steps)
 
-    @functools.cached_property
-    def _bound(self) -> tuple[BoundStep, Arrays]:
+    def bound(self) -> tuple[BoundStep, Arrays]:
         """It waits for the builds."""
-        arrays = self._space.arrays(flow_of(*self.ops).arrays)
-        step = Binder(arrays, {**self._space.functions, **self._functions}).step(self.ops)
-        if self._lean and step.chain:
-            lean = LeanChain.of(step.chain, self.ops, arrays, alone=False)
-            step = step._replace(chain=lean or step.chain)
-        return step, arrays
+        if (is_hasty := self._deriver.is_hasty) not in self._bound:
+            space = self._deriver.space
+            arrays = space.arrays(flow_of(*self.ops).arrays)
+            binder = Binder(arrays, space.functions | self._deriver.functions)
+            self._bound[is_hasty] = binder.step(self._started()), arrays
+        return self._bound[is_hasty]
+
+    def _started(self) -> list[Op]:
+        return [
+            replace(op, kernel=self._deriver.chosen(op.kernel).start())
+            if isinstance(op, Compute) and isinstance(op.kernel, Draft)
+            else op
+            for op in self.ops
+        ]
+
+
+def lean(original: Original, step: Sequence[Op], results: Iterable[Points]) -> Sequence[Op]:
+    """Nobody sees a private array but for the `results`, so even the last step can be lean."""
+    if not may_gain(step := lower_refreshes(step), original.slots.arrays):
+        return step
+    return lean_step(step, range(len(original.space.forms)), results).ops

@@ -44,6 +44,10 @@ class Draft:
     def build(self) -> Build[Kernel]:
         return self.derive(self.stencil)
 
+    def start(self) -> "Draft":
+        _ = self.build
+        return self
+
     @property
     def sources(self) -> Mapping[str, str]:
         return self.build.result().sources

@@ -11,12 +11,12 @@ moves and messages stay as they are, so each rank decides for itself.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencil_backends.compiler.fusion import Link, suffix
-from stencil_backends.contract.geometry import Box, Triple
+from stencil_backends.contract.geometry import Box, Points, Triple
 from stencil_backends.contract.interface import FieldUse
 from stencil_backends.contract.kernel import Kernel
 from stencil_backends.steps.ops import Compute, Op
@@ -29,6 +29,7 @@ from stencil_dsl._programs.liveness import (
     meet,
     minus,
     on_points,
+    points_of,
     seen_from,
     union,
 )
@@ -46,15 +47,20 @@ class LeanStep(NamedTuple):
     """For each call that is fused into a later one, that one."""
 
 
-def lean_step(step: Sequence[Op], fit: Collection[int]) -> LeanStep:
-    """`step` is lowered, and only the calls whose slots are all `fit` take part."""
+def lean_step(step: Sequence[Op], fit: Collection[int], results: Iterable[Points] = ()) -> LeanStep:
+    """`step` is lowered, and only the calls whose slots are all `fit` take part.
+
+    It leaves none of the `results` stale.
+    """
     is_pure: Callable[..., bool] = functools.cache(drafts.is_pure)
     calls = [op for op in step if isinstance(op, Compute) and _takes_part(op, fit)]
     slots = {slot for op in calls if is_pure(op.kernel) for slot in _written(op)}
     if not slots:
         return LeanStep(step, {})
     liveness = Liveness(slots, is_pure)
-    at_end = liveness.at_start(step)
+    at_end = dict(liveness.at_start(step))
+    for slot, _, spans in (points for points in results if points.slot in slots):
+        at_end[slot] = union(at_end[slot], points_of(spans))
     fuser = _Fuser(liveness, is_pure)
     for op, live in zip(step, liveness.after_each(step, at_end), strict=True):
         if isinstance(op, Compute) and _takes_part(op, fit):

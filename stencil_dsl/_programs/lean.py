@@ -26,6 +26,16 @@ def is_large(array: Array) -> bool:
     return bool(array.nbytes > caches().near)
 
 
+def may_gain(step: Sequence[Op], arrays: Sequence[Array]) -> bool:
+    """Whether it is worth a look for a lean step."""
+    kernels = {op.kernel for op in step if isinstance(op, Compute)}
+    return (
+        any(map(is_large, arrays))
+        and any(kernel.family is not None for kernel in kernels)
+        and not any(map(_breaks_off, step))
+    )
+
+
 def _breaks_off(op: Op) -> bool:
     """Whether the ops after it may not run next."""
     if isinstance(op, Compute):
@@ -58,12 +68,7 @@ class LeanChain:
     @staticmethod
     def of(full: Chain, step: Sequence[Op], arrays: Arrays, alone: bool) -> "LeanChain | None":
         """`None` if nothing is fused."""
-        kernels = {op.kernel for op in step if isinstance(op, Compute)}
-        if (
-            not any(map(is_large, arrays))
-            or all(kernel.family is None for kernel in kernels)
-            or any(map(_breaks_off, step))
-        ):
+        if not may_gain(step, arrays):
             return None
         from stencil_dsl._programs.fusing import lean_step
 

@@ -32,6 +32,7 @@ from stencil_backends.derivatives.equations import (
     holds,
     runs,
 )
+from stencil_backends.derivatives.sums import simplified
 from stencil_backends.derivatives.writing import (
     Block,
     Grown,
@@ -140,7 +141,9 @@ class _Adjoint:
                 is_new = any(holds(span, run) or not has_levels for span in replaced)
                 if (own := self.cotangents.on(component, run)) or is_new:
                     old = [] if is_new or is_shared(parameter) else [target]
-                    yield self._block(run, target, slopes.total([*old, *own], target.dtype))
+                    yield self._block(
+                        run, target, simplified(slopes.total([*old, *own], target.dtype))
+                    )
 
     def _reach(self) -> zones.Extent:
         """How far beyond the box the original reads the parameters that are active."""

@@ -23,7 +23,6 @@ from stencil_backends.derivatives.equations import (
     definitions,
     holds,
     meet,
-    moved,
     runs,
     shifted,
     without,
@@ -46,29 +45,25 @@ class Cotangents:
         self.blocks.append(Block(order, levels, [ir.Assign(target, value, Site())]))
 
     def give(self, leaf: ir.Expr, levels: Span, value: ir.Expr) -> None:
-        """`leaf` was read on these levels, and receives the leaf `value` from each."""
+        """`leaf` was read on these levels, and receives `value` from each."""
         if not isinstance(leaf, Leaf) or leaf.name not in self._active:
             return
         i, j, k = leaf.offset if isinstance(leaf, ir.Ref) else ir.CENTRE
         terms = self.terms[component_of(leaf) if isinstance(leaf, ir.Ref) else (leaf.name, ())]
         if self._system.has_levels(leaf.name):
             if own := meet(shifted(levels, k), self._system.levels[leaf.name]):
-                terms.append(Piece(own, moved(value, -i, -j, -k)))
+                terms.append(Piece(own, self._system.moved(value, (-i, -j, -k))))
             return
         if levels[1] - levels[0] > 1:
             value, levels = self._summed(value, levels), (levels[1] - 1, levels[1])
-        terms.append(Piece(levels, moved(value, -i, -j, 0)))
+        terms.append(Piece(levels, self._system.moved(value, (-i, -j, 0))))
 
     def on(self, component: Component, levels: Span) -> list[ir.Expr]:
         """The terms that span these levels."""
         terms = self.terms[component]
         if self._system.has_levels(component[0]):
             return [value for own, value in terms if holds(own, levels)]
-        has_levels = self._system.has_levels
-        return [
-            moved(value, 0, 0, (own[0] - levels[0]) * has_levels(getattr(value, "name", "")))
-            for own, value in terms
-        ]
+        return [self._system.moved(value, (0, 0, own[0] - levels[0])) for own, value in terms]
 
     def undo(self, section: Section) -> None:
         order, levels, steps = section
@@ -93,7 +88,8 @@ class Cotangents:
         for ref, carry in carries.items():
             value = received.pop(ref, slopes.zero(carry.dtype))
             reversal.body.append(ir.Assign(carry, value, Site()))
-        named = [(leaf, reversal.name(value)) for leaf, value in received.items()]
+        keep = reversal.name if order or computed else reversal.movable
+        named = [(leaf, keep(value)) for leaf, value in received.items()]
         self.blocks.append(Block(ir.Order(-order or bool(computed)), levels, reversal.body))
         for leaf, value in named:
             self.give(leaf, levels, value)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
+from stencil_backends.compiler.types import typed_call
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site
-from stencil_backends.contract.geometry import BOTTOM, TOP, Region, Span
+from stencil_backends.contract.geometry import BOTTOM, TOP, Region, Span, Triple
 from stencil_backends.contract.zones import hull
 
 THE_BOX = Region(BOTTOM, TOP, BOTTOM, TOP)
@@ -65,6 +66,7 @@ class System:
     """The fields, and the temporaries so far."""
     levels: dict[str, Span]
     """Those of each field's array, and the hull of those on which a temporary is assigned."""
+    fields: frozenset[str]
     sections: list[Section] = field(default_factory=list)
     results: dict[Component, list[Piece]] = field(default_factory=dict)
     """What the stencil writes to its fields. For one without K, the level is the writer's."""
@@ -81,6 +83,17 @@ class System:
         self.sections.append(Section(order, levels, steps))
         for target, _ in definitions(steps):
             self.levels[target.name] = hull([levels, self.levels.get(target.name, levels)])
+
+    def moved(self, expr: ir.Expr, by: Triple) -> ir.Expr:
+        """Its value at another point. It has no computed reads."""
+        if isinstance(expr, ir.Level):
+            return typed_call("+", expr, ir.Literal(by[2], expr.dtype)) if by[2] else expr
+        if not isinstance(expr, ir.Ref):
+            return ir.map_operands(expr, lambda operand: self.moved(operand, by))
+        i, j, k = (
+            n * (axis in self.variables[expr.name].axes) for axis, n in zip("IJK", by, strict=True)
+        )
+        return moved(replace(expr, guard=expr.guard and shifted(expr.guard, -k)), i, j, k)
 
     def has_levels(self, name: str) -> bool:
         return name in self.variables and "K" in self.variables[name].axes

@@ -22,14 +22,15 @@ from stencil_backends.derivatives.equations import (
     System,
     definitions,
     map_step,
-    moved,
 )
 from stencil_backends.derivatives.history import integer
 from stencil_backends.derivatives.slopes import Leaf
+from stencil_backends.derivatives.sums import simplified, terms_of
 from stencil_backends.derivatives.writing import Body, assignments_of, loop_of, within
 
 _MOST_TERMS = 8
 """A longer sum gets a name, so that a stage can end there."""
+_MOST_KEPT, _MOST_REPEATED = 2, 2
 
 
 class Setting(NamedTuple):
@@ -78,10 +79,21 @@ class Reversal:
     def left_over(self) -> list[tuple[Leaf, ir.Expr]]:
         """What the leaves that these steps do not define have received."""
         received = [pair for own in self._received.values() for pair in own.items()]
-        return [(leaf, slopes.total(terms, leaf.dtype)) for leaf, terms in received]
+        return [(leaf, simplified(slopes.total(terms, leaf.dtype))) for leaf, terms in received]
 
     def name(self, value: ir.Expr) -> ir.Expr:
-        return self._assign(self.body, value) if isinstance(value, ir.Call) else value
+        return self._assign(self.body, simplified(value)) if isinstance(value, ir.Call) else value
+
+    def movable(self, value: ir.Expr) -> ir.Expr:
+        """To be gathered. It gets a name unless few temporaries would have to be kept for it."""
+        kept = {ref.name for ref in ir.refs(value)} - self._system.fields
+        return value if len(kept) <= _MOST_KEPT else self.name(value)
+
+    def _shared(self, body: Body, value: ir.Expr) -> ir.Expr:
+        """To be used several times."""
+        terms = terms_of(value := simplified(value))
+        is_short = len(terms) <= _MOST_REPEATED and all(isinstance(t, ir.Ref) for t, _ in terms)
+        return value if is_short else self._assign(body, value)
 
     def _assign(self, body: Body, value: ir.Expr) -> ir.Ref:
         target = self._system.new(value.dtype)
@@ -96,8 +108,9 @@ class Reversal:
         for leaf, own in self._received.pop(target.name, {}).items():
             assert isinstance(leaf, ir.Ref)
             i, j, _ = leaf.offset
-            terms += [moved(self.name(slopes.total(own, leaf.dtype)), -i, -j, 0)] if i or j else own
-        return self.name(slopes.total(terms, target.dtype))
+            value = slopes.total(own, leaf.dtype)
+            terms.append(self._system.moved(self.movable(value), (-i, -j, 0)) if i or j else value)
+        return self._shared(self.body, slopes.total(terms, target.dtype))
 
     def _replay(self, step: Step) -> Callable[[], None]:
         """Returns what undoes it."""
@@ -119,7 +132,7 @@ class Reversal:
         inside: Body = []
         given: list[tuple[ir.Expr, ir.Expr]] = []
         shares = (
-            slopes.backwards(linear, cotangent, lambda v: self._assign(inside, v)) if linear else ()
+            slopes.backwards(linear, cotangent, lambda v: self._shared(inside, v)) if linear else ()
         )
         for leaf, share in shares:
             if isinstance(leaf, ir.Ref) and leaf.level is not None:

@@ -99,7 +99,7 @@ def _on_one_level(steps: Sequence[flat.Step]) -> Iterator[tuple[flat.Step, ...]]
 class _Context:
     def __init__(self, stencil: flat.Flat, shape: Shape, active: Collection[str]) -> None:
         self.stencil, self.shape = stencil, shape
-        self.system = System(dict(stencil.variables), dict(shape.levels))
+        self.system = System(dict(stencil.variables), dict(shape.levels), stencil.field_names)
         ops = (op for section in stencil.sections for op in flat.ops(section.steps))
         self.varied = slopes.varied(((op.target.name, op.value) for op in ops), active)
         self.histories: dict[Component, History | PlaneHistory] = {}

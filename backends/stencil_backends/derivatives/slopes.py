@@ -123,6 +123,8 @@ def slope(op: str, operand: int, args: Sequence[ir.Expr], result: ir.Expr) -> ir
 
 def times(change: ir.Expr, factor: ir.Expr) -> ir.Expr:
     """Their product, which is zero if either is, whatever the other may be."""
+    if isinstance(factor, ir.Call) and (known := value_of(factor)) is not None:
+        factor = ir.Literal(known, factor.dtype)
     match factor:
         case ir.Literal(0):
             return zero(change.dtype)
@@ -132,6 +134,10 @@ def times(change: ir.Expr, factor: ir.Expr) -> ir.Expr:
             return typed_call("neg", change)
         case ir.Literal(number) if math.isfinite(number):
             return typed_call("*", change, factor)
+        case ir.Call("-", (ir.Call("cast", (up,)), ir.Call("cast", (down,)))) if (
+            up.dtype == down.dtype == "bool" and isinstance(change, ir.Ref)
+        ):
+            return typed_call("-", times(change, up), times(change, down))
         case _ if factor.dtype == "bool":
             return typed_call("select", factor, change, zero(change.dtype))
     return typed_call("times", change, factor)
@@ -143,7 +149,13 @@ def zero(dtype: str) -> ir.Literal:
 
 def total(terms: Iterable[ir.Expr], dtype: str) -> ir.Expr:
     kept = [cast(term, dtype) for term in terms if term != zero(term.dtype)]
-    return functools.reduce(functools.partial(typed_call, "+"), kept) if kept else zero(dtype)
+    return functools.reduce(_plus, kept) if kept else zero(dtype)
+
+
+def _plus(first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    if isinstance(second, ir.Call) and second.op == "neg":
+        return typed_call("-", first, *second.args)
+    return typed_call("+", first, second)
 
 
 def forwards(linear: Linear, tangent: Callable[[Leaf], ir.Expr]) -> ir.Expr:
@@ -154,7 +166,7 @@ def forwards(linear: Linear, tangent: Callable[[Leaf], ir.Expr]) -> ir.Expr:
 
 
 def backwards(linear: Linear, cotangent: ir.Expr, name: Namer) -> Iterator[tuple[Leaf, ir.Expr]]:
-    """What each leaf receives."""
+    """What each leaf receives. `name` is given what several operands take a share of."""
     stack = [(linear, cotangent)]
     while stack:
         linear, cotangent = stack.pop()

@@ -15,6 +15,7 @@ from stencil_backends.compiler.guards import guard_reads
 from stencil_backends.compiler.types import cast
 from stencil_backends.contract import ir
 from stencil_backends.derivatives import slopes
+from stencil_backends.derivatives.sums import simplified
 
 _Body = tuple[ir.Statement, ...]
 
@@ -67,7 +68,11 @@ def _assignments(
         return result[-1].target
 
     value, linear = slopes.linearised(statement.value, varying, name)
-    change = slopes.zero(target.dtype) if linear is None else slopes.forwards(linear, _tangent)
+    change = (
+        slopes.zero(target.dtype)
+        if linear is None
+        else simplified(slopes.forwards(linear, _tangent))
+    )
     twin = replace(target, name=slopes.of(target.name))
     return [*result, ir.Assign(twin, change, site), ir.Assign(target, value, site)]
 
