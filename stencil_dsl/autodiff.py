@@ -14,6 +14,7 @@ from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._mpi.collectives import failing_together
 from stencil_dsl._programs.passes import describe_messages
 from stencil_dsl._programs.program import Program
+from stencil_dsl._programs.replay import MOST_STEPS
 from stencil_dsl._recording import refuse_while_recording
 from stencil_dsl._scalars.values import Parameter, Scalar, plain
 from stencil_indices.sets import integer
@@ -48,6 +49,8 @@ class Differentiable:
             grids = describe_messages(recording.entries)
             intents = [ranks.enter_context(failing_together(grid)) for grid in grids]
             steps = integer(plain(steps), "The 'steps' of a Differentiable", 1)
+            if steps > MOST_STEPS:
+                raise ValueError(f"The 'steps' of a Differentiable are at most {MOST_STEPS}.")
             if checkpoints is not None:
                 checkpoints = integer(checkpoints, "The 'checkpoints' of a Differentiable", 0)
             original = Original(recording, inputs, outputs)

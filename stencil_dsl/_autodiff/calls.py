@@ -94,7 +94,7 @@ class Adjoints:
         shape = Shape(box.domain, box.frame, tuple(levels))
         stencil = op.kernel.stencil
         parameters: list[ir.Variable | ir.Scalar] = [*stencil.fields, *stencil.scalars]
-        shared = {each.name for each in parameters if is_shared(each)}
+        shared = {each.name: getattr(each, "axes", "") for each in parameters if is_shared(each)}
         owners = {own: n for n in keys for own in (n, slopes.of(n), spare(n))}
         for grown, kernel in self._kernels(op.kernel, aliases, active, shape):
             slots, places, sinks = [], [], []
@@ -105,9 +105,9 @@ class Adjoints:
                 elif use.name == slopes.of(name):
                     slots.append(self._deriver.twin(key))
                 elif name in shared:
-                    slot, origin = self._sink(key, origin, use.axes, op, grown, box)
+                    slot, origin = self._sink(key, origin, shared[name], op, grown, box)
                     slots.append(slot)
-                    sinks.append((slot, key))
+                    sinks.append((slot, key, shared[name]))
                 else:
                     slots.append(self._seeds(key))
                 places.append((use.name, use.axes, origin))
@@ -143,16 +143,21 @@ class Adjoints:
     def _sink(
         self, key: int, origin: Triple, axes: str, op: Compute, grown: Grown, box: Box
     ) -> tuple[int, Triple]:
-        """It has the parameter's indices, and the grown box's along the axes that that lacks."""
+        """It has the indices of a parameter with `axes`, and the grown box's along the others."""
         device = self._space.forms[op.slots[0]].device
-        form = self._space.forms[key] if key >= 0 else Form((), np.dtype(float), "", device)
+        form = (
+            self._space.forms[key]._replace(axes=axes)
+            if key >= 0
+            else Form((), np.dtype(float), "", device)
+        )
         lengths = dict(zip("IJ", grown.box(box, ()).domain, strict=False))
         lengths |= zip(form.axes, form.shape, strict=False)
-        shape = (*map(lengths.__getitem__, axes), *form.data_dims)
+        own = "IJK" if "K" in axes else "IJ"
+        shape = (*map(lengths.__getitem__, own), *form.data_dims)
         i, j = (origin[n] if "IJ"[n] in form.axes else -grown.extent[2 * n] for n in range(2))
-        return self._space.new_array(form._replace(shape=shape, axes=axes)), (i, j, origin[2])
+        return self._space.new_array(form._replace(shape=shape, axes=own)), (i, j, origin[2])
 
-    def _emptied(self, sink: int, key: int) -> list[Op]:
+    def _emptied(self, sink: int, key: int, axes: str) -> list[Op]:
         """Its exact sum joins the cotangent."""
         space, twin, call = self._space, self._deriver.twin(key), self._space.call()
         terms = Terms("sum", space.forms[sink].axes, (space.forms[sink].whole,))
@@ -162,7 +167,7 @@ class Adjoints:
             return [summing, *assigned(space, call, twin, value)]
         form, sums = space.forms[key], space.like(key)
         adding = self._deriver.pointwise("add", _added, [form.whole], (twin, sums))
-        return [ReduceAlong(call, terms, (sink, sums), form.axes, 0, None), *adding]
+        return [ReduceAlong(call, terms, (sink, sums), axes, 0, None), *adding]
 
 
 def _added(target: ir.Expr, value: ir.Expr) -> list[tuple[ir.Expr, ir.Expr]]:

@@ -131,7 +131,8 @@ def counts_here(original: Original, port: Port) -> bool:
 def joined(original: Original, port: Port, part: Any) -> Any:
     """The whole gradient, from each copy's part."""
     grid, axes = _place(original, port)
-    if not (partners := grid and partners_along(grid, "".join({*"IJK"} - {*axes}))):
+    lacking = "".join(axis for axis in "IJK" if axis not in axes)
+    if not (partners := grid and partners_along(grid, lacking)):
         return part
     if port.layout is None:
         return partners.total(np.array([part])).item()

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from axis_reductions import check_random_reductions
+from random_derivatives import check_random_derivatives
 from random_grids import random_topology
 from random_models import check_random_model
 from random_programs import PROGRAM_STENCILS
@@ -27,3 +28,9 @@ def test_reductions_along_axes(cupy):
     rng = random.Random(0)
     for _ in range(30):
         check_random_reductions(rng, Indices.regular(*random_topology(rng)))
+
+
+def test_derivatives_of_random_models(cupy):
+    rng, stencils = random.Random(0), [stencil(each) for each in PROGRAM_STENCILS[1:4]]
+    grids = [Indices.regular(*random_topology(rng)) for _ in range(5)]
+    assert sum(check_random_derivatives(rng, grid, stencils) for grid in grids) > 100

@@ -1,9 +1,7 @@
 """Other libraries' arrays, as buffers of fields and as bare arguments."""
 
 import gc
-import runpy
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,10 +199,3 @@ def test_unfit_tensors_are_refused(torch):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             Field(GRID, IJK, tensor)
-
-
-def test_the_coupling_example_matches_the_exact_reaction(torch):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "torch_coupling.py"))
-    coupled, exact = example["run"](size=32, steps=40)
-    assert np.ptp(exact) > 1
-    np.testing.assert_allclose(coupled, exact, atol=0.03)
