@@ -5,19 +5,14 @@ steps again. With `c` states, the first included, and no step made more than `r`
 `comb(c + r, c)` steps.
 """
 
-import functools
 import math
 from array import array
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
 
-from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.ops import Op
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of, state_of
+from stencil_dsl._autodiff.snapshots import Contents, Snapshot
 from stencil_dsl._autodiff.stepping import Stepper
-from stencil_dsl._autodiff.workspace import Workspace
 from stencil_dsl._mpi.collectives import allreduce
 
 ROOM = 2 << 30
@@ -40,57 +35,16 @@ def next_stop(steps: int, free: int) -> int:
     return max(1, reach(free + 1, repeats - 2), steps - reach(free, repeats))
 
 
-class Snapshot:
-    """Room for some arrays and scalars of a workspace."""
-
-    def __init__(
-        self, space: Workspace, copies: Mapping[int, list[Op]], scalars: list[int]
-    ) -> None:
-        """For each array, `copies` has ops that take one like it from slot 0 to slot 1."""
-        self._space = space
-        self._scalars: dict[int, Any] = dict.fromkeys(scalars)
-        pairs = [(ops, (space[slot], space.forms[slot].zeros())) for slot, ops in copies.items()]
-        self._stores, self._restores = (
-            [functools.partial(bind_call(ops, own[::way]), own[::way], ()) for ops, own in pairs]
-            for way in (1, -1)
-        )
-
-    def store(self) -> None:
-        for copy in self._stores:
-            copy()
-        self._scalars = {slot: self._space.scalars[slot] for slot in self._scalars}
-
-    def restore(self) -> None:
-        for copy in self._restores:
-            copy()
-        for slot, value in self._scalars.items():
-            self._space.scalars[slot] = value
-
-
-def copies_of(deriver: Deriver, slots: Iterable[int]) -> dict[int, list[Op]]:
-    """For a `Snapshot`. A kernel copies on all threads."""
-    own: dict[int, Any] = {slot: deriver.copy(slot, deriver.space.like(slot)) for slot in slots}
-    return {
-        slot: [replace(op, kernel=op.kernel.start(), slots=(0, 1)) for op in ops]
-        for slot, ops in own.items()
-    }
-
-
 class Checkpoints:
     """Making it is collective."""
 
     def __init__(self, deriver: Deriver, forwards: Stepper, backwards: Stepper) -> None:
-        self._space, self._forwards, self._backwards = deriver.space, forwards, backwards
+        self._forwards, self._backwards = forwards, backwards
         written = flow_of(*forwards.ops).writes
-        self._state = (
-            copies_of(deriver, state_of(forwards.ops)),
-            sorted(~key for key in written if key < 0),
-        )
-        forms = (self._space.forms[slot] for slot in self._state[0])
+        scalars = sorted(~key for key in written if key < 0)
+        self._state = Contents(deriver, state_of(forwards.ops), scalars)
         is_linear = written.isdisjoint(flow_of(*backwards.ops).keys)
-        agreed = array(
-            "q", [sum(math.prod(f.shape) * f.dtype.itemsize for f in forms), not is_linear]
-        )
+        agreed = array("q", [self._state.size, not is_linear])
         for grid in (grid for grid in deriver.original.grids if grid.comm is not None):
             allreduce(grid, agreed, "MAX")
         self._state_bytes, self._needs_states = agreed
@@ -126,7 +80,7 @@ class Checkpoints:
     def undo_from_here(self, steps: int) -> None:
         """For a loop's passes."""
         self.forget()
-        self._first = self._first or Snapshot(self._space, *self._state)
+        self._first = self._first or Snapshot(self._state)
         self._first.store()
         self.undo(steps, None, self._first.restore)
 
@@ -140,6 +94,6 @@ class Checkpoints:
             made += more
             if free and (stores_last or made < steps - 1):
                 if len(self._snapshots) == len(self._stored):
-                    self._snapshots.append(Snapshot(self._space, *self._state))
+                    self._snapshots.append(Snapshot(self._state))
                 self._snapshots[len(self._stored)].store()
                 self._stored.append(made)

@@ -66,12 +66,15 @@ class Deriver:
             self.twins[key] = self.space.like(key) if key >= 0 else self.space.new_scalar()
         return self.twins[key]
 
-    def chosen(self, kernel: Draft) -> Draft:
+    def started(self, kernel: Kernel) -> Kernel:
+        """The one that runs in its place."""
+        if not isinstance(kernel, Draft):
+            return kernel
         if self.is_hasty and kernel not in self._hasty:
             with deep_recursion():
                 stencil = hasty(kernel.stencil)
                 self._hasty[kernel] = kernel if stencil is None else Draft(kernel, stencil)
-        return self._hasty[kernel] if self.is_hasty else kernel
+        return (self._hasty[kernel] if self.is_hasty else kernel).start()
 
     def pointwise(
         self,

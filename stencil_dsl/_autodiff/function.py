@@ -9,11 +9,12 @@ import numpy as np
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.steps.ops import Op
 from stencil_dsl._autodiff import ports
-from stencil_dsl._autodiff.checkpoints import Checkpoints, Snapshot, copies_of
+from stencil_dsl._autodiff.checkpoints import Checkpoints
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of, state_of
 from stencil_dsl._autodiff.original import Original, Port
 from stencil_dsl._autodiff.reverse import Reverser
+from stencil_dsl._autodiff.snapshots import Contents, Snapshot
 from stencil_dsl._autodiff.stepping import Stepper, lean
 from stencil_dsl._autodiff.tangent import with_tangents
 from stencil_dsl._autodiff.workspace import put
@@ -60,7 +61,7 @@ class Function:
         changed = {*state_of(course.step.ops, original.results)}
         changed |= flow_of(*course.step.ops).writes & flow_of(*course.setup.ops).keys
         arrays = sorted(key for key in changed if key >= 0)
-        self._changing = copies_of(self._cotangents, arrays), list(range(scalars))
+        self._changing = Contents(self._cotangents, arrays, range(scalars))
         self._loaded: Values | None = None
         """The inputs that the workspace has, as far as no step changes them."""
         self.remembered: Values | None = None
@@ -128,7 +129,7 @@ class Function:
     @functools.cached_property
     def _beginning(self) -> Snapshot:
         """It is taken before the first run, since it waits for a build."""
-        snapshot = Snapshot(self._space, *self._changing)
+        snapshot = Snapshot(self._changing)
         snapshot.store()
         return snapshot
 

@@ -11,7 +11,6 @@ from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of
 from stencil_dsl._autodiff.original import Original
 from stencil_dsl._fields.refreshes import lower_refreshes
-from stencil_dsl._programs.drafts import Draft
 from stencil_dsl._programs.fusing import lean_step
 from stencil_dsl._programs.lean import may_gain
 from stencil_dsl._programs.replay import Course, replay
@@ -45,9 +44,7 @@ class Stepper:
 
     def _started(self) -> list[Op]:
         return [
-            replace(op, kernel=self._deriver.chosen(op.kernel).start())
-            if isinstance(op, Compute) and isinstance(op.kernel, Draft)
-            else op
+            replace(op, kernel=self._deriver.started(op.kernel)) if isinstance(op, Compute) else op
             for op in self.ops
         ]
 

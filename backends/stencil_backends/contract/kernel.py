@@ -45,6 +45,8 @@ class Workload(NamedTuple):
     """By parameter, the moves that follow the boxes."""
     shared: str = ""
     """The axes along which other ranks compute more of the same subdomain."""
+    further_bytes: int = 0
+    """Those that pass through the caches before its results are read, if that is known."""
 
 
 class Launch(Protocol):

@@ -25,8 +25,8 @@ _TRIED = frozenset(n << shift for n in (2, 3) for shift in range(40))
 """The counts of calls, or of steps, at which a growing group is weighed."""
 _PATIENCE = 4
 """A group stops growing at this many times the length that was best."""
-_LOW_FAR_PRICE = 0.2
-"""As on AMD's Zen 3."""
+_LOW_FAR_PRICE = 0.1
+"""Lower than on AMD's Zen 3, which errs toward tiles. A trial has the last word."""
 
 NO_AXIS = "no axis could be cut"
 NO_GAIN = "tiles would gain too little"

@@ -97,7 +97,8 @@ class CpuRuntime:
                 tiled[0]._replace(planes=tiled[0].tiling.planes_in_cache(footprint, point_bytes))
             ]
         row_bytes = tiled[0].tiling.largest[2] * point_bytes // max(len(solid), 1) if tiled else 0
-        hints = tiling.hints_for(footprint, points * point_bytes, row_bytes, threads)
+        touched = points * point_bytes + work.further_bytes
+        hints = tiling.hints_for(footprint, touched, row_bytes, threads)
         code = Code(address_of(library.kernel), footprint, library)
         dtypes = [scalar.dtype for scalar in interface.used_scalars]
         own = TeamWork(threads, phases, early, code, manifest, tiled, hints, dtypes=dtypes)
