@@ -328,7 +328,8 @@ def test_neither_pytorch_nor_jax_is_imported():
         x = Parameter(0.0)
         with record() as program:
             x.set(x * x)
-        print(Differentiable(program, [x], [x], steps=3).vjp(2)[1](1), {"torch", "jax"} & {*sys.modules})
+        pullback = Differentiable(program, [x], [x], steps=3).vjp(2)[1]
+        print(pullback(1), {"torch", "jax"} & {*sys.modules})
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "(1024.0,) set()\n", done.stderr
