@@ -81,9 +81,9 @@ def test_an_increment_leaves_its_cotangent_alone():
     [(_, levels, assignments)] = adjoints("out += a[0, 0, 1] - a")
     assert levels == (0, 9)
     assert assignments == [
-        "∂a = ∂a - seed~5",
-        "∂a = (∂a - seed~5) + seed~5[0, 0, -1]",
-        "∂a = ∂a + seed~5[0, 0, -1]",
+        "∂a = ∂a - seed~7",
+        "∂a = (∂a - seed~7) + seed~7[0, 0, -1]",
+        "∂a = ∂a + seed~7[0, 0, -1]",
     ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import stencil_dsl
 from stencil_dsl import operators
+from stencil_dsl.autodiff import Differentiable
 
 PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 
@@ -21,10 +22,11 @@ def test_signatures_have_the_real_parameters():
         "field.": stencil_dsl.Field,
         "s.": stencil_dsl.Stencil,
         "static.": stencil_dsl.StaticStencil,
+        "f.": Differentiable,
     }
     listed = re.findall(r"^\| `(\w+\.)?(\w+)\(([^`]+)\)`", PAGE, re.MULTILINE)
-    # These two take their arguments in several forms, which no one signature shows.
-    checked = [row for row in listed if row[0] in owners and row[1] not in ("s", "stencil")]
+    # Two of these are calls of an object, and `stencil` takes its arguments in several forms.
+    checked = [row for row in listed if row[0] in owners and row[1] not in ("s", "f", "stencil")]
     assert checked
     for owner, name, text in checked:
         holder = operators if name in operators.__all__ else owners[owner]
