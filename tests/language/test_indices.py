@@ -147,3 +147,19 @@ def test_a_box_may_start_outside_an_axis_of_length_one(axis):
             origin, out = {"a": tuple(step), "out": (0, 0, 0)}, np.zeros(shape)
             built(a, out, origin=origin, domain=shape)
             same(out, a)
+
+
+def test_a_local_constant_as_a_data_index_stays_inside_its_array():
+    @native
+    def stencil(vector: Vector, out: Real):
+        with computation(PARALLEL), interval(...):
+            low, high = -1, 3
+            out = vector[0, 0, 0][low] - vector[0, 0, 0][high]
+            vector[0, 0, 0][high] = 7.0
+
+    memory, out = np.random.default_rng(0).random((*SHAPE, 5)), zeros()
+    before = memory.copy()
+    with pytest.raises(IndexError, match="outside 'vector'"):
+        stencil(memory[..., 1:4], out)
+    same(out, before[..., 1] - before[..., 3])
+    same(memory, before)

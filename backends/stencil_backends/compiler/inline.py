@@ -102,17 +102,19 @@ class _Cloner:
 
     def section(self, section: flat.Section) -> flat.Section:
         def rewrite(op: flat.Op) -> flat.Op:
-            return flat.map_reads(op, lambda ref: self.copy(ref, op.regions))
+            # As a literal, a data index would no longer be kept inside its array.
+            indices = {at for ref, _ in flat.accesses(op) for at in ref.index}
+            return flat.map_reads(op, lambda ref: self.copy(ref, op.regions, ref in indices))
 
         for step in section.steps:
             self.steps.append(flat.map_ops(step, rewrite))
         return replace(section, steps=tuple(self.steps))
 
-    def copy(self, ref: ir.Ref, regions: tuple[Region, ...]) -> ir.Expr:
+    def copy(self, ref: ir.Ref, regions: tuple[Region, ...], is_index: bool = False) -> ir.Expr:
         if ref.name not in self.chosen or ref.level is not None:
             return ref
         home, op = self.chosen[ref.name]
-        if isinstance(op.value, ir.Literal | ir.Scalar):
+        if isinstance(op.value, ir.Literal | ir.Scalar) and not is_index:
             return op.value
         if home == self.number and ref.offset == ir.CENTRE:
             return ref
