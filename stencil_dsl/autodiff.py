@@ -59,7 +59,7 @@ class Differentiable:
                 f"{len(original.outputs)} output(s)"
             ) + f", with {checkpoints} checkpoint(s)" * (checkpoints is not None)
             for intent in intents:
-                intent.action = f"a {self._text}, with the active slots {original.active_arrays}"
+                intent.action = f"a {self._text}, with {original.summary}"
         self._calls = Calls(Function(original, steps, checkpoints))
 
     def __call__(self, *values: Any) -> tuple[Any, ...]:

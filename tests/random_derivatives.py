@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import warnings
 
 import numpy as np
 
 from random_models import make_step, random_model, random_step
-from stencil_dsl import Field, Parameter, record
+from stencil_dsl import Field, Parameter, StencilWarning, record
 from stencil_dsl._mpi.collectives import holds_first_copy
 from stencil_dsl.autodiff import Differentiable
 
@@ -71,7 +72,7 @@ def check_random_derivatives(rng, indices, stencils, surroundings=contextlib.nul
         make_step(step, model, Parameter(0))
     gradients = []
     for checkpoints in (None, rng.choice([0, 1, 2])):
-        with surroundings():
+        with surroundings(), warnings.catch_warnings(action="ignore", category=StencilWarning):
             f = Differentiable(program, sources, results, steps=steps, checkpoints=checkpoints)
             if checkpoints is None:
                 found, changes = f.jvp(values, tangents)

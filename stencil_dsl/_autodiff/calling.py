@@ -5,11 +5,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from stencil_backends.contract.arrays import device_of, on_device
 from stencil_dsl._autodiff import ports
 from stencil_dsl._autodiff.function import Function, Values
+from stencil_dsl._programs.replay import held_interrupts
 from stencil_dsl._recording import refuse_while_recording
 
 SECOND_DERIVATIVE = (
@@ -58,12 +57,16 @@ class Calls:
     def _turn(self, what: str, **given: Sequence[Any]) -> Iterator[list[Values]]:
         refuse_while_recording("Calling a Differentiable")
         inputs, outputs = self._original.inputs, self._original.outputs
-        with self._lock:
-            with ports.on_all_ranks(self._original, f"{what} of a Differentiable"):
+        holding = held_interrupts(True) if self._original.split else contextlib.nullcontext()
+        with self._lock, holding as self._original.space.interrupts:
+            with ports.on_all_ranks(self._original, "a call of a Differentiable") as intent:
                 checked: list[Values] = [
                     ports.checked(outputs if role == "cotangent" else inputs, own, role)
                     for role, own in given.items()
                 ]
+                values = checked[0] if "value" in given else ()
+                numbers = [each for each in values if isinstance(each, float)]
+                intent.action = f"{what} of a Differentiable at the numbers {numbers}"
             yield checked
 
 
@@ -76,6 +79,6 @@ def _placed(results: Values, values: Values) -> Results:
 
 
 def _have_same_bits(one: Any, other: Any) -> bool:
-    one, other = np.asarray(one), np.asarray(other)
-    bits = f"u{one.itemsize}"
-    return bool(one.dtype == other.dtype and np.array_equal(one.view(bits), other.view(bits)))
+    if isinstance(one, float):
+        return one.hex() == float(other).hex()
+    return bool(one.dtype == other.dtype and one.tobytes("F") == other.tobytes("F"))

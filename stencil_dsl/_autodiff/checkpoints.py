@@ -45,7 +45,7 @@ class Checkpoints:
         self._state = Contents(deriver, state_of(forwards.ops), scalars)
         is_linear = written.isdisjoint(flow_of(*backwards.ops).keys)
         agreed = array("q", [self._state.size, not is_linear])
-        for grid in (grid for grid in deriver.original.grids if grid.comm is not None):
+        for grid in deriver.original.split:
             allreduce(grid, agreed, "MAX")
         self._state_bytes, self._needs_states = agreed
         self._snapshots: list[Snapshot] = []
@@ -61,7 +61,7 @@ class Checkpoints:
         """From the present state, and on the way store those for `undo`."""
         self.forget()
         if self._needs_states:
-            self._advance(steps, most, stores_last=True)
+            self._advance(steps, self._bound(steps, most), stores_last=True)
         self._forwards(1 if self._needs_states else steps)
 
     def undo(self, steps: int, most: int | None, restart: Callable[[], None]) -> None:
@@ -69,7 +69,7 @@ class Checkpoints:
         if not self._needs_states:
             self._backwards(steps)
             return
-        most = default_count(steps, self._state_bytes) if most is None else most
+        most = self._bound(steps, most)
         for left in range(steps, 0, -1):
             while self._stored and self._stored[-1] >= left:
                 self._stored.pop()
@@ -78,15 +78,17 @@ class Checkpoints:
             self._backwards()
 
     def undo_from_here(self, steps: int) -> None:
-        """For a loop's passes."""
+        """`undo`, for steps that start from the present state, as a loop's passes do."""
         self.forget()
         self._first = self._first or Snapshot(self._state)
         self._first.store()
         self.undo(steps, None, self._first.restore)
 
-    def _advance(self, steps: int, most: int | None, stores_last: bool = False) -> None:
+    def _bound(self, steps: int, most: int | None) -> int:
+        return default_count(steps, self._state_bytes) if most is None else most
+
+    def _advance(self, steps: int, most: int, stores_last: bool = False) -> None:
         """From the newest stored state to the one before the last of `steps`."""
-        most = default_count(steps, self._state_bytes) if most is None else most
         made = self._stored[-1] if self._stored else 0
         while made < steps - 1:
             free = most - len(self._stored)

@@ -17,6 +17,10 @@ from stencil_dsl._programs.liveness import NOWHERE, Liveness, meet, minus, point
 from stencil_indices import PointSet
 
 
+def slot_of(key: int) -> int:
+    return key if key >= 0 else ~key
+
+
 class Flow(NamedTuple):
     reads: frozenset[int]
     writes: frozenset[int]

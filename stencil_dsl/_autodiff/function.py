@@ -1,11 +1,13 @@
 """A program as a function of arrays and numbers, with its derivatives."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from stencil_backends.contract.errors import CompilationError, StencilWarning
+from stencil_backends.contract.future import warn
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.steps.ops import Op
 from stencil_dsl._autodiff import ports
@@ -25,7 +27,7 @@ Values = Sequence[Any]
 """One for each input or each output, checked."""
 
 
-class _Course:
+class _Run:
     """The three parts of a run."""
 
     def __init__(self, twins: Deriver, setup: Sequence[Op], step: Sequence[Op]) -> None:
@@ -46,30 +48,30 @@ class Function:
     def __init__(self, original: Original, steps: int, checkpoints: int | None) -> None:
         self.original, self._steps, self._most = original, steps, checkpoints
         self._space = space = original.space
-        self._course = course = _Course(Deriver(original), original.setup, original.step)
+        self._run = run = _Run(Deriver(original), original.setup, original.step)
         scalars = len(space.scalars)
         self._cotangents = Deriver(original)
         with ports.on_all_ranks(original, "the making of a Differentiable"), deep_recursion():
             reverse = Reverser(self._cotangents)
-            self._undo_setup = reverse(course.setup.ops)
-            backwards = reverse([*course.first.ops, *course.step.ops])
-        self._checkpoints = Checkpoints(self._cotangents, course.step, backwards)
+            self._undo_setup = reverse(run.setup.ops)
+            backwards = reverse([*run.first.ops, *run.step.ops])
+        self._checkpoints = Checkpoints(self._cotangents, run.step, backwards)
         slots = original.slots
         for slot in set(slots.of_array.values()):
             with slots.views[slot].borrowed(written=False) as array:
                 put(space[slot], array)
-        changed = {*state_of(course.step.ops, original.results)}
-        changed |= flow_of(*course.step.ops).writes & flow_of(*course.setup.ops).keys
+        changed = {*state_of(run.step.ops, original.results)}
+        changed |= flow_of(*run.step.ops).writes & flow_of(*run.setup.ops).keys
         arrays = sorted(key for key in changed if key >= 0)
         self._changing = Contents(self._cotangents, arrays, range(scalars))
-        self._loaded: Values | None = None
-        """The inputs that the workspace has, as far as no step changes them."""
         self.remembered: Values | None = None
-        """Those that the checkpoints belong to."""
+        """The inputs that the checkpoints belong to."""
+        self._is_loaded = False
+        """Whether the workspace still has those, as far as no step changes them."""
 
     def __call__(self, values: Values) -> list[Any]:
         self._start(values)
-        self._course.step(self._steps)
+        self._run.step(self._steps)
         return self._outputs()
 
     def remembering(self, values: Values) -> list[Any]:
@@ -77,15 +79,22 @@ class Function:
         self.remembered = None
         self._start(values)
         self._checkpoints.run(self._steps, self._most)
-        self.remembered = values
+        self.remembered, self._is_loaded = values, True
         return self._outputs()
 
     def pull(self, values: Values, cotangents: Values) -> list[Any]:
+        return self._with_care(self._cotangents, functools.partial(self._pull, values, cotangents))
+
+    def push(self, values: Values, tangents: Values) -> tuple[list[Any], list[Any]]:
+        changes = self._with_care(self._tangent[0], functools.partial(self._push, values, tangents))
+        return self._outputs(), changes
+
+    def _pull(self, values: Values, cotangents: Values) -> list[Any]:
         original, twins = self.original, self._cotangents
-        if self.remembered is not values:
+        is_remembered, self.remembered = self.remembered is values, None
+        if not is_remembered:
             self._checkpoints.forget()
-        self.remembered = None
-        if self._loaded is not values:
+        if not (is_remembered and self._is_loaded):
             self._start(values)
         self._clear(twins)
         for port, cotangent in zip(original.outputs, cotangents, strict=True):
@@ -94,37 +103,42 @@ class Function:
                     ports.add(self._space, port, slot, cotangent)
         self._checkpoints.undo(self._steps, self._most, functools.partial(self._start, values))
         self._undo_setup()
-        gradients = [ports.joined(original, n, self._derivative(twins, n)) for n in original.inputs]
-        return self.pull(values, cotangents) if self._was_rash(twins, gradients) else gradients
+        return [ports.joined(original, n, self._derivative(twins, n)) for n in original.inputs]
 
-    def push(self, values: Values, tangents: Values) -> tuple[list[Any], list[Any]]:
-        twins, course = self._tangent
+    def _push(self, values: Values, tangents: Values) -> list[Any]:
+        twins, run = self._tangent
         self._clear(twins)
         for port, tangent in zip(self.original.inputs, tangents, strict=True):
             for slot in self._twins(twins, port):
                 ports.add(self._space, port, slot, tangent)
-        self._start(values, course)
-        course.step(self._steps)
-        changes = [self._derivative(twins, port) for port in self.original.outputs]
-        if self._was_rash(twins, changes):
-            return self.push(values, tangents)
-        return self._outputs(), changes
+        self._start(values, run)
+        run.step(self._steps)
+        return [self._derivative(twins, port) for port in self.original.outputs]
 
-    def _was_rash(self, twins: Deriver, results: Values) -> bool:
-        """Whether they may have come from zero times infinity. If so, later runs take care."""
+    def _with_care(self, twins: Deriver, derive: Callable[[], list[Any]]) -> list[Any]:
+        """A NaN from plain products may be zero times infinity, so it is derived again without."""
+        results = derive()
         if not twins.is_hasty:
-            return False
-        with ports.on_all_ranks(self.original, "a look for NaN") as found:
-            found.wish = any(np.isnan(each).any() for each in results)
-        twins.is_hasty = not found.wish
-        return found.wish
+            return results
+        with ports.on_all_ranks(self.original, "a look for NaN") as anywhere:
+            anywhere.wish = any(np.isnan(each).any() for each in results)
+        if not anywhere.wish:
+            return results
+        twins.is_hasty = False
+        try:
+            return derive()
+        except CompilationError as error:  # as under `cache_only`
+            twins.is_hasty = True
+            message = "A derivative has a NaN, which may stand for zero times infinity. The kernels"
+            warn(StencilWarning(f"{message} that would tell are missing. {error}"))
+            return derive()
 
     @functools.cached_property
-    def _tangent(self) -> tuple[Deriver, _Course]:
+    def _tangent(self) -> tuple[Deriver, _Run]:
         original, twins = self.original, Deriver(self.original)
         with deep_recursion():
             setup, step = (with_tangents(twins, ops) for ops in (original.setup, original.step))
-        return twins, _Course(twins, setup, step)
+        return twins, _Run(twins, setup, step)
 
     @functools.cached_property
     def _beginning(self) -> Snapshot:
@@ -133,14 +147,13 @@ class Function:
         snapshot.store()
         return snapshot
 
-    def _start(self, values: Values, course: _Course | None = None) -> None:
-        space, self._loaded = self._space, None
+    def _start(self, values: Values, run: _Run | None = None) -> None:
+        space, self._is_loaded = self._space, False
         self._beginning.restore()
         for port, value in zip(self.original.inputs, values, strict=True):
             ports.write(space, port, value)
-        (course or self._course).setup()
-        (course or self._course).first()
-        self._loaded = values
+        (run or self._run).setup()
+        (run or self._run).first()
 
     def _outputs(self) -> list[Any]:
         return [ports.read(self._space, port, port.slots[0]) for port in self.original.outputs]

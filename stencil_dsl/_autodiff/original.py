@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stencil_backends.contract.arrays import may_overlap, share_memory
+from stencil_backends.contract.errors import StencilWarning
+from stencil_backends.contract.future import warn
 from stencil_backends.contract.geometry import Points
+from stencil_backends.contract.reckoning import Repeat
 from stencil_backends.native.kernel import NativeKernel
 from stencil_backends.steps.ops import Compute, Op
 from stencil_backends.steps.runs import Arrays
-from stencil_dsl._autodiff.flow import active_keys
+from stencil_dsl._autodiff.flow import active_keys, flow_of
 from stencil_dsl._autodiff.workspace import Form, Workspace
 from stencil_dsl._calls.operands import array_identity
 from stencil_dsl._fields.field import Field
@@ -20,6 +23,7 @@ from stencil_dsl._programs import entries
 from stencil_dsl._programs.entries import Entry, Recording
 from stencil_dsl._programs.listing import labels_of
 from stencil_dsl._programs.lowering import lower
+from stencil_dsl._programs.passes import sources_of
 from stencil_dsl._programs.slots import Slots
 from stencil_dsl._scalars.values import Changing, Parameter, Scalar, python_number
 
@@ -56,18 +60,23 @@ class Original:
         results = tuple(entries.Update(each) for each in outputs if isinstance(each, Field))
         every = (*self.entries, *updates, *results)
         self.slots = slots = Slots(Recording(every, _kinds(recording, inputs, outputs)))
-        self.labels = list(labels_of(every).values())
-        _unify(slots, self.labels, given)
+        labels = {key: f"the field '{label}'" for key, label in labels_of(every).items()}
+        labels |= {
+            it._serial: f"input {n}" for n, it in enumerate(inputs, 1) if isinstance(it, Field)
+        }
+        _unify(slots, list(labels.values()), given)
         ops = [_general(op) for op in lower(Recording((*self.entries, *updates), {}), slots)]
         self.step = [op for op in ops if op.call < len(self.entries)]
         self.setup = [op for op in ops if op.call >= len(self.entries)]
         """It follows the writing of the inputs."""
+        self._warn_of_strangers(Input=inputs, Output=outputs)
         self.outputs = [self._port(f"Output {n}", each) for n, each in enumerate(outputs, 1)]
         self.inputs = [self._port(f"Input {n}", each, True) for n, each in enumerate(inputs, 1)]
         _check_distinct(inputs, self.inputs)
-        self.grids = [grid for grid in dict.fromkeys(e.indices for e in every) if grid is not None]
-        comms = [grid.comm for grid in self.grids if grid.comm is not None]
-        if any(comm != comms[0] for comm in comms):
+        grids = dict.fromkeys(entry.indices for entry in every)
+        self.split = [grid for grid in grids if grid is not None and grid.comm is not None]
+        """The grids that are split over ranks."""
+        if any(grid.comm != self.split[0].comm for grid in self.split):
             raise ValueError("The grids of a Differentiable must be split over one communicator.")
         self.space = _workspace(slots, every, ops)
         for call, entry in enumerate(self.entries):
@@ -85,12 +94,37 @@ class Original:
         return self.space.forms[key].dtype.kind == "f"
 
     @property
-    def active_arrays(self) -> list[int]:
-        return sorted(key for key in self.active if key >= 0)
+    def summary(self) -> str:
+        """What ranks must agree on, or they would wait for each other for ever."""
+        ends = {op.until for op in self.step if isinstance(op, Repeat)}
+        given = {slot for port in self.inputs if port.layout is None for slot in port.slots}
+        steering = [slot for slot in sources_of(ends, self.step) if slot not in given]
+        return (
+            f"the active arrays {sorted(key for key in self.active if key >= 0)}, and loops that "
+            f"the numbers {self.slots.given(steering, self.space.scalars)} steer"
+        )
 
     @property
     def results(self) -> list[Points]:
         return [Points(p.slots[0], False, p.layout.owned_spans) for p in self.outputs if p.layout]
+
+    def _warn_of_strangers(self, **ends: Sequence[Any]) -> None:
+        slots, used = self.slots, {*flow_of(*self.step).keys}
+        for reads, writes in map(flow_of, self.setup):
+            used |= reads - writes  # the values of walls
+        for role, own in ends.items():
+            for number, each in enumerate(own, 1):
+                if isinstance(each, Field):
+                    is_known = slots.of_array[each._serial] in used
+                else:
+                    is_known = any(~slot in used for slot, _ in slots.loaded_from(each))
+                if not is_known:
+                    message = (
+                        f"{role} {number} of this Differentiable appears nowhere in its program, "
+                        "so its derivatives are zero. A copy of a program has its own fields and "
+                        "Parameters, and p.value is recorded as a constant."
+                    )
+                    warn(StencilWarning(message))
 
     def _port(self, title: str, given: Any, is_input: bool = False) -> Port:
         if isinstance(given, Field):
@@ -117,7 +151,7 @@ class Original:
 
 def _listed(given: Any, role: str, kinds: tuple[type, ...]) -> list[Any]:
     names = " or ".join(kind.__name__ for kind in kinds)
-    if isinstance(given, Field | Changing) or not isinstance(given, Iterable):
+    if isinstance(given, Field | Changing | Set) or not isinstance(given, Iterable):
         raise TypeError(f"The '{role}' must be a sequence, as in [u, v], even of one {names}.")
     listed = list(given)
     for number, each in enumerate(listed, 1):
@@ -173,8 +207,8 @@ def _unify(slots: Slots, labels: Sequence[str], inputs: Sequence[Field]) -> None
     for pair in itertools.combinations(suspects, 2):
         if changing.intersection(pair) and share_memory(*(slots.arrays[n] for n in pair)):
             raise ValueError(
-                f"The fields '{labels[pair[0]]}' and '{labels[pair[1]]}' overlap in memory, and "
-                "one is an input or is written. Give each an array of its own."
+                f"The arrays of {labels[pair[0]]} and {labels[pair[1]]} overlap in memory, and one "
+                "is an input or is written. Give each an array of its own."
             )
 
 

@@ -6,15 +6,19 @@ the seed and the gradient, each copy holds a part of its cotangent.
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stencil_backends.contract.arrays import current, device_of, on_device
+from stencil_backends.contract.autograd import is_tensor
 from stencil_backends.contract.scalars import real_number
 from stencil_dsl._autodiff.original import Original, Port
 from stencil_dsl._autodiff.workspace import Form, Workspace, put
 from stencil_dsl._fields.field import Field, within
+from stencil_dsl._fields.filling import for_set
+from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import as_array
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import Intent, failing_together, holds_first_copy
@@ -55,15 +59,33 @@ def _checked(port: Port, value: Any, role: str) -> Any:
     what = _subject(port, role)
     if value is None and role != "value":
         return None
+    if is_tensor(value) and value.requires_grad:
+        raise ValueError(
+            f"{what} is a tensor that requires grad, which vjp and jvp would lose. Call the "
+            "Differentiable itself, and leave the rest to PyTorch, or pass tensor.detach()."
+        )
     if port.layout is None:
         check_shape(port, getattr(value := plain(value), "shape", ()), role)
         number = float(real_number(value, "float64", what))
         for convert in port.converters if role == "value" else ():
             convert(number)
         return number
-    array = as_array(value["definition"] if isinstance(value, Field) else value, what)
+    array = _array_of(value, port.layout, what)
     check_shape(port, array.shape, role)
     return array
+
+
+def _array_of(value: Any, layout: Layout, what: str) -> Any:
+    """What knows where it lies is read as `field.set` reads it."""
+    if isinstance(value, Field):
+        if (value.indices, value.index_space) != (layout.indices, layout.space):
+            raise ValueError(f"{what} must lie on {layout.space!r} of its grid, but is\n{value!r}")
+        with value._reading() as array:
+            return array[layout.index(layout.index_space.owned)]
+    if is_instance(value, "xarray", "DataArray"):
+        as_floats = layout if layout.dtype.kind == "f" else replace(layout, dtype=np.dtype(float))
+        return on_device(for_set(as_floats, value, what).values, None)
+    return as_array(value, what)
 
 
 def _subject(port: Port, role: str) -> str:
@@ -112,15 +134,11 @@ def _boxes(layout: Layout | None) -> Iterator[tuple[tuple[slice, ...], tuple[sli
 
 @contextlib.contextmanager
 def on_all_ranks(original: Original, action: str) -> Iterator[Intent]:
-    if (grid := world_of(original)) is None:
+    if not original.split:
         yield Intent()
         return
-    with failing_together(grid, action) as intent:
+    with failing_together(original.split[0], action) as intent:
         yield intent
-
-
-def world_of(original: Original) -> Indices | None:
-    return next((grid for grid in original.grids if grid.comm is not None), None)
 
 
 def counts_here(original: Original, port: Port) -> bool:
@@ -143,4 +161,4 @@ def _place(original: Original, port: Port) -> tuple[Indices | None, str]:
     """The split grid, and those of its axes along which the value varies."""
     if port.layout is not None and port.layout.indices.comm is not None:
         return port.layout.indices, port.layout.axes
-    return world_of(original), ""
+    return next(iter(original.split), None), ""

@@ -23,7 +23,7 @@ _Pairs = Iterator[tuple[ir.Expr, ir.Expr]]
 
 
 def tangent(deriver: Deriver, op: Reduce) -> list[Op]:
-    """They follow `op`."""
+    """Ops for the tangent of its result, to follow `op`."""
     space, result = deriver.space, deriver.twin(~op.target)
     if op.terms.name != "sum":
         extreme, ops = copied(space, op.target)
@@ -126,11 +126,12 @@ def _weights(deriver: Deriver, op: Reduce | ReduceAlong) -> list[int]:
 def _ties(
     deriver: Deriver, op: Reduce | ReduceAlong, values: int, extreme: int, marks: int | None = None
 ) -> tuple[int, list[Op]]:
-    """A new array that has `marks`, or 1, where `values` equal those of the key `extreme`."""
+    """A new array that has `marks`, or 1, where `values` are NaN or equal the key `extreme`'s."""
 
     def marked(out: ir.Expr, own: ir.Expr, *rest: ir.Expr) -> _Pairs:
         mark = ONE if marks is None else rest[0]
-        yield out, typed_call("select", typed_call("==", own, rest[-1]), mark, zero(out.dtype))
+        is_tie = typed_call("or", typed_call("==", own, rest[-1]), typed_call("isnan", own))
+        yield out, typed_call("select", is_tie, mark, zero(out.dtype))
 
     ties = deriver.space.like(values)
     arrays = [slot for slot in (ties, values, marks, extreme) if slot is not None and slot >= 0]

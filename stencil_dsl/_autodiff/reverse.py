@@ -4,7 +4,7 @@
     a = g(b)        ->       b = f(a); a = g(b)
     c = h(a)                 ∂h(a); ∂g(b); ∂f(saved)
 
-A loop's passes are reversed like steps, by a `Reversible` of their own.
+A loop's passes are reversed like steps, with `Checkpoints` of their own.
 """
 
 import functools
@@ -18,10 +18,10 @@ from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.reckoning import Finish, Loop, Reduce, ReduceAlong, Repeat
 from stencil_backends.steps.ops import Compute, Invoke, MoveLayers, Op, Send, Wait
 from stencil_backends.steps.runs import Arrays
-from stencil_dsl._autodiff import calls, layers, reductions, scalars, solves
+from stencil_dsl._autodiff import layers, reductions, scalars, solves, stencils
 from stencil_dsl._autodiff.checkpoints import Checkpoints
 from stencil_dsl._autodiff.deriving import Deriver
-from stencil_dsl._autodiff.flow import flow_of
+from stencil_dsl._autodiff.flow import flow_of, slot_of
 from stencil_dsl._autodiff.stepping import Stepper
 from stencil_dsl._programs.settling import settle
 
@@ -42,8 +42,8 @@ class _Passes:
 class Reverser:
     def __init__(self, deriver: Deriver) -> None:
         self._deriver, self._space = deriver, deriver.space
-        self._of_call = calls.Adjoints(deriver)
-        self._is_split = any(grid.comm is not None for grid in deriver.original.grids)
+        self._of_call = stencils.Adjoints(deriver)
+        self._is_split = bool(deriver.original.split)
 
     def __call__(self, step: Sequence[Op]) -> Stepper:
         """`step` is lowered. Its reverse starts from the same state."""
@@ -86,7 +86,7 @@ class Reverser:
         tape.go_before(counted, is_needed=True)
         ops: list[Op] = []
         for key in sorted(flow_of(*loop.ops).keys):
-            ops += _copy(self._deriver, key, tape.value(key), key if key >= 0 else ~key)
+            ops += _copy(self._deriver, key, tape.value(key), slot_of(key))
         forwards, backwards = (
             Stepper(self._deriver, settle(loop.body, ())),
             self(loop.body),
@@ -113,7 +113,7 @@ class _Tape:
         """The slot in which the adjoints find what `key` holds at this point."""
         self._needed.add(key)
         if key not in self._overwritten:
-            return key if key >= 0 else ~key
+            return slot_of(key)
         if key not in self._saved:
             space = self._deriver.space
             self._saved[key] = (
@@ -135,7 +135,7 @@ class _Tape:
 
     def _save(self, keys: frozenset[int]) -> None:
         for key in sorted(keys.intersection(self._saved)):
-            slot = key if key >= 0 else ~key
+            slot = slot_of(key)
             self._kept.append(_copy(self._deriver, key, slot, self._saved.pop(key)))
 
 

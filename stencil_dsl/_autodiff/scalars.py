@@ -66,7 +66,7 @@ def copied(space: Workspace, source: int, target: int | None = None) -> tuple[in
 
 
 def tangent(deriver: Deriver, op: Evaluate) -> list[Op]:
-    """They follow `op`, which overwrites an operand only to convert it."""
+    """Ops for the tangent of its result, to follow `op`."""
     linear = _linearised(deriver, op)
 
     def twin(leaf: slopes.Leaf) -> ir.Expr:

@@ -11,7 +11,7 @@ from stencil_dsl._programs.entries import Solve
 
 
 def tangent(deriver: Deriver, op: Invoke) -> Invoke:
-    """It stands in for `op`."""
+    """One op that solves for both the result and its tangent."""
     solver = _solver(deriver, op)
     twins = [points._replace(slot=deriver.twin(points.slot)) for points in op.touched]
 

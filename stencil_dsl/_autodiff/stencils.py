@@ -1,7 +1,8 @@
 """The derivatives of a stencil's call."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -21,20 +22,17 @@ from stencil_backends.derivatives.tangent import tangent_of
 from stencil_backends.derivatives.writing import Grown
 from stencil_backends.steps.ops import Compute, Op
 from stencil_dsl._autodiff.deriving import Deriver
+from stencil_dsl._autodiff.flow import slot_of
 from stencil_dsl._autodiff.scalars import assigned, scalar
 from stencil_dsl._autodiff.workspace import Form
 from stencil_dsl._programs.drafts import Draft
 
 
 def keys_of(op: Compute) -> dict[str, int]:
-    """By parameter."""
+    """The key of each parameter that the kernel uses."""
     interface = op.kernel.interface
     names = [use.name for use in interface.used_fields] + [s.name for s in interface.used_scalars]
     return dict(zip(names, (*op.slots, *(~slot for slot in op.scalars)), strict=True))
-
-
-def _slot(key: int) -> int:
-    return key if key >= 0 else ~key
 
 
 class Tangents:
@@ -45,11 +43,11 @@ class Tangents:
         )
 
     def __call__(self, op: Compute) -> Compute:
-        """It stands in for `op`."""
+        """The call that computes both the results of `op` and their tangents."""
         keys = keys_of(op)
         active = frozenset(name for name, key in keys.items() if key in self._deriver.active)
         kernel = self._kernel(op.kernel, active)
-        slots = {name: _slot(key) for name, key in keys.items()}
+        slots = {name: slot_of(key) for name, key in keys.items()}
         slots |= {slopes.of(name): self._deriver.twin(keys[name]) for name in active}
         fields = [use.name for use in kernel.interface.used_fields]
 
@@ -75,6 +73,8 @@ class Adjoints:
         self._kernels: Callable[..., list[tuple[Grown, Draft]]] = functools.cache(self._derived)
         self._seeds = functools.cache(self._space.like)
         """A copy of a cotangent lives for one call, so all calls share the array."""
+        self._sinks: dict[Hashable, int] = {}
+        """So does a sink, but only one kernel is sure to write the same points of it."""
 
     def __call__(self, op: Compute, before: Callable[[int], int]) -> list[Op]:
         return [each for box in reversed(op.boxes) for each in self._of_box(op, box, before)]
@@ -105,8 +105,10 @@ class Adjoints:
                 elif use.name == slopes.of(name):
                     slots.append(self._deriver.twin(key))
                 elif name in shared:
-                    slot, origin = self._sink(key, origin, shared[name], op, grown, box)
-                    slots.append(slot)
+                    form, origin = self._sink(key, origin, shared[name], op, grown, box)
+                    if (sink := (kernel, name, form, origin, box.domain)) not in self._sinks:
+                        self._sinks[sink] = self._space.new_array(form)
+                    slots.append(slot := self._sinks[sink])
                     sinks.append((slot, key, shared[name]))
                 else:
                     slots.append(self._seeds(key))
@@ -117,23 +119,22 @@ class Adjoints:
             )
             self._space.make_room(own.points())
             yield own
-            for sink in sinks:
-                yield from self._emptied(*sink)
+            for each in sinks:
+                yield from self._emptied(*each)
 
     def _derived(
         self, kernel: Kernel, aliases: tuple[Alias, ...], active: Collection[str], shape: Shape
     ) -> list[tuple[Grown, Draft]]:
         stencil = self._flat(kernel, aliases)
 
-        def drafts(unrolled: bool) -> list[tuple[Grown, Draft]]:
-            parts = adjoint_of(stencil, equations_of(stencil, shape, active, unrolled), active)
-            return [(part, Draft(kernel, part.stencil)) for part in parts]
+        def parts(unrolled: bool) -> list[Grown]:
+            return adjoint_of(stencil, equations_of(stencil, shape, active, unrolled), active)
 
         try:
-            try:
-                return drafts(unrolled=False)
-            except SourceError:  # as when a sweep's columns feed each other, and no zones settle
-                return drafts(unrolled=True)
+            whole = parts(unrolled=False)
+            with contextlib.suppress(SourceError):  # a sweep's columns may feed each other
+                return [(part, Draft(kernel, part.stencil)) for part in whole]
+            return [(part, Draft(kernel, part.stencil)) for part in parts(unrolled=True)]
         except SourceError as error:
             raise ValueError(
                 f"The stencil '{stencil.name}' cannot be differentiated. {error}\n"
@@ -142,8 +143,8 @@ class Adjoints:
 
     def _sink(
         self, key: int, origin: Triple, axes: str, op: Compute, grown: Grown, box: Box
-    ) -> tuple[int, Triple]:
-        """It has the indices of a parameter with `axes`, and the grown box's along the others."""
+    ) -> tuple[Form, Triple]:
+        """Its form and origin: those of a parameter with `axes`, and the grown box's elsewhere."""
         device = self._space.forms[op.slots[0]].device
         form = (
             self._space.forms[key]._replace(axes=axes)
@@ -155,10 +156,10 @@ class Adjoints:
         own = "IJK" if "K" in axes else "IJ"
         shape = (*map(lengths.__getitem__, own), *form.data_dims)
         i, j = (origin[n] if "IJ"[n] in form.axes else -grown.extent[2 * n] for n in range(2))
-        return self._space.new_array(form._replace(shape=shape, axes=own)), (i, j, origin[2])
+        return form._replace(shape=shape, axes=own), (i, j, origin[2])
 
     def _emptied(self, sink: int, key: int, axes: str) -> list[Op]:
-        """Its exact sum joins the cotangent."""
+        """Ops that sum a sink, exactly, and add that to the cotangent of `key`."""
         space, twin, call = self._space, self._deriver.twin(key), self._space.call()
         terms = Terms("sum", space.forms[sink].axes, (space.forms[sink].whole,))
         if key < 0:

@@ -10,6 +10,7 @@ from stencil_backends.steps.runs import Arrays
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of
 from stencil_dsl._autodiff.original import Original
+from stencil_dsl._autodiff.ports import on_all_ranks
 from stencil_dsl._fields.refreshes import lower_refreshes
 from stencil_dsl._programs.fusing import lean_step
 from stencil_dsl._programs.lean import may_gain
@@ -20,7 +21,7 @@ class Stepper:
     def __init__(self, deriver: Deriver, ops: Sequence[Op]) -> None:
         """The ops have their finishes."""
         self.ops, self._deriver = lower_refreshes(ops), deriver
-        self._split = [grid for grid in deriver.original.grids if grid.comm is not None]
+        self._split = deriver.original.split
         self._bound: dict[bool, tuple[BoundStep, Arrays]] = {}
         self._started()
 
@@ -29,7 +30,9 @@ class Stepper:
             return
         (step, arrays), scalars = self.bound(), self._deriver.space.scalars
         if step.chain is None or self._split:
-            replay(step, arrays, scalars, Course(steps), self._split)
+            replay(
+                step, arrays, scalars, Course(steps), self._split, self._deriver.space.interrupts
+            )
         else:
             step.chain(scalars, steps)
 
@@ -39,7 +42,9 @@ class Stepper:
             space = self._deriver.space
             arrays = space.arrays(flow_of(*self.ops).arrays)
             binder = Binder(arrays, space.functions | self._deriver.functions)
-            self._bound[is_hasty] = binder.step(self._started()), arrays
+            with on_all_ranks(self._deriver.original, "the wait for derivatives' builds"):
+                step = binder.step(self._started())
+            self._bound[is_hasty] = step, arrays
         return self._bound[is_hasty]
 
     def _started(self) -> list[Op]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.reckoning import Reduce, ReduceAlong
 from stencil_backends.steps.ops import Compute, Invoke, Op
-from stencil_dsl._autodiff import calls, layers, reductions, scalars, solves
+from stencil_dsl._autodiff import layers, reductions, scalars, solves, stencils
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.flow import flow_of
 from stencil_dsl._fields.refreshes import Refresh
@@ -14,7 +14,7 @@ from stencil_dsl._fields.refreshes import Refresh
 
 def with_tangents(deriver: Deriver, step: Sequence[Op]) -> list[Op]:
     """`step` is not yet lowered."""
-    of_call = calls.Tangents(deriver)
+    of_call = stencils.Tangents(deriver)
 
     def doubled(op: Op) -> list[Op]:
         match op:

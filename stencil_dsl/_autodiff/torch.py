@@ -14,30 +14,31 @@ _Function: Any = torch.autograd.Function
 
 def call(calls: Calls, values: Sequence[Any]) -> tuple[Any, ...]:
     is_recorded = torch.is_grad_enabled() and any(is_tensor(v) and v.requires_grad for v in values)
-    results: tuple[Any, ...] = _Steps.apply(_Run(calls, is_recorded), *values)
+    results: tuple[Any, ...] = _Steps.apply(calls, is_recorded, *values)
     return results
 
 
-class _Run:
-    """One call. PyTorch's transforms let `forward` keep nothing in its context."""
+class _OneByOne(_Function):  # type: ignore[misc]
+    """`torch.vmap` makes a call for each member of a batch."""
 
-    def __init__(self, calls: Calls, is_recorded: bool) -> None:
-        self.calls, self.is_recorded = calls, is_recorded
-        self.pullback: Callable[..., tuple[Any, ...]] | None = None
+    @classmethod
+    def vmap(cls, info: Any, dimensions: Sequence[Any], *args: Any) -> tuple[Any, int]:
+        def member(n: int) -> Any:
+            pairs = zip(args, dimensions, strict=True)
+            return cls.apply(*(arg if at is None else arg.select(at, n) for arg, at in pairs))
+
+        return tuple(map(torch.stack, zip(*map(member, range(info.batch_size)), strict=True))), 0
 
 
-class _Steps(_Function):  # type: ignore[misc]
+class _Steps(_OneByOne):
     @staticmethod
-    def forward(run: _Run, *values: Any) -> tuple[Any, ...]:
-        if run.is_recorded:
-            outputs, run.pullback = run.calls.vjp(_plain(values))
-        else:
-            outputs = run.calls.call(_plain(values))
-        return _tensors(outputs, values)
+    def forward(calls: Calls, is_recorded: bool, *values: Any) -> tuple[Any, ...]:
+        own = _plain(values)
+        return _tensors(calls.vjp(own)[0] if is_recorded else calls.call(own), values)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
-        ctx.run, *values = inputs
+        ctx.calls, _, *values = inputs
         ctx.numbers = [None if is_tensor(value) else value for value in values]
         tensors = [value if is_tensor(value) else None for value in values]
         ctx.save_for_backward(*tensors)
@@ -48,26 +49,22 @@ class _Steps(_Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        def pull(values: Sequence[Any], given: Sequence[Any]) -> Sequence[Any]:
-            pullback = ctx.run.pullback or ctx.run.calls.vjp(values)[1]
-            gradients: Sequence[Any] = pullback(*given)
-            return gradients
-
         values = _values(ctx)
-        pairs = zip(_Derivative.apply(pull, len(values), *values, *cotangents), values, strict=True)
-        return None, *(each.to(value) if is_tensor(value) else None for each, value in pairs)
+        gradients = _Derivative.apply(ctx.calls.pull_anew, len(values), *values, *cotangents)
+        pairs = zip(gradients, values, strict=True)
+        return None, None, *(each.to(value) if is_tensor(value) else None for each, value in pairs)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+    def jvp(ctx: Any, calls: None, is_recorded: None, *tangents: Any) -> tuple[Any, ...]:
         def push(values: Sequence[Any], given: Sequence[Any]) -> Sequence[Any]:
-            changes: Sequence[Any] = ctx.run.calls.jvp(values, given)[1]
+            changes: Sequence[Any] = ctx.calls.jvp(values, given)[1]
             return changes
 
         changes = _Derivative.apply(push, len(tangents), *_values(ctx), *tangents)
         return tuple(n if kept else None for n, kept in zip(changes, ctx.are_floats, strict=True))
 
 
-class _Derivative(_Function):  # type: ignore[misc]
+class _Derivative(_OneByOne):
     """It takes the values too, so that an attempt to differentiate it by them is noticed."""
 
     @staticmethod
@@ -80,7 +77,10 @@ class _Derivative(_Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> None:
-        raise NotImplementedError(SECOND_DERIVATIVE)
+        hint = (
+            "For a tangent, use torch.func.jvp, since torch.autograd.functional's takes this way."
+        )
+        raise NotImplementedError(f"{SECOND_DERIVATIVE} {hint}")
 
     jvp = backward
 

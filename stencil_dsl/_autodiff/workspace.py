@@ -15,6 +15,7 @@ from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
 from stencil_backends.steps.ops import Invoke
 from stencil_backends.steps.runs import Arrays, Run
+from stencil_dsl._programs.replay import Held
 
 
 class Form(NamedTuple):
@@ -57,6 +58,8 @@ class Workspace:
         """The index of an array's first own point, which is aligned."""
         self.functions: dict[int, Run] = {}
         self.call: Callable[[], int] = functools.partial(next, itertools.count(calls))
+        self.interrupts: Held | None = None
+        """Under MPI, they are held back for a whole call, and act between steps on all ranks."""
         self._arrays: dict[int, Array] = {}
         self._margins: dict[tuple[int, int], tuple[int, int]] = {}
         """By slot and dimension, the spare memory before and after an array."""

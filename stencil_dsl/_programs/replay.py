@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from stencil_backends.build.waiting import new_bar
 from stencil_backends.contract.errors import ABANDONED
@@ -21,6 +21,8 @@ BETWEEN_AGREEMENTS = 15
 _BETWEEN_REPORTS = 0.1
 """Seconds."""
 
+Held: TypeAlias = list[Callable[[], object]]
+
 
 class Course(NamedTuple):
     steps: int = 1
@@ -30,18 +32,27 @@ class Course(NamedTuple):
 
 
 def replay(
-    step: BoundStep, arrays: Arrays, scalars: Scalars, course: Course, split: Collection[Indices]
+    step: BoundStep,
+    arrays: Arrays,
+    scalars: Scalars,
+    course: Course,
+    split: Collection[Indices],
+    outer: Held | None = None,
 ) -> int:
-    """Returns the steps that it made. `split` has the program's grids that are split over ranks."""
+    """Returns the steps that it made. `split` has the program's grids that are split over ranks.
+
+    `outer` has the interrupts, if the caller holds them back already.
+    """
     (steps, until, progress), made = course, 0
     if not step.runs and not split:
         return steps
     shows = progress and not any(indices.rank for indices in split)
     may_be_long = any(isinstance(run, Looped | Invoked) for run in step.runs)
     most = BETWEEN_AGREEMENTS if split else 1
-    with held_interrupts(just_one=may_be_long) as held, contextlib.ExitStack() as bars:
+    with contextlib.ExitStack() as stack:
+        held = stack.enter_context(held_interrupts(may_be_long)) if outer is None else outer
         bar = (
-            bars.enter_context(new_bar(steps % MOST_STEPS or None, "Running", "step"))
+            stack.enter_context(new_bar(steps % MOST_STEPS or None, "Running", "step"))
             if shows
             else None
         )
@@ -70,7 +81,7 @@ def _make(step: BoundStep, arrays: Arrays, scalars: Scalars, steps: int, until: 
     return steps
 
 
-def _stop_together(held: list[Callable[[], object]], split: Collection[Indices]) -> None:
+def _stop_together(held: Held, split: Collection[Indices]) -> None:
     """Ctrl-C reaches each rank at another moment, but all must stop after the same step."""
     interrupted = False
     try:
@@ -85,9 +96,9 @@ def _stop_together(held: list[Callable[[], object]], split: Collection[Indices])
 
 
 @contextlib.contextmanager
-def held_interrupts(just_one: bool = False) -> Iterator[list[Callable[[], object]]]:
+def held_interrupts(just_one: bool = False) -> Iterator[Held]:
     """Hold Ctrl-C back: its handler is put in a list, to be called when the time is right."""
-    held: list[Callable[[], object]] = []
+    held: Held = []
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield held

@@ -1,7 +1,9 @@
 """Derivatives under MPI: `mpiexec -n 4 python derivatives_on_ranks.py SEED COUNT`."""
 
 import random
+import signal
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,6 +36,7 @@ from stencil_dsl import (
     sin,
     stencil,
 )
+from stencil_dsl._autodiff.snapshots import Snapshot
 from stencil_dsl.autodiff import Differentiable
 from stencil_dsl.solvers import PoissonSolver
 
@@ -46,6 +49,21 @@ def stir(q: Field[float], profile: Field[K, float], out: Field[float], rate: flo
         out = 0.3 * sin(q + rate * profile * (q[1, 1, 0] * q[-2, 0, 0] - q[0, -1, 1]))
         with horizontal(region[I[-1] - 1 :, :], region[:, J[0] + 4]):
             out = out * sin(q[0, 1, 0])
+
+
+def check_ctrl_c(f, values):
+    """It comes on one rank, between two runs of steps, and all ranks stop."""
+    restore, pullback = Snapshot.restore, f.vjp(*values)[1]
+    signals = [signal.SIGINT] * (WORLD.rank == 1)
+
+    def interrupted(snapshot):
+        if signals:
+            signal.raise_signal(signals.pop())
+        restore(snapshot)
+
+    with mock.patch.object(Snapshot, "restore", interrupted), pytest.raises(KeyboardInterrupt):
+        pullback(None, None, 1)
+    np.testing.assert_equal(pullback(None, None, 1), f.vjp(*values)[1](None, None, 1))
 
 
 def gradients(comm):
@@ -82,6 +100,9 @@ def gradients(comm):
         first, *others = parts([q, profile, side])
         with pytest.raises(ValueError, match="that of this rank's part"):
             f(np.zeros(q.shape) if comm.rank else first, *others, 0.1, 0.3)
+        with pytest.raises(ValueError, match="ranks disagree.* at the numbers"):
+            f(first, *others, 2.0 * comm.rank, 0.3)
+        check_ctrl_c(f, (first, *others, 0.1, 0.3))
         assert len(set(comm.allgather((by_rate, by_wall, arrays[1].tobytes())))) == 1
     return [*(field.gather() for field in whole), by_rate, by_wall]
 

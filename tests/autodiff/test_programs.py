@@ -15,6 +15,7 @@ import pytest
 
 from crowding import eager_to_fuse, team_of
 from jacobians import jacobian
+from stencil_backends.contract.future import CacheMissError
 from stencil_backends.cpu import tiling
 from stencil_dsl import (
     IJ,
@@ -31,6 +32,7 @@ from stencil_dsl import (
     Parameter,
     Periodic,
     Robin,
+    StencilWarning,
     computation,
     dot,
     host_call,
@@ -42,6 +44,7 @@ from stencil_dsl import (
 )
 from stencil_dsl._autodiff.checkpoints import next_stop
 from stencil_dsl._autodiff.stepping import Stepper
+from stencil_dsl._programs.drafts import Draft
 from stencil_dsl.autodiff import Differentiable
 from stencil_dsl.solvers import PoissonSolver
 from suite import programs
@@ -197,6 +200,45 @@ def test_ties_share_equally():
     assert (found * 12).tolist() == [[0, 6, 6, 0, 0, 0], [0, 0, 0, 4, 4, 4], [3, 0, 0, 3, 3, 3]]
 
 
+def test_a_nan_is_the_greatest_value():
+    q = Field(Indices.regular(Bounded(3)), IJK)
+    with record() as program:
+        most = q.max()
+    f, values = Differentiable(program, [q], [most]), np.reshape([1, np.nan, 2], q.shape)
+    assert f.vjp(values)[1](1)[0].ravel().tolist() == [0, 1, 0]
+    assert f.jvp([values], [None])[1] == (0,)
+
+
+def test_values_that_know_where_they_lie():
+    m = model()
+    f = Differentiable(m.program, [m.q], [m.q])
+    m.q.set(*noise(m.q))
+    labelled = m.q.to_xarray().transpose("z", "y", "x").isel(y=slice(None, None, -1))
+    np.testing.assert_equal(f(labelled), f(m.q.gather()))
+    np.testing.assert_equal(f.vjp(m.q)[1](labelled), f.vjp(m.q)[1](m.q.gather()))
+    with pytest.raises(ValueError, match=r"must lie on \(I, J, K\)"):
+        f(Field(m.grid, (I - 1 / 2, J, K)))
+
+
+def test_the_fields_of_another_copy_draw_a_warning():
+    m = model()
+    with pytest.warns(StencilWarning, match="appears nowhere in its program") as caught:
+        Differentiable(copy.deepcopy(m.program), [m.q, m.c], [m.other])
+    assert [str(each.message)[:8] for each in caught] == ["Input 1 ", "Input 2 ", "Output 1"]
+
+
+def test_a_nan_leaves_it_usable_where_nothing_may_be_built():
+    m = model()
+    with record() as program:
+        cost = dot(m.q, m.q)
+    f, [start] = Differentiable(program, [m.q], [cost]), noise(m.q)
+    f.vjp(start)[1](1)
+    with mock.patch.object(Draft, "bind", side_effect=CacheMissError("No such entry.")):
+        with pytest.warns(StencilWarning, match="zero times infinity.*No such entry"):
+            assert np.isnan(f.vjp(start * np.nan)[1](1)).all()
+        assert (f.vjp(start)[1](1)[0] == 2 * start).all()
+
+
 def test_an_adaptive_step_with_nested_loops():
     m, time = model(), Parameter(0.0)
     with record() as program:
@@ -243,6 +285,7 @@ def test_fused_calls_leave_no_output_stale():
             np.testing.assert_allclose(fused, plain, rtol=1e-11, atol=1e-13)
 
 
+@pytest.mark.filterwarnings("ignore:.*appears nowhere")
 def test_outputs_without_derivatives_and_inputs_without_effect():
     m, count, idle = model(), Parameter(0), Parameter(1.0)
     flags = Field(m.grid, IJK, dtype=np.int32)
@@ -256,6 +299,7 @@ def test_outputs_without_derivatives_and_inputs_without_effect():
     assert (by_q == 3).all() and not by_other.any() and by_idle == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*appears nowhere")
 def test_mistakes_in_making_one():
     m, count = model(), Parameter(1)
     memory = np.zeros((2, *m.q.data.shape))
@@ -274,7 +318,7 @@ def test_mistakes_in_making_one():
         (counting, [count], [], "Input 1 is a Parameter that the program uses as an integer"),
         (calling, [m.q], [], "Call 2 of the program.* host_call of 'print'"),
         (m.program, [m.q, m.c, m.q], [], "Input 1 and input 3 overlap"),
-        (m.program, views[:2], [], "overlap in memory"),
+        (m.program, views[:2], [], "input 1 and input 2 overlap in memory"),
         (m.program, views[::2], [], "Input 1 and input 2 overlap"),
         (m.program, m.q, [], r"'inputs' must be a sequence, as in \[u, v\]"),
         (m.program, [m.q.gather()], [], "Input 1 is of type 'ndarray', not a Field or Parameter"),

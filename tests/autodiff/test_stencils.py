@@ -164,6 +164,17 @@ def test_a_field_that_serves_as_a_table():
     jacobian(Differentiable(program, inputs, [out]), *values)
 
 
+def test_a_local_constant_as_a_data_index_is_clamped():
+    def ends(a: Field[IJK, (float, (3,))], out: F):
+        with computation(PARALLEL), interval(...):
+            low, high = -1, 5
+            out = 2 * a[0, 0, 0][low] + 3 * a[0, 0, 0][high]
+
+    a, out = Field(GRID, IJK, data_dims=(3,)), Field(GRID, IJK)
+    [gradient] = Differentiable(recorded(ends, a, out), [a], [out]).vjp(a)[1](np.ones(out.shape))
+    assert (gradient == [2, 0, 3]).all()
+
+
 def test_a_computed_read_across_columns_is_refused_if_it_has_a_derivative():
     def beside(a: F, b: F, n: LEVEL, out: F):
         with computation(PARALLEL), interval(...):

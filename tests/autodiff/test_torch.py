@@ -54,6 +54,18 @@ def test_the_functional_transforms(f, start):
     assert change.item() == pytest.approx((gradient * q).sum().item(), rel=1e-13)
 
 
+def test_batches(f, start):
+    def last(q):
+        return f(q, 0.3)[0]
+
+    batch = torch.tensor(np.stack([start, -start]), requires_grad=True)
+    assert torch.autograd.gradcheck(torch.vmap(last), batch)
+    backwards, forwards = (
+        way(last)(batch[0].detach()) for way in (torch.func.jacrev, torch.func.jacfwd)
+    )
+    assert backwards.abs().max() > 0.1 and torch.allclose(backwards, forwards, rtol=1e-13)
+
+
 def test_a_second_derivative_is_an_error(f, start):
     q, rate = leaves(start, 0.3)
     [gradient] = torch.autograd.grad(f(q, rate)[1] + (q**3).sum(), q, create_graph=True)
@@ -67,7 +79,7 @@ def test_what_would_lose_a_gradient_names_the_way(f, start):
     [q] = leaves(start)
     with pytest.raises(ValueError, match=r"requires grad.*Differentiable"):
         Field(Indices.regular(Bounded(3), k=Bounded(2)), IJK).set(q)
-    with pytest.raises(ValueError, match="requires grad"):
+    with pytest.raises(ValueError, match="requires grad, which vjp and jvp would lose"):
         f.vjp(q, 0.3)
     with pytest.raises(ValueError, match=r"input 1 has shape \(3, 1\)"):
         f(q[..., 0], 0.3)

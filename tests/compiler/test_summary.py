@@ -2,12 +2,14 @@ import pytest
 
 from ir_text import flattened, levels, lines, zone
 from stencil_backends.compiler.extents import checked_zones
-from stencil_backends.compiler.summary import summarise
+from stencil_backends.compiler.summary import refuse_reads_beyond_box, summarise
 from stencil_backends.contract.errors import SourceError
 
 
 def summary(text, **parameters):
-    return summarise(checked_zones(flattened(text, **parameters)), [])
+    ops = checked_zones(flattened(text, **parameters))
+    refuse_reads_beyond_box(ops)
+    return summarise(ops, [])
 
 
 def reaches(interface):

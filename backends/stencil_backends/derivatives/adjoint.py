@@ -18,7 +18,6 @@ from functools import reduce
 
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir, zones
-from stencil_backends.contract.errors import Site
 from stencil_backends.contract.geometry import Span
 from stencil_backends.derivatives import slopes
 from stencil_backends.derivatives.cotangents import Cotangents
@@ -36,6 +35,7 @@ from stencil_backends.derivatives.sums import simplified
 from stencil_backends.derivatives.writing import (
     Block,
     Grown,
+    assigning,
     assignments_of,
     grown,
     statements_of,
@@ -101,9 +101,9 @@ class _Adjoint:
                 value = source if component[0] in copied else cotangent
                 masked = Equation(seed, value, regions=(THE_BOX,) * spreads)
                 first.append(Block(ir.Order.PARALLEL, levels, assignments_of(masked, [])))
-                before += [self._block(levels, source, cotangent)] * (value is source)
+                before += [assigning(self.system, levels, source, cotangent)] * (value is source)
             for levels in spent[component] if spreads else ():
-                clear = self._block(levels, cotangent, slopes.zero(cotangent.dtype))
+                clear = assigning(self.system, levels, cotangent, slopes.zero(cotangent.dtype))
                 (before if component[0] in copied else after).append(clear)
         last = list(self._sums({} if spreads else spent))
         forwards = [Block(*each[:2], statements_of(each.steps)) for each in self.system.sections]
@@ -141,8 +141,11 @@ class _Adjoint:
                 is_new = any(holds(span, run) or not has_levels for span in replaced)
                 if (own := self.cotangents.on(component, run)) or is_new:
                     old = [] if is_new or is_shared(parameter) else [target]
-                    yield self._block(
-                        run, target, simplified(slopes.total([*old, *own], target.dtype))
+                    yield assigning(
+                        self.system,
+                        run,
+                        target,
+                        simplified(slopes.total([*old, *own], target.dtype)),
                     )
 
     def _reach(self) -> zones.Extent:
@@ -161,10 +164,6 @@ class _Adjoint:
     def _ref(self, naming: Callable[[str], str], component: Component) -> ir.Ref:
         name = naming(component[0])
         return ir.Ref(name, index=component[1], dtype=self.system.variables[name].dtype)
-
-    def _block(self, levels: Span, target: ir.Ref, value: ir.Expr) -> Block:
-        order = ir.Order.PARALLEL if self.system.has_levels(target.name) else ir.Order.FORWARD
-        return Block(order, levels, [ir.Assign(target, value, Site())])
 
     def _outline(self, role: str, blocks: list[Block]) -> ir.Stencil:
         used = {ref.name for block in blocks for ref in ir.all_refs(tuple(block.body))}

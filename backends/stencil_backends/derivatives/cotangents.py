@@ -29,7 +29,7 @@ from stencil_backends.derivatives.equations import (
 )
 from stencil_backends.derivatives.reversal import Reversal, Setting
 from stencil_backends.derivatives.slopes import Leaf
-from stencil_backends.derivatives.writing import Block
+from stencil_backends.derivatives.writing import Block, assigning
 
 
 class Cotangents:
@@ -41,8 +41,7 @@ class Cotangents:
         self._scattered: dict[tuple[Component, int, int], ir.Ref] = {}
 
     def assign(self, levels: Span, target: ir.Ref, value: ir.Expr) -> None:
-        order = ir.Order.PARALLEL if self._system.has_levels(target.name) else ir.Order.FORWARD
-        self.blocks.append(Block(order, levels, [ir.Assign(target, value, Site())]))
+        self.blocks.append(assigning(self._system, levels, target, value))
 
     def give(self, leaf: ir.Expr, levels: Span, value: ir.Expr) -> None:
         """`leaf` was read on these levels, and receives `value` from each."""

@@ -9,6 +9,22 @@ from dataclasses import replace
 from stencil_backends.compiler.operations import OPERATIONS
 from stencil_backends.contract import ir
 
+_POLYNOMIAL = {
+    "+",
+    "-",
+    "*",
+    "neg",
+    "abs",
+    "min",
+    "max",
+    "select",
+    "cast",
+    "square",
+    "cube",
+    "fourth",
+}
+"""Piece by piece."""
+
 
 def hasty(stencil: ir.Stencil) -> ir.Stencil | None:
     """`None` if it has no `times`, or may well make infinite slopes from finite fields."""
@@ -22,7 +38,7 @@ def hasty(stencil: ir.Stencil) -> ir.Stencil | None:
 
 
 def _is_tame(call: ir.Call) -> bool:
-    is_polynomial = OPERATIONS[call.op].cost < OPERATIONS["/"].cost
+    is_polynomial = call.op in _POLYNOMIAL or not OPERATIONS[call.op].slopes
     return is_polynomial or ir.is_uniform(call.args[1] if call.op == "/" else call)
 
 

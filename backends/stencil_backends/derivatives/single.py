@@ -222,7 +222,9 @@ class _Section:
         return ir.map_refs(expr, self.read)
 
     def read(self, ref: ir.Ref) -> ir.Expr:
-        stencil = self.context.stencil
+        stencil, sizes = self.context.stencil, self.system.variables[ref.name].data_dims
+        # A temporary that held a constant has become a literal, which nothing would clamp.
+        ref = replace(ref, index=tuple(map(_inside, ref.index, sizes)))
         is_fixed = ref.name in stencil.field_names and ref.name not in stencil.written
         if is_fixed and not (ir.is_computed(ref) and ref.name in self.context.varied):
             return ref
@@ -309,6 +311,12 @@ class _Section:
 
     def _like(self, variable: ir.Variable) -> ir.Ref:
         return self.system.new(variable.dtype, variable.shown)
+
+
+def _inside(index: ir.Expr, size: int) -> ir.Expr:
+    return (
+        integer(min(max(int(index.value), 0), size - 1)) if isinstance(index, ir.Literal) else index
+    )
 
 
 def _place_of(target: ir.Ref) -> _Place:

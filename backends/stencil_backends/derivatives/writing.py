@@ -9,7 +9,7 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.geometry import Bound, Box, Region, Span, Triple
 from stencil_backends.contract.zones import Extent, hull
-from stencil_backends.derivatives.equations import Equation, Iteration, Step
+from stencil_backends.derivatives.equations import Equation, Iteration, Step, System
 from stencil_backends.derivatives.history import integer
 from stencil_backends.derivatives.slopes import zero
 
@@ -42,6 +42,12 @@ class Grown(NamedTuple):
         domain = ni + i_high - i_low, nj + j_high - j_low, self.levels[1] - self.levels[0]
         frame = (-i_low, ni - i_low), (-j_low, nj - j_low)
         return Box(domain, tuple((name, moved(axes, at)) for name, axes, at in origins), frame)
+
+
+def assigning(system: System, levels: Span, target: ir.Ref, value: ir.Expr) -> Block:
+    """Only a sweep may write a variable without K."""
+    order = ir.Order.PARALLEL if system.has_levels(target.name) else ir.Order.FORWARD
+    return Block(order, levels, [ir.Assign(target, value, Site())])
 
 
 def within(regions: Sequence[Region], body: Sequence[ir.Statement], site: Site) -> Body:
