@@ -1,6 +1,6 @@
 """What derivatives cost: against the recorded program, and against JAX.
 
-python benchmarks/gradients.py                  # about 15 minutes, mostly JAX's, and 16 GB
+python benchmarks/gradients.py                  # about 40 minutes, mostly JAX's, and 16 GB
 python benchmarks/gradients.py --parts speed --cases "shallow water 256" --no-jax
 """
 
@@ -26,7 +26,7 @@ CASES = {
     "shallow water 1024": functools.partial(programs.shallow_water, (1024, 1024)),
     "tracers": programs.tracers,
 }
-SMALLEST, TRIAL_STEPS = "shallow water 256", 6
+SMALLEST, TRIAL_STEPS = "shallow water 256", 3
 
 
 class Ours:
@@ -45,7 +45,7 @@ class Ours:
 
 
 def jax_gradients(case: str, start: list[np.ndarray], steps: int) -> dict[str, Callable]:
-    """By their spellings. Nothing is compiled yet."""
+    """For each spelling, what compiles it and returns the call."""
     from suite import jax_steps
 
     state = tuple(jax_steps.jnp.asarray(each.T) for each in start)
@@ -57,14 +57,15 @@ def jax_gradients(case: str, start: list[np.ndarray], steps: int) -> dict[str, C
     else:
         make = functools.partial(jax_steps.shallow_water, len(start[0]))
     return {
-        name: functools.partial(jax_steps.value_and_gradient(step, steps), state)
+        name: functools.partial(jax_steps.compiled_gradient, step, steps, state)
         for name, step in jax_steps.spellings(make, may_keep_all=case == SMALLEST)
     }
 
 
 def best_spelling(case: str, start: list[np.ndarray]) -> str:
-    trials = jax_gradients(case, start, TRIAL_STEPS * (4 if case == SMALLEST else 1))
-    return min(trials, key=lambda name: min(time_of(trials[name]) for _ in range(3)))
+    trials = jax_gradients(case, start, TRIAL_STEPS * (8 if case == SMALLEST else 1))
+    calls = {name: compile_it() for name, compile_it in trials.items()}
+    return min(calls, key=lambda name: min(time_of(calls[name]) for _ in range(2)))
 
 
 def measure(case: str, options: argparse.Namespace) -> list[str]:
@@ -82,13 +83,14 @@ def measure(case: str, options: argparse.Namespace) -> list[str]:
         "tangent": lambda: ours.f.jvp(ours.start, tangents),
         "gradient": ours.gradient,
     }
-    spelling = ""
+    spelling, found = "", []
     if options.jax:
-        spelling = best_spelling(case, ours.start)
-        calls["jax"] = jax_gradients(case, ours.start, steps)[spelling]
-        for own, theirs in zip(gradient, calls["jax"]()[1], strict=True):
-            np.testing.assert_allclose(own, theirs.T, rtol=0, atol=1e-6 * np.abs(own).max())
-    times = race(calls, options.seconds, drops=False)
+        spelling = options.spelling or best_spelling(case, ours.start)
+        call = jax_gradients(case, ours.start, steps)[spelling]()
+        calls["jax"] = lambda: found.append(call())
+    times = race(calls, options.seconds)
+    for own, theirs in zip(gradient, found[0], strict=True) if options.jax else ():
+        np.testing.assert_allclose(own, theirs.T, rtol=0, atol=1e-6 * np.abs(own).max())
     cells = [
         f"{times[n]:.3g} ({times[n] / times['program']:.2f}×)" for n in ("tangent", "gradient")
     ]
@@ -110,7 +112,9 @@ def in_a_new_process(*words: object, **environment: str) -> float:
 
 def show_first(options: argparse.Namespace) -> None:
     """Both sides import stencil_dsl before the clock starts. JAX has its best spelling."""
-    spelling = best_spelling(SMALLEST, Ours(SMALLEST, 1).start) if options.jax else None
+    spelling = options.jax and (
+        options.spelling or best_spelling(SMALLEST, Ours(SMALLEST, 1).start)
+    )
     rows = []
     for who in filter(None, ["ours", spelling]):
         times = []
@@ -138,8 +142,8 @@ def child(what: str, choice: str, steps: str) -> float:
     if choice == "ours":
         return time_of(lambda: Ours(SMALLEST, int(steps)).gradient())
     start = [np.full((256, 256, 1), value) for value in (1.0, 0.1, 0.2)]
-    gradient = jax_gradients(SMALLEST, start, int(steps))[choice]
-    return time_of(gradient)
+    compile_it = jax_gradients(SMALLEST, start, int(steps))[choice]
+    return time_of(lambda: compile_it()())
 
 
 def main() -> None:
@@ -151,6 +155,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=parts, default=list(parts))
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
     add("--jax", action=argparse.BooleanOptionalAction, default=True, help="time JAX too")
+    add("--spelling", help="JAX's, as an earlier run has printed it, in place of trials")
     add("--steps", type=int, default=100, help="in each run")
     add("--seconds", type=float, default=20.0, help="of timing for each case, at the least")
     add("--child", nargs=3, help=argparse.SUPPRESS)

@@ -101,12 +101,12 @@ def spellings(make_step: Callable[..., Step], may_keep_all: bool) -> Iterator[tu
         yield f"{reader.__name__}, checkpoints on {name}", whole(make_step(reader, part))
 
 
-def value_and_gradient(step: Step, steps: int) -> Callable[[State], tuple[jax.Array, State]]:
-    """Of half the sum of the last state's squares."""
+def compiled_gradient(step: Step, steps: int, start: State) -> Callable[[], State]:
+    """That of half the sum of the last state's squares. It computes that value too."""
 
     def cost(state):
         last = jax.lax.scan(lambda now, _: (step(now), None), state, length=steps)[0]
         return sum(jnp.vdot(each, each) for each in last) / 2
 
-    compiled = jax.jit(jax.value_and_grad(cost))
-    return lambda state: jax.block_until_ready(compiled(state))
+    compiled = jax.jit(jax.value_and_grad(cost)).lower(start).compile()
+    return lambda: jax.block_until_ready(compiled(start))[1]

@@ -13,13 +13,8 @@ _FEWEST_ROUNDS = 3
 _HOPELESS_AT_ONCE, _HOPELESS = 20.0, 4.0
 
 
-def race(
-    calls: Mapping[str, Callable[[], object]], seconds: float, drops: bool = True
-) -> dict[str, float]:
-    """The median time of each call, which has run before, over about `seconds` in all.
-
-    If it `drops` them, the hopeless get fewer rounds.
-    """
+def race(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+    """The median time of each call, which has run before, over about `seconds` in all."""
     batches = dict.fromkeys(calls, 1)
     samples = {name: [] for name in calls}
     running, order = list(calls), random.Random(0)
@@ -32,8 +27,7 @@ def race(
         rounds += 1
         limit = min(statistics.median(samples[name]) for name in running)
         limit *= _HOPELESS_AT_ONCE if rounds < _FEWEST_ROUNDS else _HOPELESS
-        if drops:
-            running = [name for name in running if min(samples[name]) < max(limit, _SAMPLE)]
+        running = [name for name in running if min(samples[name]) < max(limit, _SAMPLE)]
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

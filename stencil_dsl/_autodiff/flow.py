@@ -13,7 +13,7 @@ from stencil_backends.contract.reckoning import Reduce, ReduceAlong, Repeat
 from stencil_backends.steps.ops import Compute, Invoke, MoveLayers, Op, Send, Wait
 from stencil_dsl._fields.refreshes import Refresh
 from stencil_dsl._programs.drafts import is_pure
-from stencil_dsl._programs.liveness import NOWHERE, Liveness, meet, minus, points_of, union
+from stencil_dsl._programs.liveness import NOWHERE, Liveness, Touch, meet, minus, points_of, union
 from stencil_indices import PointSet
 
 
@@ -95,19 +95,39 @@ def active_keys(
 
 def state_of(step: Sequence[Op], results: Collection[Points] = ()) -> list[int]:
     """The arrays through which one lowered step affects the next, or the `results`."""
-    touches, read, written, certain = Liveness((), is_pure).touches, _sets(), _sets(), _sets()
-    for op in step:
-        own = sorted(touches(op), key=lambda each: isinstance(op, Compute) and each.writes)
-        is_certain = not isinstance(op, Compute) or is_pure(op.kernel)
-        for slot, writes, points in own:
-            if not writes:
-                read[slot] = union(read[slot], minus(points, certain[slot]))
-                continue
-            written[slot] = union(written[slot], points)
-            certain[slot] = union(certain[slot], points) if is_certain else certain[slot]
+    touches, written = Liveness((), is_pure).touches, _sets()
+    for slot, writes, points in (touch for op in step for touch in touches(op)):
+        written[slot] = union(written[slot], points) if writes else written[slot]
+    at_end = _sets()
     for slot, _, spans in results:
-        read[slot] = union(read[slot], minus(points_of(spans), certain[slot]))
-    return [slot for slot in written if meet(written[slot], read[slot])]
+        at_end[slot] = points_of(spans)
+    is_settled = False
+    while not is_settled:
+        live = _sets()
+        live |= at_end
+        for op in reversed(step):
+            _go_before(op, touches(op), live)
+        is_settled = not any(minus(points, at_end[slot]) for slot, points in live.items())
+        at_end |= {slot: union(at_end[slot], points) for slot, points in live.items()}
+    return [slot for slot in written if meet(written[slot], live[slot])]
+
+
+def _go_before(op: Op, touches: Sequence[Touch], live: dict[int, PointSet]) -> None:
+    """A move into a corner may be overwritten by the next, and then reads nothing that matters."""
+    if isinstance(op, Compute):
+        touches = sorted(touches, key=lambda touch: touch.writes)
+    target: PointSet = NOWHERE
+    needed: PointSet = NOWHERE
+    for slot, writes, points in reversed(touches):
+        if writes:
+            target, needed = points, meet(points, live[slot])
+            if not isinstance(op, Compute) or is_pure(op.kernel):
+                live[slot] = minus(live[slot], points)
+        elif not (isinstance(op, MoveLayers) and slot == op.slot):
+            live[slot] = union(live[slot], points)
+        elif needed:
+            by = (a - b for a, b in zip(points.bounds.start, target.bounds.start, strict=True))
+            live[slot] = union(live[slot], needed.translate(*by))
 
 
 def _sets() -> dict[int, PointSet]:

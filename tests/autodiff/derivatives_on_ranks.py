@@ -100,7 +100,7 @@ def gradients(comm):
         first, *others = parts([q, profile, side])
         with pytest.raises(ValueError, match="that of this rank's part"):
             f(np.zeros(q.shape) if comm.rank else first, *others, 0.1, 0.3)
-        with pytest.raises(ValueError, match="ranks disagree.* at the numbers"):
+        with pytest.raises(ValueError, match=r"ranks disagree.* at the numbers"):
             f(first, *others, 2.0 * comm.rank, 0.3)
         check_ctrl_c(f, (first, *others, 0.1, 0.3))
         assert len(set(comm.allgather((by_rate, by_wall, arrays[1].tobytes())))) == 1

@@ -147,6 +147,14 @@ def test_memory_grows_with_the_root_of_the_steps_or_not_at_all():
     assert peak(2500, 8) <= 1.2 * peak(100, 8) < 0.5 * peak(100, None)
 
 
+def test_a_checkpoint_holds_only_what_the_next_step_reads():
+    for m in (programs.shallow_water((8, 8)), programs.tracers((8, 5, 4))):
+        with record() as program:
+            m.step()
+        f = Differentiable(program, m.state, m.state, steps=2)
+        assert f._calls.function._checkpoints._state.size == sum(n.data.nbytes for n in m.state)
+
+
 def test_a_linear_program_is_not_run_again():
     m = model()
     with record() as program:
