@@ -7,11 +7,12 @@ python benchmarks/gradients.py --parts speed --cases "shallow water 256" --no-ja
 import argparse
 import functools
 import os
-import resource
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -134,11 +135,16 @@ def show_memory(options: argparse.Namespace) -> None:
     print(table([f"Peak MiB beyond the imports, {SMALLEST}", "100 steps", "10,000"], rows))
 
 
+def peak_mebibytes() -> float:
+    """`getrusage` would count the parent's."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
 def child(what: str, choice: str, steps: str) -> float:
     if what == "memory":
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak_mebibytes()
         Ours(SMALLEST, int(steps), None if choice == "None" else int(choice)).gradient()
-        return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+        return peak_mebibytes() - before
     if choice == "ours":
         return time_of(lambda: Ours(SMALLEST, int(steps)).gradient())
     start = [np.full((256, 256, 1), value) for value in (1.0, 0.1, 0.2)]
