@@ -115,8 +115,8 @@ def run(size, comm=None):
         iterations = solver.converge(tolerance=1e-10, limit=100 * size)
     program.run()
     error.set(exact)
-    error["definition"] = abs(solver.u["definition"] - error["definition"])
-    return iterations.value, error.max()
+    error -= solver.u
+    return iterations.value, max(error.max(), -error.min())
 
 
 def world():

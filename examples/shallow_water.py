@@ -216,11 +216,12 @@ def main():
             batch = min(50, steps - done)
             program.run(steps=batch)
             progress.update(batch)
+    drift = (state.h.sum() - mass) / mass  # on a device, this waits for the steps
     seconds = time.perf_counter() - started
 
     rate = steps * arguments.size**2 / seconds / 1e6
     print(f"Speed: {steps} steps in {seconds:.2f} s, {rate:.1f} million cell updates per second")
-    print(f"Relative mass drift: {(state.h.sum() - mass) / mass:.1e}")
+    print(f"Relative mass drift: {drift:.1e}")
     save_picture(indices, state, arguments.time, arguments.output)
     print(f"Saved {arguments.output}")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from stencil_backends.config import configuration
 from stencil_backends.config.configuration import build_config
-from stencil_backends.contract.arrays import current
+from stencil_backends.devices.device import Place
 
 KINDS = ("refresh", "exchange", "reduction", "solve")
 """For each, `exec_info[f"total_{kind}_time"]` is a `Total`."""
@@ -41,20 +41,17 @@ def is_profiled() -> bool:
     return configuration.calls_may_be_watched and build_config.exec_info is not None
 
 
-def wait_for(device: int | None) -> None:
+def wait_for(device: Place | None) -> None:
     if device is not None:
-        import cupy
-
-        with current(device):
-            cupy.cuda.get_current_stream().synchronize()
+        device.wait()
 
 
-def counted(kind: str, device: int | None) -> contextlib.AbstractContextManager[None]:
+def counted(kind: str, device: Place | None) -> contextlib.AbstractContextManager[None]:
     return _counted(kind, device) if is_profiled() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def _counted(kind: str, device: int | None) -> Iterator[None]:
+def _counted(kind: str, device: Place | None) -> Iterator[None]:
     info = build_config.exec_info
     assert info is not None
     wait_for(device)

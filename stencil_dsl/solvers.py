@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from stencil_backends.config.configuration import check_backend
-from stencil_backends.contract.arrays import current
+from stencil_backends.contract.arrays import computable, current
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._fields.field import Field
 from stencil_dsl._layouts.layout import Layout
@@ -44,7 +44,9 @@ class PoissonSolver:
         # The solver goes to the device to which a field goes.
         device = Field(grid, (K,), backend=self._backend)._layout.device
         self._layout = Layout(grid, CENTRES, "IJK", element, (), device, ())
-        self._method = Method(grid, self._dirichlet, element, self._backend)
+        # PyOpenCL has no transforms, so its fields are solved on the host.
+        solving = "native:cpu" if self._backend == "native:opencl" else self._backend
+        self._method = Method(grid, self._dirichlet, element, solving)
         self._lock = threading.Lock()
         """All solves work in the same memory."""
         order = ", ".join("IJK"[axis] for axis in self._method.order)
@@ -94,4 +96,8 @@ class PoissonSolver:
     def _work(self, rhs_array: Array, out_array: Array) -> None:
         """On the fields' whole arrays. It writes only the own points, and refreshes nothing."""
         with self._lock, current(self._layout.device):
-            self._method.run(rhs_array, out_array)
+            source = computable(rhs_array)
+            self._method.run(source, out_array if source is rhs_array else source)
+            if source is not rhs_array:
+                [own] = self._layout.owned_indices
+                out_array[own] = source[own]

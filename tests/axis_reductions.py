@@ -32,7 +32,7 @@ def check_random_reductions(rng, indices):
         assert result.index_space == tuple(each for n, each in enumerate(space) if n not in along)
         np.testing.assert_array_equal(result.gather().ravel(), own, name, strict=True)
     if indices.comm is None:
-        covering = on_device(result.data, None)
+        covering = on_device(result._array, None)
         kept = lines_of(indices.topology, result.index_space)
         np.testing.assert_array_equal(covering, refreshed(covering, kept, {}))
 

@@ -17,9 +17,19 @@ def pytest_configure(config):
         )
         config.add_cleanup(folder.cleanup)
         os.environ["STENCIL_DSL_CACHE_DIR"] = folder.name
+    os.environ.setdefault("POCL_CACHE_DIR", os.environ["STENCIL_DSL_CACHE_DIR"] + "/pocl")
+    os.environ.setdefault("POCL_DEVICES", "pthread pthread pthread pthread")
     import crowding  # only now, since the environment is read at import
 
     crowding.poison_scratch()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """What is cached for the stand-in's GPU 0 would be served for the real one, and the reverse."""
+    real = [item for item in items if item.get_closest_marker("gpu")]
+    for item in real if len(real) < len(items) else ():
+        item.add_marker(pytest.mark.skip("needs a GPU, and a process of its own: pytest -m gpu"))
 
 
 def pytest_runtest_setup(item):

@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 from random_models import make_step, random_model, random_step
+from stencil_backends.contract.arrays import on_device
 from stencil_dsl import Field, Parameter, StencilWarning, record
 from stencil_dsl._mpi.collectives import holds_first_copy
 from stencil_dsl.autodiff import Differentiable
@@ -19,7 +20,9 @@ def everything(model):
 
 
 def own_part(each):
-    return np.array(each["definition"].tolist()) if isinstance(each, Field) else each.value
+    if not isinstance(each, Field):
+        return each.value
+    return np.array(on_device(each._array[each._layout.owned_indices[0]], None), order="C")
 
 
 def random_like(rng, each):

@@ -11,7 +11,7 @@ import numpy as np
 
 from random_grids import AXES, SIDES, lines_of, random_boundary, random_space
 from random_programs import make_calls, random_calls
-from stencil_backends.contract.arrays import device_of, on_device
+from stencil_backends.contract.arrays import on_device, put
 from stencil_dsl import (
     Dirichlet,
     Field,
@@ -58,7 +58,7 @@ def random_model(rng, indices):
         model.fields.append(field := Field(indices, space, boundary=boundary))
         model.planes.append(planes)
         own = np.random.default_rng([rng.randrange(2**32), indices.rank])
-        field.data[...] = on_device(own.random(field.data.shape), device_of(field.data))
+        put(field._array, own.random(field._array.shape))
     return model
 
 
@@ -128,7 +128,8 @@ def _make(statements, model, numbers, loops):
 def _look_and_change(model, choice, number):
     model.seen.append((float(number), hash_of(model)))
     if choice % 3 == 0:
-        model.fields[choice % 4].data[...] *= 0.5
+        array = model.fields[choice % 4]._array
+        put(array, on_device(array, None) * 0.5)
     elif choice % 3 == 1:
         model.parameters[choice % 2].value = 0.25
 
@@ -136,7 +137,7 @@ def _look_and_change(model, choice, number):
 def hash_of(model):
     fields = [*model.fields, *(plane for planes in model.planes for plane in planes)]
     numbers = [float(each.value).hex() for each in (*model.parameters, model.count)]
-    return [zlib.crc32(on_device(field.data, None).tobytes()) for field in fields], numbers
+    return [zlib.crc32(on_device(field._array, None).tobytes()) for field in fields], numbers
 
 
 def check_random_model(rng, indices, stencils, surroundings=contextlib.nullcontext, clone=None):

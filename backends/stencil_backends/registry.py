@@ -12,7 +12,11 @@ from stencil_backends.contract.future import Build, CacheMissError, UnrunnableEr
 if TYPE_CHECKING:
     from stencil_backends.contract.kernel import Kernel, Source
 
-_PACKAGES = {"native:cpu": "cpu.backend", "native:gpu": "gpu.backend"}
+_PACKAGES = {
+    "native:cpu": "cpu.backend",
+    "native:gpu": "gpu.backend",
+    "native:opencl": "gpu.backend",
+}
 
 
 def start_build(source: "Source", settings: Settings) -> "Build[Kernel]":

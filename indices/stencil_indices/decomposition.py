@@ -1,11 +1,13 @@
-"""Which cells of a regular grid each rank owns."""
+"""Which cells of a regular grid each rank, or each device, owns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from stencil_indices.sets import Span, integer
 from stencil_indices.topology import Bounded, Topology
+
+_SPLITTERS = {"rank": "comm", "device": "devices"}
 
 
 def position_of(rank: int, ranks: Sequence[int]) -> tuple[int, ...]:
@@ -25,40 +27,55 @@ def cells_of(n: int, parts: int, position: int) -> Span:
     return start, start + size + (position < remainder)
 
 
-def choose_split(topology: Sequence[Topology], size: int, ranks: Any) -> tuple[int, int, int]:
+def checked_devices(devices: Any) -> tuple[int, ...]:
+    if isinstance(devices, str | Set | Mapping) or not isinstance(devices, Iterable):
+        raise TypeError(
+            f"'devices' must be a sequence of numbers, such as (0, 1), not {devices!r}."
+        )
+    numbers = tuple(integer(number, "An entry of 'devices'", 0) for number in devices)
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise ValueError(f"'devices' is {numbers}, but must name one device or more, each once.")
+    return numbers
+
+
+def choose_split(
+    topology: Sequence[Topology], size: int, ranks: Any, holder: str = "rank"
+) -> tuple[int, int, int]:
     """Into how many parts I, J and K are split: as `ranks` says, or into the squarest blocks."""
     if ranks is not None:
-        return _checked_split(topology, size, ranks)
+        return _checked_split(topology, size, ranks, holder)
     splits = _splits(topology, size)
     if not splits:
         most_i, most_j = map(_most_parts, topology[:2])
         fewer = next(n for n in range(min(size, most_i * most_j), 0, -1) if _splits(topology, n))
         raise ValueError(
-            f"A grid of {topology[0].n} × {topology[1].n} cells cannot be split over {size} ranks: "
-            f"each rank needs as many cells as the halo and the ghosts are wide, which allows at "
-            f"most {most_i} along I and {most_j} along J. Below {size}, the largest count that "
-            f"works is {fewer}. Use that many ranks, or a smaller halo."
+            f"A grid of {topology[0].n} × {topology[1].n} cells cannot be split over {size} "
+            f"{holder}s: each {holder} needs as many cells as the halo and the ghosts are wide, "
+            f"which allows at most {most_i} along I and {most_j} along J. Below {size}, the "
+            f"largest count that works is {fewer}. Use that many {holder}s, or a smaller halo."
         )
     # Of equally square blocks the first is taken, whose rows along I are the longest.
     i, j = min(splits, key=lambda parts: topology[0].n * parts[1] + topology[1].n * parts[0])
     return i, j, 1
 
 
-def _checked_split(topology: Sequence[Topology], size: int, ranks: Any) -> tuple[int, int, int]:
+def _checked_split(
+    topology: Sequence[Topology], size: int, ranks: Any, holder: str
+) -> tuple[int, int, int]:
     if not isinstance(ranks, Sequence) or len(ranks) < 2 or tuple(ranks[2:]) not in ((), (1,)):
         raise ValueError(f"'ranks' must be (along I, along J), not {ranks!r}. K is never split.")
     i, j = (integer(parts, "An entry of 'ranks'", 1) for parts in ranks[:2])
     if math.prod(ranks) != size:
         raise ValueError(
-            f"ranks={tuple(ranks)} makes {i * j} parts, but the grid has {size} rank(s). Change "
-            "it, or pass a 'comm' of that size."
+            f"ranks={tuple(ranks)} makes {i * j} parts, but the grid has {size} {holder}(s). "
+            f"Change it, or pass {'a ' * (holder == 'rank')}{_SPLITTERS[holder]!r} of that size."
         )
     for axis, line, parts in zip("IJ", topology, (i, j), strict=False):
         if parts > _most_parts(line):
             raise ValueError(
-                f"The {line.n} cells along {axis} cannot be split over {parts} ranks: each needs "
-                f"at least {_fewest_cells(line)} to fill the halo and the ghosts. The largest "
-                f"count that works is {_most_parts(line)}."
+                f"The {line.n} cells along {axis} cannot be split over {parts} {holder}s: each "
+                f"needs at least {_fewest_cells(line)} to fill the halo and the ghosts. The "
+                f"largest count that works is {_most_parts(line)}."
             )
     return i, j, 1
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stencil_indices.abort import abort_job_on_uncaught_error
 from stencil_indices.axes import Axis
 from stencil_indices.conventions import checked_conventions, regular_conventions
-from stencil_indices.decomposition import choose_split
+from stencil_indices.decomposition import checked_devices, choose_split
 from stencil_indices.regular import NAMES, RegularSpace, RegularSpaces
 from stencil_indices.sets import PointSet, ProductSet
 from stencil_indices.spaces import Convention, IndexSpace, RemovedDimension
@@ -35,6 +35,8 @@ class Indices:
     """What I, J and K are, on a regular grid."""
     comm: Any = None
     """The MPI communicator, if the grid is split over several ranks."""
+    devices: tuple[int, ...] | None = None
+    """The numbers of the backend's devices, if this process splits the grid over them."""
     ranks: tuple[int, ...] = (1, 1, 1)
     """Into how many parts I, J and K are split."""
     rank = 0
@@ -69,15 +71,22 @@ class Indices:
         *,
         comm: Any = None,
         ranks: Sequence[int] | None = None,
+        devices: Sequence[int] | None = None,
     ) -> "Indices":
         """A rectilinear grid with all staggerings, keyed like `(I - 1/2, J, K)` or `(K,)`.
 
         With an mpi4py `comm`, I and J are split over its ranks, into `ranks=(along I, along J)`
-        parts if that is given.
+        parts if that is given. With `devices`, such as `(0, 1)`, this process splits them in the
+        same way over those devices of the backend.
         """
         topology = i, j, k
         if comm is not None and not hasattr(comm, "Get_size"):
             raise TypeError(f"'comm' must be an mpi4py communicator, not {comm!r}.")
+        if comm is not None and devices is not None:
+            raise ValueError(
+                "A grid is split over the ranks of 'comm' or over 'devices', not both. Under MPI, "
+                "start a rank for each device."
+            )
         size = 1 if comm is None else comm.Get_size()
         if size > 1:
             abort_job_on_uncaught_error()
@@ -86,6 +95,10 @@ class Indices:
                 raise TypeError(
                     f"The axis {axis} must be Periodic(n), Bounded(n) or Flat(), not {line!r}."
                 )
+        if devices is not None:
+            numbers = checked_devices(devices)
+            split = choose_split(topology, len(numbers), ranks, "device")
+            return RegularIndices(topology, None, split, 0, devices=numbers)
         split = choose_split(topology, size, ranks)
         if size == 1:
             return RegularIndices(topology, None, split, 0)
@@ -228,28 +241,33 @@ class RegularIndices(Indices):
         ranks: tuple[int, ...],
         rank: int,
         stays: bool = False,
+        devices: tuple[int, ...] | None = None,
     ) -> None:
         """A pickle names the `rank` that made it. Unless it `stays`, it becomes this one's part."""
-        fits = math.prod(ranks) == (1 if comm is None else comm.size)
+        apart = ranks if devices is None else (1, 1, 1)  # with devices, users see the whole
+        fits = math.prod(apart) == (1 if comm is None else comm.size)
         saved_rank, here = rank, 0 if comm is None else comm.rank
         rank = here if fits and not stays else rank
         vars(self).update(
             is_foreign=not fits or rank != here,
             saved_rank=saved_rank,
-            index_spaces=RegularSpaces(topology, ranks, rank),
+            index_spaces=RegularSpaces(topology, apart, rank),
             index_conventions=regular_conventions(
                 tuple(isinstance(line, Flat) for line in topology)
             ),
             topology=topology,
             comm=comm,
+            devices=devices,
             ranks=ranks,
             rank=rank,
-            _value=(topology, comm, ranks, rank),
+            _value=(topology, comm, ranks, rank, devices),
             _hash=hash((topology, ranks, rank)),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         split = {"comm": self.comm, "ranks": self.ranks, "rank": self.rank}
+        if self.devices is not None:
+            split["devices"] = self.devices
         return Indices.regular, self.topology, split
 
     def __setstate__(self, split: dict[str, Any]) -> None:
@@ -258,6 +276,8 @@ class RegularIndices(Indices):
 
     def __repr__(self) -> str:
         split = "" if self.comm is None else f", comm=..., ranks={self.ranks[:2]}"
+        if self.devices is not None:
+            split = f", ranks={self.ranks[:2]}, devices={self.devices}"
         return f"Indices.regular({', '.join(map(repr, self.topology))}{split})"
 
     @cached_property

@@ -72,6 +72,10 @@ class Line:
         return start, self.count if self.at_ends[1] else stop
 
     @property
+    def end_layers(self) -> int:
+        return end_layers(self.topology)
+
+    @property
     def layers(self) -> tuple[int, int]:
         """How many layers this rank stores below and above its own points."""
         below, above = (

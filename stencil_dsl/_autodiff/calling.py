@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from stencil_backends.contract.arrays import device_of, on_device
+from stencil_backends.contract.arrays import computable, device_of, on_device
+from stencil_backends.devices.device import Place
 from stencil_dsl._autodiff import ports
 from stencil_dsl._autodiff.function import Function, Values
+from stencil_dsl._interop.arrays import shown
 from stencil_dsl._programs.replay import held_interrupts
 from stencil_dsl._recording import refuse_while_recording
 
@@ -25,17 +27,18 @@ class Calls:
 
     def call(self, given: Sequence[Any]) -> Results:
         with self._turn("a call", value=given) as [values]:
-            return _placed(self.function(values), values)
+            return _placed(self.function(values), _device_among(values))
 
     def vjp(self, given: Sequence[Any]) -> tuple[Results, Callable[..., Results]]:
         with self._turn("a vjp", value=given) as [values]:
-            kept = [each if isinstance(each, float) else each.copy("K") for each in values]
-            outputs = _placed(self.function.remembering(kept), kept)
+            kept = [n if isinstance(n, float) else computable(n).copy("K") for n in values]
+            device = _device_among(values)
+            outputs = _placed(self.function.remembering(kept), device)
 
         def pullback(*cotangents: Any) -> Results:
             """A gradient for each input, from a cotangent for each output. `None` is zero."""
             with self._turn("a pullback", cotangent=cotangents) as [seeds]:
-                return _placed(self.function.pull(kept, seeds), kept)
+                return _placed(self.function.pull(kept, seeds), device)
 
         return outputs, pullback
 
@@ -46,12 +49,13 @@ class Calls:
                 known = self.function.remembered
                 differ.wish = known is None or not all(map(_have_same_bits, known, values))
             own = values if known is None or differ.wish else known
-            return _placed(self.function.pull(own, seeds), values)
+            return _placed(self.function.pull(own, seeds), _device_among(values))
 
     def jvp(self, given: Sequence[Any], tangents: Sequence[Any]) -> tuple[Results, Results]:
         with self._turn("a jvp", value=given, tangent=tangents) as [values, seeds]:
             outputs, changes = self.function.push(values, seeds)
-            return _placed(outputs, values), _placed(changes, values)
+            device = _device_among(values)
+            return _placed(outputs, device), _placed(changes, device)
 
     @contextlib.contextmanager
     def _turn(self, what: str, **given: Sequence[Any]) -> Iterator[list[Values]]:
@@ -70,12 +74,14 @@ class Calls:
             yield checked
 
 
-def _placed(results: Values, values: Values) -> Results:
-    """On the host, unless a value has come from a GPU."""
-    arrays = (each for each in values if not isinstance(each, float))
-    if any(device_of(array) is not None for array in arrays):
-        return tuple(results)
-    return tuple(on_device(each, None) if hasattr(each, "shape") else each for each in results)
+def _device_among(values: Values) -> Place | None:
+    """Results are on the host, unless a value has come from a device."""
+    devices = (device_of(each) for each in values if not isinstance(each, float))
+    return next(filter(None, devices), None)
+
+
+def _placed(results: Values, device: Place | None) -> Results:
+    return tuple(shown(on_device(n, device)) if hasattr(n, "shape") else n for n in results)
 
 
 def _have_same_bits(one: Any, other: Any) -> bool:

@@ -17,6 +17,7 @@ from stencil_backends.contract.stored import StoredStencil
 from stencil_backends.contract.syntax import deep_recursion
 from stencil_backends.derivatives.haste import hasty
 from stencil_backends.derivatives.slopes import zero
+from stencil_backends.devices.choice import kind_of
 from stencil_backends.steps.ops import Compute, Op
 from stencil_backends.steps.runs import Run
 from stencil_dsl._autodiff.original import Original
@@ -125,11 +126,10 @@ class Deriver:
 
     def _parent(self, form: Form) -> Kernel | Builder:
         """Small kernels are built with the settings of the user's, if there are any."""
-        if parent := self._parents.get("cpu" if form.device is None else "gpu"):
+        if parent := self._parents.get(kind := kind_of(form.device)):
             return parent
         start = functools.partial(registry.start_build, settings=settings_for(form.backend))
-        device = "cpu" if form.device is None else "gpu"
-        return Builder(device, None, lambda stencil: start(StoredStencil(stencil)))  # type: ignore[arg-type]
+        return Builder(kind, None, lambda stencil: start(StoredStencil(stencil)))
 
 
 def _stencil(

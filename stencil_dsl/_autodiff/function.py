@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stencil_backends.contract.arrays import put
 from stencil_backends.contract.errors import CompilationError, StencilWarning
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.syntax import deep_recursion
@@ -19,7 +20,6 @@ from stencil_dsl._autodiff.reverse import Reverser
 from stencil_dsl._autodiff.snapshots import Contents, Snapshot
 from stencil_dsl._autodiff.stepping import Stepper, lean
 from stencil_dsl._autodiff.tangent import with_tangents
-from stencil_dsl._autodiff.workspace import put
 from stencil_dsl._programs.passes import steps_of
 from stencil_dsl._programs.settling import settle
 

@@ -17,6 +17,7 @@ from stencil_backends.steps.runs import Arrays
 from stencil_dsl._autodiff.flow import active_keys, flow_of
 from stencil_dsl._autodiff.workspace import Form, Workspace
 from stencil_dsl._calls.operands import array_identity
+from stencil_dsl._fields.allocation import refuse_on_devices
 from stencil_dsl._fields.field import Field
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._programs import entries
@@ -59,6 +60,8 @@ class Original:
         updates = tuple(map(entries.Update, given))
         results = tuple(entries.Update(each) for each in outputs if isinstance(each, Field))
         every = (*self.entries, *updates, *results)
+        for grid in filter(None, (entry.indices for entry in every)):
+            refuse_on_devices(grid, "A Differentiable", "Use one device, or MPI.")
         self.slots = slots = Slots(Recording(every, _kinds(recording, inputs, outputs)))
         labels = {key: f"the field '{label}'" for key, label in labels_of(every).items()}
         labels |= {

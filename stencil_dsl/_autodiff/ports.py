@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current, device_of, on_device
+from stencil_backends.contract.arrays import beside, computable, current, device_of, on_device, put
 from stencil_backends.contract.autograd import is_tensor
 from stencil_backends.contract.scalars import real_number
+from stencil_backends.devices.choice import kind_of
 from stencil_dsl._autodiff.original import Original, Port
-from stencil_dsl._autodiff.workspace import Form, Workspace, put
+from stencil_dsl._autodiff.workspace import Form, Workspace
 from stencil_dsl._fields.field import Field, within
 from stencil_dsl._fields.filling import for_set
 from stencil_dsl._interop.arrays import is_instance
@@ -103,12 +104,15 @@ def add(space: Workspace, port: Port, slot: int, value: Any) -> None:
     if value is not None and port.layout is None:
         space.scalars[slot] += value
     elif value is not None:
-        with current(device := device_of(space[slot])):
+        with current(device_of(array := space[slot])):
             for own, theirs in _boxes(port.layout):
-                space[slot][own] += on_device(value[theirs], device)
+                total = computable(array[own])
+                total += beside(array, value[theirs])
+                array[own] = total
 
 
 def read(space: Workspace, port: Port, slot: int) -> Any:
+    """A number, or an array that can be computed with."""
     if port.layout is None:
         return space.scalars[slot]
     values = zeros(port)
@@ -120,7 +124,7 @@ def read(space: Workspace, port: Port, slot: int) -> Any:
 def zeros(port: Port) -> Any:
     if (layout := port.layout) is None:
         return 0.0
-    if layout.device is None:
+    if kind_of(layout.device) != "gpu":
         return np.zeros(shape_of(port), layout.dtype, order="F")
     return Form(shape_of(port), layout.dtype, layout.axes, layout.device).zeros()
 
@@ -154,7 +158,7 @@ def joined(original: Original, port: Port, part: Any) -> Any:
         return part
     if port.layout is None:
         return partners.total(np.array([part])).item()
-    return on_device(partners.total(on_device(part, None)), port.layout.device)
+    return beside(part, partners.total(on_device(part, None)))
 
 
 def _place(original: Original, port: Port) -> tuple[Indices | None, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stencil_backends.compiler.types import typed_call
 from stencil_backends.contract import ir
-from stencil_backends.contract.arrays import on_device
+from stencil_backends.contract.arrays import on_device, put
 from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.reckoning import Index, Reduce, ReduceAlong
 from stencil_backends.derivatives.slopes import times, total, zero
@@ -17,7 +17,6 @@ from stencil_backends.steps.ops import Op
 from stencil_backends.steps.runs import Arrays
 from stencil_dsl._autodiff.deriving import Deriver
 from stencil_dsl._autodiff.scalars import ONE, ZERO, assigned, copied, scalar
-from stencil_dsl._autodiff.workspace import put
 
 _Pairs = Iterator[tuple[ir.Expr, ir.Expr]]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stencil_backends.contract.arrays import current
+from stencil_backends.contract.arrays import computable, current
 from stencil_backends.steps.ops import Invoke, Op
 from stencil_backends.steps.runs import Arrays
 from stencil_dsl._autodiff.deriving import Deriver
@@ -29,14 +29,15 @@ def adjoint(deriver: Deriver, op: Invoke) -> list[Op]:
     if rhs.slot not in deriver.active:
         return deriver.clear(cotangent, layout.owned_indices)
     [own], result, work = layout.owned_indices, deriver.twin(rhs.slot), deriver.space.like(out.slot)
-    volumes = weights_of(layout, "IJK")[own]
+    volumes = computable(weights_of(layout, "IJK")[own])
 
     def solve(arrays: Arrays, scalars: Any) -> None:
         with current(layout.device):
-            arrays[work][own] = arrays[cotangent][own] / volumes
+            arrays[work][own] = computable(arrays[cotangent][own]) / volumes
             arrays[cotangent][own] = 0
             solver._work(arrays[work], arrays[work])
-            arrays[result][own] += arrays[work][own] * volumes
+            before, solved = (computable(arrays[slot][own]) for slot in (result, work))
+            arrays[result][own] = before + solved * volumes
 
     touched = (out._replace(slot=slot) for slot in (cotangent, result, work))
     return [deriver.space.invoke(solve, touched, op.what)]

@@ -9,10 +9,12 @@ import numpy as np
 
 from stencil_backends.contract import storage
 from stencil_backends.contract.arithmetic import Registers
-from stencil_backends.contract.arrays import current, device_of, on_device
+from stencil_backends.contract.arrays import current, device_of
 from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
+from stencil_backends.devices.choice import native_backend
+from stencil_backends.devices.device import Place
 from stencil_backends.steps.ops import Invoke
 from stencil_backends.steps.runs import Arrays, Run
 from stencil_dsl._programs.replay import Held
@@ -22,7 +24,7 @@ class Form(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     axes: str
-    device: int | None
+    device: Place | None
 
     @classmethod
     def of(cls, array: Array, axes: str) -> "Form":
@@ -34,7 +36,7 @@ class Form(NamedTuple):
 
     @property
     def backend(self) -> str:
-        return "native:cpu" if self.device is None else "native:gpu"
+        return native_backend(self.device)
 
     @property
     def whole(self) -> tuple[slice, ...]:
@@ -113,9 +115,3 @@ class Workspace:
 
 
 _NO_ARRAY = np.empty(0)
-
-
-def put(target: Array, values: Any, index: Any = ...) -> None:
-    """`values` may be a number, or lie on another device."""
-    with current(device := device_of(target)):
-        target[index] = values if np.isscalar(values) else on_device(values, device)

@@ -8,10 +8,19 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.kernel import Array, Scalars
 from stencil_backends.contract.scalars import Converter
 from stencil_backends.steps.binding import bind_call
-from stencil_backends.steps.ops import FIXED_WALLS, Agree, Compute, MoveLayers, Op, WallSlots
+from stencil_backends.steps.ops import (
+    FIXED_WALLS,
+    Agree,
+    Compute,
+    MoveLayers,
+    OnPart,
+    Op,
+    WallSlots,
+)
 from stencil_backends.steps.runs import Run
 from stencil_dsl._calls.operands import Operand
 from stencil_dsl._calls.plan import Plan
+from stencil_dsl._devices.shares import SplitCompute
 from stencil_dsl._fields.live import LiveValues
 from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
 from stencil_dsl._mpi.collectives import Ranks, agree
@@ -38,9 +47,18 @@ def ops_of(
             layout = plan.places[use.name].layout
             own = walls(position) if layout.live_walls else FIXED_WALLS
             refreshes[slot] = Refresh(call, slot, layout, walls=own)
-    compute = Compute(call, plan.kernel, tuple(slots), tuple(scalars), plan.boxes, plan.shared)
-    may_fail_alone = indices.comm is not None and interface.may_drop_writes
-    return [compute, *refreshes.values(), *[Agree(call, Ranks(indices))] * may_fail_alone]
+    is_split = indices.comm is not None or indices.devices is not None
+    agreement = [Agree(call, Ranks(indices))] * (is_split and interface.may_drop_writes)
+    return [compute_of(plan, call, slots, scalars), *refreshes.values(), *agreement]
+
+
+def compute_of(plan: Plan, call: int, slots: Sequence[int], scalars: Sequence[int]) -> Compute:
+    parts = call, plan.kernel, tuple(slots), tuple(scalars), plan.boxes, plan.shared
+    if (indices := plan.domain.indices).devices is None:
+        return Compute(*parts)
+    places = (plan.places.get(use.name) for use in plan.kernel.interface.used_fields)
+    layouts = tuple(place.layout if place else None for place in places)
+    return SplitCompute(*parts, indices=indices, layouts=layouts)
 
 
 class Binding:
@@ -57,15 +75,18 @@ class Binding:
 
         self._ops = ops_of(plan, 0, list(slots), range(scalars), walls)
         arrays, lowered = tuple(each.view.array for each in operands), lower_refreshes(self._ops)
-        if any(isinstance(op, MoveLayers) and op.walls != FIXED_WALLS for op in lowered):
+        plain = (op.op if isinstance(op, OnPart) else op for op in lowered)
+        if any(isinstance(op, MoveLayers) and op.walls != FIXED_WALLS for op in plain):
             self.run = self._live.around(bind_call(lowered, arrays + self._live.arrays))
         else:
             self.run = bind_call(lowered, arrays)
         self._counted: Run | None = None
 
     def counted(self, arrays: tuple[Array, ...]) -> Run:
-        """For the profile. A call that may fail stays whole, since its layers follow even then."""
-        if self._counted is None and not self.plan.kernel.interface.may_drop_writes:
+        """For the profile. A call that may fail stays whole, since its layers follow even then.
+        So does one on several devices, which computes while it exchanges."""
+        stays_whole = self.plan.kernel.interface.may_drop_writes or self.plan.domain.indices.devices
+        if self._counted is None and not stays_whole:
             device = device_of(arrays[0]) if arrays else None
             run = bind_counted(self._ops, arrays + self._live.arrays, device)
             self._counted = self._live.around(run)

@@ -18,6 +18,7 @@ from stencil_dsl._calls.operands import (
     check_location,
     operand_of,
     place_of,
+    refuse_bare,
     warn_if_elsewhere,
 )
 from stencil_dsl._calls.plan import Plan, check_plan, make_plan
@@ -71,6 +72,8 @@ class Caller:
         """`given` has at least the arguments that the kernel uses."""
         operands = []
         for use, what in self._fields:
+            if domain.indices.devices and use.name not in self._constants:
+                refuse_bare(given[use.name], what)
             operand = self._constants.get(use.name) or operand_of(
                 given[use.name], use, domain, what
             )

@@ -8,7 +8,9 @@ from stencil_backends.contract.arrays import address, device_of
 from stencil_backends.contract.errors import StencilWarning
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.interface import FieldUse
-from stencil_backends.contract.kernel import Array, Device
+from stencil_backends.contract.kernel import Array
+from stencil_backends.devices.choice import kind_of, name_of
+from stencil_backends.devices.device import DeviceKind
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._fields.field import Field
 from stencil_dsl._interop.arrays import View, is_instance, view
@@ -75,6 +77,15 @@ def operand_of(value: Any, use: FieldUse, domain: Domain, what: str) -> Operand:
     named = is_instance(value, "xarray", "DataArray")
     seen = view(value, what, _dimensions(use, domain) if named else None)
     return Operand(seen, array_identity(seen.array), value)
+
+
+def refuse_bare(value: Any, what: str) -> None:
+    if not isinstance(value, Field):
+        raise TypeError(
+            f"{what} is of type {type(value).__name__!r}, but on a grid with 'devices' it must be "
+            "a Field, since a bare array lies on one device. Make a Field and set() it, or bind a "
+            "table with static(constant_arrays=)."
+        )
 
 
 def copy_of(operand: Operand, use: FieldUse, domain: Domain, memo: dict[int, Any]) -> Operand:
@@ -171,26 +182,22 @@ def bare_place(array: Array, use: FieldUse, domain: Domain) -> Place | None:
     return Place(layout, tuple(0 if axis in use.axes else RemovedDimension for axis in "IJK"))
 
 
-def check_devices(stencil: str, device: Device, arrays: dict[str, Array]) -> None:
+def check_devices(stencil: str, kind: DeviceKind, arrays: dict[str, Array]) -> None:
     where = {name: device_of(array) for name, array in arrays.items()}
     first = next(iter(where), "")
-    for name, number in where.items():
-        if (number is None) != (device == "cpu"):
+    for name, device in where.items():
+        if kind_of(device) != kind:
+            own = "OpenCL" if kind == "opencl" else f"the {kind.upper()}"
             raise ValueError(
-                f"Stencil '{stencil}' runs on the {device.upper()}, but '{name}' is on the wrong "
-                f"device, {_device_name(number)}. Make the field with the stencil's backend=, or "
-                "move its array."
+                f"Stencil '{stencil}' runs on {own}, but '{name}' is on the wrong device, "
+                f"{name_of(device)}. Make the field with the stencil's backend=, or move its array."
             )
-        if number != where[first]:
+        if device != where[first]:
+            fix = ", by making arrays on a field's data.queue" * (kind == "opencl")
             raise ValueError(
                 f"Stencil '{stencil}' was given fields on different devices: '{first}' is on "
-                f"{_device_name(where[first])} and '{name}' on {_device_name(number)}. Move them "
-                "to one."
+                f"{where[first]} and '{name}' on {device}. Move them to one{fix}."
             )
-
-
-def _device_name(number: int | None) -> str:
-    return "the host" if number is None else f"GPU {number}"
 
 
 def _place_of_field(layout: Layout, use: FieldUse, domain: Domain, what: str) -> Place:

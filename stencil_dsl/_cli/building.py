@@ -10,7 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stencil_backends import reductions
 from stencil_backends.build import upkeep
 from stencil_backends.build.pool import jobs_submitted
 from stencil_backends.build.toolchain import Toolchain
@@ -19,6 +18,7 @@ from stencil_backends.config import configuration
 from stencil_backends.config.configuration import build_config
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import UnrunnableError
+from stencil_backends.reductions.native import start_builds
 from stencil_dsl._cli.caching import summary
 from stencil_dsl._stencils.static import StaticStencil
 from stencil_dsl._stencils.stencil import Stencil
@@ -46,7 +46,7 @@ def build(modules: Sequence[str]) -> None:
             "that waits for an external or a Callable, is built only if the import completes it."
         )
     if Toolchain.find().identity:
-        reductions.start_builds()
+        start_builds()
     wait_for_compilation_completion()
     entries = upkeep.entries(build_config.cache_dir)
     print(f"All is built. The cache {build_config.cache_dir} now has {summary(entries)}.")

@@ -22,14 +22,14 @@ from stencil_backends.config.configuration import build_config, settings_for
 from stencil_backends.config.settings import BACKENDS
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.storage import on_gpu
-from stencil_backends.gpu.runtime import driver
+from stencil_backends.devices import gpu, opencl
+from stencil_backends.gpu.compilers import hiprtc
 from stencil_dsl._cli.report import table
 
 Check = Callable[[], str | None]
 """Says what is missing and how to get it, or returns `None`."""
 
 _OPENMP = "#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }\n"
-_CUDA_EXTRA = "Install stencil-dsl[cuda12] or stencil-dsl[cuda13]."
 _DACE_FOR_OLD_GT4PY = "2.0.0a4"
 
 
@@ -67,6 +67,8 @@ def _checks(backend: str) -> list[Check]:
         checks.append(_dace)
     if on_gpu(backend):
         checks += [_gpu, _nvrtc if family == "native" else _nvcc]
+    if backend == "native:opencl":
+        checks.append(lambda: (lacking := opencl.lack()) and f"It needs {lacking}.")
     return checks
 
 
@@ -137,14 +139,16 @@ def _dace() -> str | None:
 
 
 def _gpu() -> str | None:
-    return (lacking := driver.lack()) and f"It needs {lacking}."
+    return (lacking := gpu.lack()) and f"It needs {lacking}."
 
 
 def _nvrtc() -> str | None:
+    if not gpu.lack() and gpu.cupy().cuda.runtime.is_hip:
+        return None if hiprtc.library() else f"There is no hipRTC. {hiprtc.ABSENCE}"
     try:
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     except (ImportError, RuntimeError):
-        return f"There is no NVRTC. {_CUDA_EXTRA}"
+        return f"There is no NVRTC. {gpu.EXTRAS}."
     return None
 
 

@@ -10,8 +10,9 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.dtypes import DTYPES
 from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
-from stencil_backends.gpu.runtime import driver
-from stencil_dsl._mpi.collectives import use_own_gpu
+from stencil_backends.devices.choice import fleet_for, kind_for, kind_of, name_of
+from stencil_dsl._devices.windows import spread_zeros
+from stencil_dsl._mpi.collectives import use_own_device
 from stencil_indices import Indices
 
 
@@ -20,10 +21,12 @@ def zeros(
 ) -> Array:
     """An array for the space `key`, in which this rank's first own point is aligned."""
     space, element = indices.space(key), _element_type(dtype)
-    if storage.on_gpu(backend):
-        if lacking := driver.lack():
+    if fleet := fleet_for(backend):
+        if lacking := fleet.lack():
             raise RuntimeError(f"A field for the backend {backend!r} needs {lacking}.")
-        use_own_gpu(indices)
+        use_own_device(indices, fleet)
+    if indices.devices is not None:
+        return spread_zeros(indices, key, data_dims, element, backend)
     aligned = space.to_memory(space.owned).bounds.start
     array = storage.zeros(backend, space.shape + data_dims, element, indices.axes(key), aligned)
     if backend == "native:cpu":
@@ -37,11 +40,20 @@ def backend_for_constants(indices: Indices, backend: str) -> str:
     Without a GPU the stencil can be built but not called, and a build needs only their strides,
     which `native:cpu` gives too.
     """
-    if storage.on_gpu(backend):
-        if driver.lack():
+    if fleet := fleet_for(backend):
+        if fleet.lack():
             return "native:cpu"
-        use_own_gpu(indices)
+        use_own_device(indices, fleet)
     return backend
+
+
+def refuse_on_devices(indices: Indices, what: str, fix: str) -> None:
+    """`what` is something that needs one array."""
+    if indices.devices is not None:
+        raise ValueError(
+            f"{what} is not possible on a grid with devices={indices.devices}, since each device "
+            f"has an array of its own. {fix}"
+        )
 
 
 def check_buffer(
@@ -61,10 +73,10 @@ def check_buffer(
             f"{what} has dtype {array.dtype}, not {_element_type(dtype)}, and a buffer is never "
             "copied. Convert it first, or leave out 'dtype'."
         )
-    on_gpu = device_of(array) is not None
-    if backend is not None and storage.on_gpu(check_backend(backend)) != on_gpu:
+    device = device_of(array)
+    if backend is not None and kind_for(check_backend(backend)) != kind_of(device):
         raise ValueError(
-            f"{what} is on {'a GPU' if on_gpu else 'the host'}, a device that the backend "
+            f"{what} is on {name_of(device)}, a device that the backend "
             f"{backend!r} does not work on, and a buffer is never copied. Move it first."
         )
 

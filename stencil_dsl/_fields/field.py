@@ -11,9 +11,18 @@ from numpy.typing import DTypeLike, NDArray
 
 from stencil_backends.capture.annotations import field_type
 from stencil_backends.config.configuration import check_backend
-from stencil_backends.contract.arrays import address, current, device_of, on_device
+from stencil_backends.contract.arrays import (
+    address,
+    computable,
+    current,
+    device_of,
+    on_device,
+    put,
+    share_memory,
+)
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.layers import WallValues, refresh
+from stencil_backends.devices.choice import kind_of, name_of, native_backend
 from stencil_backends.steps.binding import bind_call
 from stencil_backends.steps.ops import WallSlots
 from stencil_backends.steps.runs import Run
@@ -22,7 +31,7 @@ from stencil_dsl._fields.live import LiveValues
 from stencil_dsl._fields.operators import Binary, Operators
 from stencil_dsl._fields.reducing import Reducing, reduce_whole
 from stencil_dsl._fields.refreshes import Refresh, bind_counted, lower_refreshes
-from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, view
+from stencil_dsl._interop.arrays import View, has_same_form, is_plain_array, shown, view
 from stencil_dsl._interop.copies import note_owner
 from stencil_dsl._interop.values import slices
 from stencil_dsl._interop.xarray import own_points, to_data_array
@@ -91,6 +100,8 @@ class Field(Operators, Reducing):
             backend = check_backend(backend)
             seen = View(allocation.zeros(indices, index_space, data_dims, dtype, backend))
         else:
+            fix = "Leave it out, and copy the values in with field.set(values)."
+            allocation.refuse_on_devices(indices, f"A buffer for {self._title}", fix)
             what = f"The buffer of {self._title}"
             seen = view(buffer, what, own_points(indices, index_space))
             shape = indices.space(index_space).shape + data_dims
@@ -100,7 +111,9 @@ class Field(Operators, Reducing):
         self._adopt(seen, layout, backend, boundary or {})
         if buffer is None:
             note_owner(self, self._data)
-            if layers := first_layers(layout):
+            if (layers := first_layers(layout)) and indices.devices:
+                self._refresh((self._array,), ())
+            elif layers:
                 with current(device):
                     refresh(self._array, axes, layers, WallValues(scalars=self._live.scalars()))
 
@@ -131,11 +144,12 @@ class Field(Operators, Reducing):
             "indices": layout.indices,
             "rank": layout.indices.rank,
             "index_space": layout.space,
-            "on_gpu": layout.device is not None,
+            "on_gpu": kind_of(layout.device) == "gpu",
             "boundary": {wall.side: wall.saved(live.get(wall)) for wall in layout.walls},
         }
         with self._reading() as array:
-            return self.name, form, self._backend, on_device(array, None)
+            backend = "native:opencl" if kind_of(layout.device) == "opencl" else self._backend
+            return self.name, form, backend, on_device(array, None)
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         """A copy has memory of its own, even if the original is a view."""
@@ -146,9 +160,8 @@ class Field(Operators, Reducing):
         walls = tuple(Wall.from_saved(side, it, len(axes)) for side, it in form["boundary"].items())
         backend = backend or ("native:gpu" if form["on_gpu"] else "native:cpu")
         array = allocation.zeros(indices, key, data_dims, values.dtype.name, backend)
-        device = device_of(array)
-        array[...] = on_device(values, device)
-        layout = Layout(indices, key, axes, array.dtype, data_dims, device, walls)
+        put(array, values)
+        layout = Layout(indices, key, axes, array.dtype, data_dims, device_of(array), walls)
         self._adopt(View(array), layout, backend, form["boundary"])
         note_owner(self, self._data)
 
@@ -163,11 +176,10 @@ class Field(Operators, Reducing):
 
     def __repr__(self) -> str:
         layout = self._layout
-        place = "the host" if layout.device is None else f"GPU {layout.device}"
         lines = [
             f"{'Field' if self.name is None else self._title} on {layout.space!r}",
             f"grid: {layout.indices}",
-            f"data: {layout.dtype}, shape {self._array.shape}, on {place}",
+            f"data: {layout.dtype}, shape {self._array.shape}, on {name_of(layout.device)}",
             *(f"{wall.side}: {wall.kind.__name__}" for wall in layout.walls),
         ]
         return "\n├─ ".join(lines[:-1]) + "\n└─ " + lines[-1]
@@ -193,30 +205,45 @@ class Field(Operators, Reducing):
     @property
     def data(self) -> Array:
         """The array over "covering". After writing to it, call `update_periodic_layers`."""
+        fix = "Use field.parts for those, or gather() and set() for the values."
+        allocation.refuse_on_devices(self.indices, f"Using the data of {self._title}", fix)
         self._check_access("Using the data")
         unchanged = has_same_form(self._data, self._array)  # it may have been reshaped in place
-        return self._data if unchanged else self._array.view()
+        return self._data if unchanged else shown(self._array.view())
 
     @data.setter
     def data(self, array: Array) -> None:
         # `field.data += 1` assigns the same array again.
         is_alike = is_plain_array(array) and has_same_form(array, self._array)
-        if not (is_alike and address(array) == address(self._array)):
+        if not (array is self._data or (is_alike and address(array) == address(self._array))):
             raise AttributeError(
                 f"The data of {self._title} cannot be replaced, since calls and programs keep its "
                 "address. Write into it, with field.set(values) or field.data[...] = values."
             )
 
+    @_Member
+    def parts(self) -> tuple[Array, ...]:
+        """The array of each of the grid's `devices`, with its layers. Without those, `(data,)`."""
+        if self.indices.devices is None:
+            return (self.data,)
+        self._check_access("Using the parts")
+        return tuple(shown(part.view()) for part in self._array.parts)
+
     def __getitem__(self, subdomain: Any) -> Array:
         """A view of this rank's part of a box."""
+        fix = "Slice field.gather(), or use field.parts."
+        allocation.refuse_on_devices(self.indices, f"A view of {self._title}", fix)
         self._check_access("Reading the values")
+        return self._box_of(self.data, subdomain)
+
+    def _box_of(self, array: Array, subdomain: Any) -> Array:
         whole, part = self._subdomain(subdomain)
         if len(whole.boxes) > 1:
             raise ValueError(
                 f"The subdomain {subdomain!r} of {self._title} is a union of {len(whole.boxes)} "
                 "boxes, so it cannot be one view. Take a view of each of its boxes, `.args`."
             )
-        return self.data[self._layout.index(part)]
+        return array[self._layout.index(part)]
 
     def __setitem__(self, subdomain: Any, values: Any) -> None:
         """Write a subdomain, then refresh the layers. `values` broadcast to its bounds."""
@@ -234,9 +261,10 @@ class Field(Operators, Reducing):
                 "field.gather() for all of them, or field['definition'] for this rank's part."
             )
         if copy is False and self._layout.device is not None:
-            raise ValueError(f"The values of {self._title} cannot leave the GPU without a copy.")
-        with self._reading():
-            return np.array(on_device(self["definition"], None), dtype, copy=copy)
+            raise ValueError(f"The values of {self._title} cannot leave its device without a copy.")
+        with self._reading() as array:
+            own = self["definition"] if self._layout.device is None else self._box_of(array, ...)
+            return np.array(on_device(own, None), dtype, copy=copy)
 
     def set(self, value: Any) -> None:
         """Fill the definition, then refresh the layers.
@@ -286,7 +314,7 @@ class Field(Operators, Reducing):
     def _new(self, index_space: Hashable, dtype: DTypeLike) -> "Field":
         """Zeros on the same grid and device."""
         layout = self._layout
-        backend = self._backend or ("native:cpu" if layout.device is None else "native:gpu")
+        backend = self._backend or native_backend(layout.device)
         with current(layout.device):
             return Field(
                 self.indices, index_space, dtype=dtype, data_dims=layout.data_dims, backend=backend
@@ -363,15 +391,16 @@ class Field(Operators, Reducing):
         _check_same_space(self, values, "Copying one field to another")
         values._view.check_read(f"The buffer of {values._title}")
         with values._reading() as array:
-            return array[self._layout.index(self._subdomain(subdomain)[1])]
+            own = array[self._layout.index(self._subdomain(subdomain)[1])]
+            return own if self.indices.devices is None else own.get()
 
     def _write(self, part: PointSet, values: Array) -> None:
         """`values` lie over the bounds of `part`."""
         with self._writing() as array:
-            if len(part.boxes) > 1 and np.may_share_memory(array, values):
-                values = values.copy()  # one box must not read what another has written
+            if len(part.boxes) > 1 and share_memory(array, values):
+                values = computable(values).copy()  # one box must not read what another has written
             for box in part.boxes:
-                array[self._layout.index(box)] = values[within(box, part)]
+                put(array, values[within(box, part)], self._layout.index(box))
 
 
 @cached_unless_heavy

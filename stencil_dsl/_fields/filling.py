@@ -1,6 +1,6 @@
 """What `field.set(value)`, `field[subdomain] = values` and `field += x` write on this rank.
 
-Each function checks everything, writes nothing, and returns values on the field's device.
+Each function checks everything, and writes nothing. The values stay where they were.
 """
 
 import inspect
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current, on_device
+from stencil_backends.contract.arrays import beside, computable
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import is_instance
 from stencil_dsl._interop.values import (
@@ -116,7 +116,8 @@ def for_update(
     if type(operand) not in (bool, int, float):
         as_floats = replace(layout, dtype=np.dtype(np.float64), walls=())
         points, operand = for_set(as_floats, operand, f"The operand for {field}")
-    own = array[layout.index(points)]
+        operand = beside(array, operand)
+    own = computable(array[layout.index(points)])
     result = operation(own.astype(np.int64) if layout.dtype.kind == "i" else own, operand)
     if result.dtype.kind == "i" and operation in _GROWING:
         with np.errstate(all="ignore"):
@@ -169,6 +170,7 @@ def _fitted(
         raise ShapeError(f"{what} has shape {given}, but needs {shape}.")
     array = own_part(array, whole.bounds, part.bounds, what, given)
     check_representable(array, layout.dtype, what)
-    with current(layout.device):
-        array = on_device(array, layout.device)
-        return Filling(part, np.broadcast_to(array, part.bounds.shape + layout.data_dims))
+    shape = part.bounds.shape + layout.data_dims
+    return Filling(
+        part, array if array.shape == shape else np.broadcast_to(computable(array), shape)
+    )

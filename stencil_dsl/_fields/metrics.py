@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from stencil_backends.contract.arrays import current, on_device
+from stencil_backends.contract.arrays import put
 from stencil_dsl._fields.field import Field
 from stencil_dsl._interop.values import check_representable
 from stencil_indices import Axis, Indices
@@ -24,8 +24,7 @@ def widths(
         raise TypeError(f"widths takes one location, such as K or K - 1/2, not {location!r}.")
     field = Field(indices, (location,), dtype=dtype, backend=backend)
     [line] = indices.index_spaces[location,].lines
-    values, device = line.widths(np.arange(*line.stored)), field._layout.device
+    values = line.widths(np.arange(*line.stored))
     check_representable(values, field.dtype, f"The widths along {location}")
-    with current(device):
-        field._array[...] = on_device(values, device)
+    put(field._array, values)
     return field

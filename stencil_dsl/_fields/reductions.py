@@ -59,9 +59,9 @@ def dtype_along(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @functools.cache
 def _reductions() -> Any:
-    from stencil_backends import reductions  # a program that never reduces starts sooner
+    from stencil_backends.steps import reducing  # a program that never reduces starts sooner
 
-    return reductions
+    return reducing
 
 
 def _lines(layout: Layout) -> tuple[Any, ...]:
@@ -79,5 +79,7 @@ def weights_of(layout: Layout, axes: str) -> Array:
             own = own / (1 + np.isin(numbers, (0, line.count - 1)))
         product = product[..., None] * (own[:1] if (own == own[0]).all() else own)
     rows = np.broadcast_to(product, (layout.index_space.shape[0], *product.shape[1:]))
-    own = on_device(np.asfortranarray(rows), layout.device)[(..., *[None] * len(layout.data_dims))]
-    return np.broadcast_to(own, layout.index_space.shape + layout.data_dims)
+    own = np.asfortranarray(rows)[(..., *[None] * len(layout.data_dims))]
+    return on_device(
+        np.broadcast_to(own, layout.index_space.shape + layout.data_dims), layout.device
+    )

@@ -1,4 +1,4 @@
-"""Anyone's array, seen without a copy as a NumPy or CuPy array.
+"""Anyone's array, seen without a copy as NumPy's, CuPy's or a `RemoteArray`.
 
 Each function takes `what`, the subject of its error messages, such as "The buffer of Field 'u'".
 A library is looked for in `sys.modules`: nobody holds one of its arrays without importing it.
@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import address, overlaps_itself, refuse_masked
+from stencil_backends.contract.arrays import address, device_of, overlaps_itself, refuse_masked
 from stencil_backends.contract.autograd import ADVICE, is_tensor, note_write, refuse_lost_gradient
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.kernel import Array
+from stencil_backends.devices.choice import kind_of
+from stencil_backends.devices.remote import RemoteArray
+from stencil_backends.devices.several import SpreadArray
 
 _DLPACK_HOST = (1, 3)  # kDLCPU and kDLCUDAHost, in dlpack.h
-_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
+_DLPACK_GPU = (2, 10, 13)  # kDLCUDA, kDLROCM and kDLCUDAManaged
 _AXIS_OF_DIMENSION = {
     name: axis
     for axis, centres in zip("IJK", "xyz", strict=True)
@@ -28,12 +31,12 @@ _AXIS_OF_DIMENSION = {
 
 
 class View:
-    """A NumPy or CuPy array that keeps its owner's memory alive, and what is owed to that owner."""
+    """An array that keeps its owner's memory alive, and what is owed to that owner."""
 
     __slots__ = ("_pin", "array", "holders", "immutable", "shown", "tensor")
 
     def __init__(self, array: Array, tensor: Any = None, immutable: bool = False) -> None:
-        self.shown = array
+        self.shown = shown(array)
         """The object that the user may hold, and may reshape or make read-only."""
         self.array: Array = array.view()
         """The same memory in an object of our own, whose shape nobody changes."""
@@ -139,6 +142,15 @@ def is_plain_array(value: object) -> bool:
     return type(value) is np.ndarray or is_instance(value, "cupy", "ndarray")
 
 
+def shown(array: Array) -> Any:
+    """As users know it."""
+    if kind_of(device_of(array)) != "opencl" or isinstance(array, SpreadArray):
+        return array
+    from stencil_backends.devices import pyopencl_arrays
+
+    return pyopencl_arrays.shown(array)
+
+
 def root_of(array: Any) -> Any:
     """The last array of the same library among those that `array` is a view of."""
     base = getattr(array, "base", None)
@@ -150,16 +162,17 @@ def has_same_form(one: Array, other: Array) -> bool:
 
 
 def _import(buffer: Any, what: str) -> View:
-    if is_plain_array(buffer):
+    if is_plain_array(buffer) or isinstance(buffer, RemoteArray):
         return View(buffer)
+    if is_instance(buffer, "pyopencl.array", "Array"):
+        return View(_from_pyopencl(buffer, what))
     if is_tensor(buffer):
         return View(_from_tensor(buffer, what), buffer)
     refuse_masked(buffer, what)
     if hasattr(buffer, "__array_interface__") or _has_buffer_protocol(buffer):
         return View(np.asarray(buffer))
     if hasattr(buffer, "__cuda_array_interface__"):
-        _, immutable = buffer.__cuda_array_interface__["data"]
-        return View(_cupy(what).asarray(buffer), immutable=bool(immutable))
+        return _from_cuda_interface(buffer, what)
     if hasattr(buffer, "__dlpack__"):
         return View(_from_dlpack(buffer, what))
     raise TypeError(
@@ -176,13 +189,35 @@ def _has_buffer_protocol(buffer: Any) -> bool:
     return True
 
 
+def _from_pyopencl(array: Any, what: str) -> Array:
+    from stencil_backends.devices import opencl, pyopencl_arrays
+
+    try:
+        return pyopencl_arrays.ours(array)
+    except opencl.UnfitError as lacking:
+        raise ValueError(f"{what} is an OpenCL array, and needs {lacking}.") from None
+
+
+def _from_cuda_interface(buffer: Any, what: str) -> View:
+    cupy, (start, immutable) = _cupy(what), buffer.__cuda_array_interface__["data"]
+    # CuPy would copy an array that is not on the current GPU.
+    number = cupy.cuda.runtime.pointerGetAttributes(start).device if start else -1
+    with cupy.cuda.Device(number if number >= 0 else None):
+        return View(cupy.asarray(buffer), immutable=bool(immutable))
+
+
 def _from_tensor(tensor: Any, what: str) -> Array:
+    if tensor.is_neg():  # DLPack would hand over its memory, without the sign
+        raise TypeError(
+            f"{what} is a tensor whose negation is still to be done, so it cannot be viewed "
+            "without a copy. Pass tensor.resolve_neg()."
+        )
     if tensor.is_cuda:
         _cupy(what)
         return _from_cuda_tensor(tensor)
     if not tensor.is_cpu:
         raise ValueError(
-            f"{what} is on the device '{tensor.device}'. Only the host and NVIDIA GPUs are "
+            f"{what} is on the device '{tensor.device}'. Only the host and GPUs are "
             "supported: move it with tensor.cpu() or tensor.cuda()."
         )
     try:
@@ -204,13 +239,13 @@ def _from_cuda_tensor(tensor: Any) -> Array:
 
 def _from_dlpack(buffer: Any, what: str) -> Array:
     kind, number = buffer.__dlpack_device__() if hasattr(buffer, "__dlpack_device__") else (1, 0)
-    if kind in _DLPACK_CUDA:
+    if kind in _DLPACK_GPU:
         cupy = _cupy(what)
         with cupy.cuda.Device(number):
             return cupy.from_dlpack(buffer)
     if kind not in _DLPACK_HOST:
         raise ValueError(
-            f"{what} is on a device of DLPack type {int(kind)}. Only the host and NVIDIA GPUs are "
+            f"{what} is on a device of DLPack type {int(kind)}. Only the host and GPUs are "
             "supported: move it to one of them."
         )
     array = np.from_dlpack(buffer)

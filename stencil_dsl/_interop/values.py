@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.contract.arrays import refuse_masked
+from stencil_backends.contract.arrays import computable, refuse_masked
 from stencil_backends.contract.kernel import Array
 from stencil_dsl._interop.arrays import view
 from stencil_indices import ProductSet
@@ -22,7 +22,7 @@ class ShapeError(ValueError):
 
 
 def as_array(values: Any, what: str) -> Array:
-    """A NumPy or CuPy array of real numbers."""
+    """An array of real numbers, on any device."""
     if type(values) is np.ndarray or isinstance(values, Number | np.generic | list | tuple):
         refuse_masked(values, what)
         array = np.asarray(values)
@@ -58,6 +58,7 @@ def check_representable(array: Array, dtype: np.dtype[Any], what: str) -> None:
     """A float may be rounded to a narrower float, but never silently to an integer."""
     if dtype.kind == "f" or np.can_cast(array.dtype, dtype):
         return
+    array = computable(array)
     with np.errstate(invalid="ignore"):
         lost = array.astype(dtype) != array
     if lost.any():

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from stencil_backends.contract.geometry import Span
+from stencil_backends.devices.device import Place
 from stencil_dsl._interop.values import slices
 from stencil_dsl._layouts.walls import Wall
 from stencil_indices import IndexSpace, Indices, PointSet
@@ -25,8 +26,8 @@ class Layout:
     axes: str
     dtype: np.dtype[Any]
     data_dims: tuple[int, ...]
-    device: int | None
-    """The number of the GPU, or `None` for the host."""
+    device: Place | None
+    """`None` for the host."""
     walls: tuple[Wall, ...]
 
     @property

@@ -169,7 +169,10 @@ def _wall(indices: Indices, key: Any, side: str, condition: Any, what: str) -> W
     if isinstance(given, Derived):
         message = f"{what} was computed from a Parameter, and will not follow it. Give the wall a "
         warn(StencilWarning(message + "Parameter of its own and set that, or write float(x)."))
-    given = given[...] if is_field else plain(given)
+    if is_field:
+        given = given[...] if given.indices.devices is None else given.gather()
+    else:
+        given = plain(given)
     whole, part = (
         ProductSet.from_spans((0, 1) if n == normal else span for n, span in enumerate(box.spans))
         for box in (space.subset["definition"].bounds, space.owned.bounds)

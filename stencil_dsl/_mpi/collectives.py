@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stencil_backends.contract.errors import CompilationError
+from stencil_backends.devices.choice import Fleet
 from stencil_dsl._interop.values import slices
 from stencil_indices import Indices, ProductSet
 from stencil_indices.decomposition import position_of
@@ -193,18 +194,15 @@ def gather(indices: Indices, key: Any, own: NDArray[Any], root: int | None) -> N
     return whole
 
 
-def use_own_gpu(indices: Indices) -> None:
-    """Before the first allocation, deal a node's GPUs out to its ranks."""
+def use_own_device(indices: Indices, fleet: Fleet) -> None:
+    """Before the first allocation, deal a node's devices out to its ranks."""
     if indices.comm is not None:
-        _select_gpu()
+        _take_turn(fleet)
 
 
 @functools.cache
-def _select_gpu() -> None:
-    import cupy
+def _take_turn(fleet: Fleet) -> None:
     from mpi4py import MPI
 
-    if cupy.cuda.Device().id == 0:  # otherwise the model has chosen for itself
-        named = (os.environ[name] for name in _LOCAL_RANK if name in os.environ)
-        rank = int(next(named, MPI.COMM_WORLD.rank))
-        cupy.cuda.Device(rank % cupy.cuda.runtime.getDeviceCount()).use()
+    named = (os.environ[name] for name in _LOCAL_RANK if name in os.environ)
+    fleet.take_turn(int(next(named, MPI.COMM_WORLD.rank)))

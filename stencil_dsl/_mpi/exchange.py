@@ -17,12 +17,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencil_backends.contract.arrays import current, device_of
+from stencil_backends.contract.arrays import computable, current, device_of, put
 from stencil_backends.contract.geometry import Points
 from stencil_backends.contract.kernel import Array
+from stencil_backends.devices.device import Place
+from stencil_backends.devices.gpu import Gpu, cupy
 from stencil_dsl._layouts.layers import Widths, local_span
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._mpi.collectives import private_comm, wait
+from stencil_dsl._watching import wait_for
 from stencil_indices import ProductSet
 from stencil_indices.decomposition import cells_of, position_of, rank_at
 from stencil_indices.regular import Line, RegularSpace
@@ -32,7 +35,7 @@ _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _DIRECTIONS = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
 
-_idle_buffers: dict[int | None, list["_Buffer"]] = defaultdict(list)
+_idle_buffers: dict[Place | None, list["_Buffer"]] = defaultdict(list)
 """By device. All exchanges draw on these, so memory does not grow with the number of plans."""
 
 
@@ -91,8 +94,7 @@ class Exchange:
             buffer.pack(message, arrays)
             requests.append(comm.Isend(buffer.wire[message.span], message.rank))
             for piece in message.pieces if self._transposed else ():
-                with current(buffer.device):
-                    arrays[piece.field][piece.slices] = 0
+                put(arrays[piece.field], 0, piece.slices)
         return _Requests(arrays, buffer, self._receives, requests, self._transposed)
 
 
@@ -122,9 +124,9 @@ class _Requests:
 
 
 class _Buffer:
-    """Room for all messages of one exchange between fields on the host."""
+    """Room for all messages of one exchange between fields on the host, or on an OpenCL device."""
 
-    device: int | None = None
+    device: Gpu | None = None
 
     def __init__(self, size: int) -> None:
         # MPI pins each page that it copies between processes. NumPy asks for huge pages from
@@ -135,12 +137,12 @@ class _Buffer:
 
     def pack(self, message: _Message, arrays: Sequence[Array]) -> None:
         for piece in message.pieces:
-            self._view(piece)[...] = arrays[piece.field][piece.slices]
+            self._view(piece)[...] = computable(arrays[piece.field][piece.slices])
 
     def unpack(self, message: _Message, arrays: Sequence[Array], adds: bool) -> None:
         for piece in message.pieces:
             own = arrays[piece.field][piece.slices]
-            own[...] = own + self._view(piece) if adds else self._view(piece)
+            own[...] = computable(own) + self._view(piece) if adds else self._view(piece)
 
     def settle(self) -> None:
         """Wait until the copies so far are done, since MPI knows nothing of streams."""
@@ -152,13 +154,13 @@ class _Buffer:
 class _GpuBuffer(_Buffer):
     """Packs on the GPU. Unless MPI can read that, messages go through pinned host memory."""
 
-    def __init__(self, size: int, device: int) -> None:
-        import cupy
+    def __init__(self, size: int, device: Gpu) -> None:
         import cupyx
 
-        self.device, self._cupy = device, cupy
+        self.device = device
         with current(device):
-            self._packed = cupy.zeros(size, np.uint8)
+            self._packed = cupy().zeros(size, np.uint8)
+        self.settle()  # MPI may write a message there at once
         self._staged = not _mpi_is_cuda_aware()
         self.wire = cupyx.empty_pinned(size, np.uint8) if self._staged else self._packed
 
@@ -176,16 +178,15 @@ class _GpuBuffer(_Buffer):
             super().unpack(message, arrays, adds)
 
     def settle(self) -> None:
-        with current(self.device):
-            self._cupy.cuda.get_current_stream().synchronize()
+        wait_for(self.device)
 
     def _view(self, piece: _Piece) -> Array:
         start = self._packed.data + piece.offset
-        return self._cupy.ndarray(piece.shape, piece.dtype, start, order="F")
+        return cupy().ndarray(piece.shape, piece.dtype, start, order="F")
 
 
-def _take_buffer(size: int, device: int | None) -> _Buffer:
-    idle = _idle_buffers[device]
+def _take_buffer(size: int, place: Place | None) -> _Buffer:
+    idle = _idle_buffers[device := place if isinstance(place, Gpu) else None]
     if idle and (buffer := idle.pop()).wire.size >= size:
         return buffer
     return _Buffer(size) if device is None else _GpuBuffer(size, device)
@@ -196,7 +197,8 @@ def _mpi_is_cuda_aware() -> bool:
     from mpi4py import MPI
 
     # Open MPI and MPICH 4 have this function. Cray's MPICH is told by the variable.
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    vendor = "rocm" if cupy().cuda.runtime.is_hip else "cuda"
+    query = getattr(ctypes.CDLL(MPI.__file__), f"MPIX_Query_{vendor}_support", None)
     return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1" or bool(query and query())
 
 

@@ -27,7 +27,7 @@ class Slabs:
         self._layout, self._type = layout, stored_type(layout.dtype)
         indices, key = layout.indices, layout.space
         self._whole = indices.points(key, "definition").bounds
-        ranks = math.prod(indices.ranks)
+        ranks = 1 if indices.comm is None else indices.comm.size
         self._point_bytes = math.prod(layout.data_dims) * self._type.itemsize
         share = self._whole.size * self._point_bytes // ranks
         self._points = max(min(max(share // 4, FEWEST_BYTES), MOST_BYTES) // self._point_bytes, 1)

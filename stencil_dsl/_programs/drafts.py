@@ -10,7 +10,8 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Bound
-from stencil_backends.contract.kernel import Device, Kernel, Launch, Workload
+from stencil_backends.contract.kernel import Kernel, Launch, Workload
+from stencil_backends.devices.device import DeviceKind
 
 Links = tuple[tuple[str, fusion.Link], ...]
 
@@ -27,7 +28,7 @@ _MOST_EFFORT = 1000
 class Builder(NamedTuple):
     """As much of a `Kernel` as a draft needs."""
 
-    device: Device
+    device: DeviceKind
     family: Hashable | None
     derive: Callable[[ir.Stencil], Build[Kernel]]
 

@@ -59,7 +59,7 @@ def _latest(
     """For each of a grid's calls, the last of them that its exchange can follow on this rank."""
     layouts = {op.slot: op.layout for ops in calls for op in ops if isinstance(op, Refresh)}
     turn = barrier = sum(is_own) - 1
-    latest, devices, needed_after = [], set[int | None](), dict[int, int]()
+    latest, devices, needed_after = [], set[object](), dict[int, int]()
     for ops, own in zip(reversed(calls), reversed(is_own), strict=True):
         if own:
             movable = _movable(ops)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.config.configuration import build_config
+from stencil_backends.devices.choice import name_of
+from stencil_dsl._fields.allocation import refuse_on_devices
 from stencil_dsl._fields.field import Field
 from stencil_dsl._layouts.layout import Layout
 from stencil_dsl._layouts.walls import Dirichlet, Neumann, Wall, walls_of
@@ -22,6 +24,7 @@ def fits(wall: Wall, dirichlet: Collection[str]) -> bool:
 def checked_grid(indices: object) -> RegularIndices:
     if not isinstance(indices, RegularIndices):
         raise TypeError(f"PoissonSolver needs a grid from Indices.regular, not {indices!r}.")
+    refuse_on_devices(indices, "A PoissonSolver", "Use one device or MPI, or solve iteratively.")
     stretched = [axis for axis, d in zip("IJK", indices.spacing, strict=True) if d is None]
     if len(stretched) > 1:
         raise ValueError(
@@ -104,4 +107,4 @@ def title(field: Field, role: str) -> str:
 
 
 def _place(layout: Layout) -> str:
-    return "the host" if layout.device is None else f"GPU {layout.device}"
+    return name_of(layout.device)

@@ -11,11 +11,12 @@ from stencil_backends import registry
 from stencil_backends.config import configuration
 from stencil_backends.config.settings import suggestion
 from stencil_backends.contract import storage
-from stencil_backends.contract.arrays import current, device_of, on_device
+from stencil_backends.contract.arrays import computable, put
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.interface import FieldUse
 from stencil_backends.contract.kernel import Array, Kernel, Workload
+from stencil_dsl._calls.call import compute_of
 from stencil_dsl._calls.caller import Caller, subject
 from stencil_dsl._calls.domain import Domain
 from stencil_dsl._calls.operands import (
@@ -28,8 +29,10 @@ from stencil_dsl._calls.operands import (
     operand_of,
     place_of,
 )
-from stencil_dsl._calls.plan import make_plan
+from stencil_dsl._calls.plan import Plan, make_plan
 from stencil_dsl._calls.shortcut import MISSES, Shortcut, no_shortcut
+from stencil_dsl._devices.shares import SplitCompute, share_of
+from stencil_dsl._devices.windows import spread_zeros, windows_of
 from stencil_dsl._fields.allocation import backend_for_constants
 from stencil_dsl._fields.field import Field
 from stencil_dsl._interop.arrays import View, is_instance
@@ -83,7 +86,9 @@ class StaticStencil:
             domain.space,
             subdomain=domain.subdomain,
             update_pbcs=domain.refreshes,
-            constant_arrays={name: held.source for name, held in self._constants.items()},
+            constant_arrays={
+                name: computable(held.source) for name, held in self._constants.items()
+            },
         )
         return static, (self._base,)
 
@@ -166,7 +171,21 @@ class StaticStencil:
                 if use.written and self._domain.refreshes and (moves := layers_of(place.layout)):
                     layers[use.name] = moves
         plan = make_plan(kernel, self._domain, places)
-        return kernel.static(Workload(likely, plan.boxes, layers), tuple(self._constants))
+        work = Workload(likely, plan.boxes, layers)
+        if self._domain.indices.devices is not None:
+            work = self._first_share(plan, work)
+        return kernel.static(work, tuple(self._constants))
+
+    def _first_share(self, plan: Plan, work: Workload) -> Workload:
+        """That of the first device. Where another's differs, its first call builds for it."""
+        op = compute_of(plan, 0, range(len(work.arrays)), ())
+        assert isinstance(op, SplitCompute)
+        arrays, share = {}, share_of(op, 0)
+        for use, layout in zip(plan.kernel.interface.used_fields, op.layouts, strict=True):
+            stored = windows_of(op.indices, layout and layout.space)[0].stored
+            shape = (*(stop - start for start, stop in stored), *use.data_dims)
+            arrays[use.name] = storage.prototype(self._settings.backend, shape, use.dtype, use.axes)
+        return Workload(arrays, share.inside or share.rim)
 
     def _subject(self, name: str) -> str:
         return f"The constant array '{name}' of stencil '{self.__name__}'"
@@ -219,6 +238,10 @@ class StaticStencil:
                 data_dims=use.data_dims,
                 backend=backend,
             )
+        elif (indices := self._domain.indices).devices is not None:
+            place = bare_place(source.view.array, use, self._domain)
+            key, dtype = place and place.layout.space, np.dtype(use.dtype)
+            copy = spread_zeros(indices, key, use.data_dims, dtype, backend)
         else:
             copy = storage.zeros(backend, source.view.array.shape, use.dtype, use.axes, ())
         operand = operand_of(copy, use, self._domain, self._subject(name))
@@ -252,6 +275,5 @@ def _not_read_only(stencil: str, name: str) -> ValueError:
 
 
 def _assign(target: Array, source: View) -> None:
-    device = device_of(target)
-    with source.borrowed(written=False) as values, current(device):
-        target[...] = on_device(values, device)
+    with source.borrowed(written=False) as values:
+        put(target, values)

@@ -129,6 +129,11 @@ class Stencil:
     @functools.cached_property
     def stencil_object(self) -> Any:
         """The gt4py `StencilObject`, which takes `origin=` and `domain=`. Waits for the build."""
+        if self._settings.backend == "native:opencl":
+            raise TypeError(
+                f"Stencil '{self._name}' has no stencil_object, since gt4py knows no OpenCL "
+                "arrays. Call the stencil itself, or use 'native:cpu' or 'native:gpu'."
+            )
         concrete = self._concrete()
         kernel: Any = concrete._kernel()
         if self._settings.backend not in NATIVE_BACKENDS:

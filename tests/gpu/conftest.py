@@ -1,24 +1,28 @@
-"""Most tests here run twice: on the host's stand-in for CuPy, and under `-m gpu` on a real GPU."""
+"""Tests with `device` run on the stand-in for CuPy, on OpenCL and, under `-m gpu`, on a GPU."""
 
 import dataclasses
-import importlib.util
+import importlib
 
 import pytest
 
 import host_gpu
 from host_gpu.machine import machine
+from stencil_backends.devices import gpu
+from stencil_backends.devices import opencl as opencl_devices
 from stencil_dsl import build_config
 
+REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
-@pytest.fixture(autouse=True)
-def gpu_backend():
+
+@pytest.fixture
+def nvrtc():
     pytest.importorskip("cuda.bindings.nvrtc")
     with build_config.override(backend="native:gpu"):
         yield
 
 
 @pytest.fixture
-def host():
+def host(nvrtc):
     """The stand-in's two devices. A test may change their limits."""
     before = dataclasses.replace(machine)
     with host_gpu.installed():
@@ -27,10 +31,31 @@ def host():
     machine.limits, machine.capabilities = before.limits, before.capabilities
 
 
-@pytest.fixture(params=["host", pytest.param("device", marks=pytest.mark.gpu)])
+@pytest.fixture(name="gpu")
+def real_gpu():
+    if lacking := gpu.lack():
+        pytest.skip(f"needs {lacking}")
+    with build_config.override(backend="native:gpu"):
+        yield
+
+
+@pytest.fixture
+def opencl():
+    """The device that `PYOPENCL_CTX` chooses."""
+    if lacking := opencl_devices.lack():
+        pytest.skip(f"needs {lacking}")
+    with build_config.override(backend="native:opencl"):
+        yield opencl_devices.current()
+
+
+@pytest.fixture(params=["host", REAL_GPU])
 def cupy(request):
-    if request.param == "host":
-        request.getfixturevalue("host")
-    elif not importlib.util.find_spec("cupy") or not importlib.import_module("cupy").is_available():
-        pytest.skip("needs CuPy and an NVIDIA GPU")
+    request.getfixturevalue(request.param)
     return importlib.import_module("cupy")
+
+
+@pytest.fixture(params=["host", "opencl", REAL_GPU])
+def device(request):
+    """The name of its backend."""
+    request.getfixturevalue(request.param)
+    return build_config.backend

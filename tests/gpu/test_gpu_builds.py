@@ -33,6 +33,8 @@ from stencil_dsl import (
 )
 from suite.cases import KERNELS
 
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
 GRID, CELLS = Indices.regular(Bounded(70), Bounded(9), Bounded(5)), (I, J, K)
 
 
@@ -103,7 +105,7 @@ def test_without_a_gpu_the_error_says_so(host):
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("gfx90a", "not an NVIDIA GPU's"), ("sm_11", "gpu-architecture")]
+    ("target", "message"), [("gfx9", "not a GPU's architecture"), ("sm_11", "gpu-architecture")]
 )
 def test_an_unknown_target_is_refused(target, message):
     with build_config.override(target=target), pytest.raises(CompilationError, match=message):

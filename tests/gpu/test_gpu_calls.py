@@ -95,7 +95,7 @@ def test_a_call_computes_and_refreshes(cupy):
     assert out.sum() == pytest.approx(a.gather().sum())
 
 
-def test_an_array_may_be_input_and_output(cupy):
+def test_an_array_may_be_input_and_output(device):
     a = noise()
     wanted = diffused(a.gather(), 0.25)
     stencil(diffuse)(GRID, CELLS, a, a, 0.25)
@@ -118,7 +118,7 @@ def test_a_sweep_is_cut_in_two_where_it_reads_a_costly_neighbour(host):
     np.testing.assert_allclose(out.gather()[:, :, :-1], wanted, atol=1e-14)
 
 
-def test_a_sweep_whose_columns_need_each_other_goes_level_by_level(cupy):
+def test_a_sweep_whose_columns_need_each_other_goes_level_by_level(device):
     a = noise()
     wanted = a.data.get()
     stencil(slanted)(GRID, CELLS, a, a, update_pbcs=False)
@@ -175,12 +175,12 @@ def test_one_stencil_runs_on_each_device_with_a_build_for_each_architecture(host
         call(GRID, CELLS, fields[0][0], fields[1][1], 0.1)
 
 
-def test_a_field_on_the_host_is_refused(cupy):
+def test_a_field_on_the_host_is_refused(device):
     with pytest.raises((TypeError, ValueError), match=r"'a' is on the wrong device, the host"):
         stencil(diffuse)(GRID, CELLS, noise(backend="native:cpu"), Field(GRID, CELLS), 0.1)
 
 
-def test_a_dropped_write_is_reported_by_that_call_alone(cupy):
+def test_a_dropped_write_is_reported_by_that_call_alone(device):
     call, level, out = stencil(scatter), Field(GRID, CELLS, dtype=int), Field(GRID, CELLS)
     level.set(5)
     with pytest.raises(IndexError, match=r"'scatter'.* outside 'out'"):
@@ -224,7 +224,7 @@ def two_steps(a, b, rate):
     return program
 
 
-def test_a_program_gives_the_results_of_its_calls(cupy):
+def test_a_program_gives_the_results_of_its_calls(device):
     a, rate = noise(), Parameter(0.25)
     program, wanted = two_steps(a, Field(GRID, CELLS), rate), a.gather()
     for rate.value in (0.25, 0.5):
@@ -243,7 +243,7 @@ def test_a_program_is_a_graph_that_is_captured_once(host):
     assert len(host.log) >= 4
 
 
-def test_a_program_stops_at_a_dropped_write(cupy):
+def test_a_program_stops_at_a_dropped_write(device):
     level, out, a, later = Field(GRID, CELLS, dtype=int), noise(), noise(), Field(GRID, CELLS)
     level.set(-1)
     with record() as program:
@@ -255,7 +255,7 @@ def test_a_program_stops_at_a_dropped_write(cupy):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("cupy", ["device"], indirect=True)
+@pytest.mark.parametrize("cupy", ["gpu"], indirect=True)
 @pytest.mark.parametrize("backend", ["gt:gpu", "dace:gpu"])
 def test_gt4pys_gpu_backends_work_through_the_decorator(cupy, backend):
     a, out = noise(backend=backend), Field(GRID, CELLS, backend=backend)
@@ -264,7 +264,7 @@ def test_gt4pys_gpu_backends_work_through_the_decorator(cupy, backend):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("cupy", ["device"], indirect=True)
+@pytest.mark.parametrize("cupy", ["gpu"], indirect=True)
 def test_a_tensor_is_ordered_against_its_own_stream(cupy):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():

@@ -1,4 +1,4 @@
-"""The examples on `native:gpu`."""
+"""The examples on devices."""
 
 import runpy
 from pathlib import Path
@@ -16,7 +16,7 @@ def example(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
-def test_shallow_water_has_the_same_bits_as_on_the_cpu(cupy):
+def test_shallow_water_has_the_same_bits_as_on_the_cpu(device):
     def run(backend):
         with build_config.override(backend=backend):
             model = example("shallow_water")
@@ -25,17 +25,17 @@ def test_shallow_water_has_the_same_bits_as_on_the_cpu(cupy):
             model["record_step"](grid, state, model["stable_step"](grid)).run(steps=3)
             return [field.gather() for field in state]
 
-    np.testing.assert_array_equal(run("native:gpu"), run("native:cpu"))
+    np.testing.assert_array_equal(run(device), run("native:cpu"))
 
 
-def test_the_poisson_solver_takes_the_same_steps_as_on_the_cpu(cupy):
+def test_the_poisson_solver_takes_the_same_steps_as_on_the_cpu(device):
     solve = example("poisson")["run"]
     on_gpu = solve(8)
     with build_config.override(backend="native:cpu"):
         assert on_gpu == solve(8)
 
 
-def test_convection_agrees_with_the_cpu(cupy):
+def test_convection_agrees_with_the_cpu(device):
     def run(backend):
         with build_config.override(backend=backend):
             own = example("convection")
@@ -44,18 +44,18 @@ def test_convection_agrees_with_the_cpu(cupy):
             model.run_to(0.5)
             return model.fields["w"].gather()
 
-    np.testing.assert_allclose(run("native:gpu"), run("native:cpu"), rtol=0, atol=1e-15)
+    np.testing.assert_allclose(run(device), run("native:cpu"), rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-def test_the_density_current_compiles(target):
+def test_the_density_current_compiles(nvrtc, target):
     model = example("density_current")
     with build_config.override(target=target):
         for name in ("advance_u", "advance_w", "advance_air"):
             assert "__global__" in stencil(model[name]).sources["kernel.cu"]
 
 
-def test_a_login_node_fills_the_cache_without_cupy(tmp_path):
+def test_a_login_node_fills_the_cache_without_cupy(nvrtc, tmp_path):
     sandbox = Sandbox(tmp_path)
     (sandbox.work / "cupy.py").write_text("raise ImportError")
     settings = {"STENCIL_DSL_BACKEND": "native:gpu", "STENCIL_DSL_TARGET": "sm_90"}

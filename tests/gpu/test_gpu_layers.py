@@ -4,24 +4,22 @@ import random
 
 import numpy as np
 
-from stencil_backends.build.pool import submit
 from stencil_backends.config.configuration import settings_for
 from stencil_backends.contract import layers
+from stencil_backends.contract.arrays import on_device, put
 from stencil_backends.contract.layers import Move
+from stencil_backends.devices.choice import fleet_for
 from stencil_backends.gpu import limits
-from stencil_backends.gpu.generator import RefreshJob
-from stencil_backends.gpu.runtime import driver, refresh
-from stencil_backends.gpu.runtime.launch import GpuRuntime
+from stencil_backends.gpu.backend import runtime_on
+from stencil_backends.gpu.runtime import refresh
 from stencil_dsl import Bounded, Dirichlet, Field, I, Indices, J, K, Neumann, Periodic
 from stencil_dsl._layouts.layers import layers_of
 
 SIDES = ("west", "east"), ("south", "north"), ("bottom", "top")
 
 
-def runtime():
-    architecture = driver.architecture(0)
-    cubin = submit(RefreshJob(architecture), settings_for("native:gpu", {})).result()
-    return GpuRuntime(0, cubin, limits.limits_of(architecture))
+def runtime(backend):
+    return runtime_on(fleet_for(backend).current(), settings_for(backend))
 
 
 def random_field(seed, backend):
@@ -50,35 +48,35 @@ def random_field(seed, backend):
     return Field(grid, space, dtype=dtype, data_dims=data_dims, boundary=boundary, backend=backend)
 
 
-def check_refresh(cupy, engine, seed):
-    on_host, on_gpu = random_field(seed, "native:cpu"), random_field(seed, "native:gpu")
+def check_refresh(backend, seed):
+    """By the kernel, and by slicing."""
+    on_host, there = random_field(seed, "native:cpu"), random_field(seed, backend)
     on_host.data[...] = np.random.default_rng(seed).uniform(-50, 50, on_host.data.shape)
-    on_gpu.data[...] = cupy.asarray(on_host.data)
+    before = on_host.data.copy()
     layers.refresh(on_host.data, on_host._layout.axes, layers_of(on_host._layout))
-    arguments = on_gpu.data, on_gpu._layout.axes, layers_of(on_gpu._layout)
-    engine.refresh(*arguments, layers.NO_WALL_VALUES)((on_gpu.data,), ())
-    np.testing.assert_array_equal(on_gpu.data.get(), on_host.data, f"seed {seed}")
-    assert len(list(refresh.tables([arguments], limits.Limits()))) <= 1
+    arguments = there._array, there._layout.axes, layers_of(there._layout)
+    launch = runtime(backend).refresh(*arguments, layers.NO_WALL_VALUES)
+    for run in (lambda: launch((there._array,), ()), lambda: layers.refresh(*arguments)):
+        put(there._array, before)
+        run()
+        np.testing.assert_array_equal(there.data.get(), on_host.data, f"seed {seed}")
+    assert len(list(refresh.rounds([arguments]))) <= 1
 
 
-def test_one_launch_fills_edges_corners_and_walls(cupy):
-    engine = runtime()
+def test_one_round_fills_edges_corners_and_walls(device):
     for seed in range(80):
-        check_refresh(cupy, engine, seed)
+        check_refresh(device, seed)
 
 
 def test_the_refresh_is_folded_onto_a_tiny_grid(host):
-    import cupy
-
     host.limits = limits.Limits(threads=2, block=(2, 2, 2), grid=(2, 3, 1))
-    engine = runtime()
     for seed in range(80, 90):
-        check_refresh(cupy, engine, seed)
+        check_refresh("native:gpu", seed)
 
 
-def test_a_phase_that_overwrites_an_earlier_source_waits_for_it(cupy):
+def test_a_phase_that_overwrites_an_earlier_source_waits_for_it(device):
     shift = (Move((0, 0, 0), (1, 0, 0), (1, 1, 1)),), (Move((1, 0, 0), (2, 0, 0), (1, 1, 1)),)
-    array = cupy.asarray(np.array([1.0, 2.0, 3.0]))
-    assert len(list(refresh.tables([(array, "I", shift)], limits.Limits()))) == 2
-    runtime().refresh(array, "I", shift, layers.NO_WALL_VALUES)((array,), ())
+    array = on_device(np.array([1.0, 2.0, 3.0]), fleet_for(device).current())
+    assert len(list(refresh.rounds([(array, "I", shift)]))) == 2
+    runtime(device).refresh(array, "I", shift, layers.NO_WALL_VALUES)((array,), ())
     assert array.get().tolist() == [2, 3, 3]

@@ -13,10 +13,7 @@ from unittest import mock
 
 from host_gpu import fft, stand_in
 from host_gpu.machine import machine
-from host_gpu.transfer import OnDevice
-from oracle.harness import Backend
-from stencil_backends import registry
-from stencil_backends.config import configuration
+from oracle.devices import on_device
 from stencil_backends.gpu import limits
 
 
@@ -37,17 +34,11 @@ def installed():
         sys.modules.update(before)
 
 
-def native_gpu(**options):
-    """For the oracle: `native:gpu`, on whichever CuPy is imported."""
-    settings = configuration.settings_for("native:gpu", options)
-    return Backend(lambda definition: registry.start_build(definition, settings).then(OnDevice))
-
-
 _for_good = contextlib.ExitStack()
 
 
 def backend(compiler_options=(), **options):
-    """`native_gpu` on the stand-in, whose C++ compiler gets the `compiler_options`."""
+    """`native:gpu` on the stand-in, whose C++ compiler gets the `compiler_options`."""
     _for_good.enter_context(installed())
     machine.compiler_options = tuple(compiler_options)
-    return native_gpu(**options)
+    return on_device("native:gpu", **options)

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,11 +17,13 @@ class _Current(threading.local):
     def __init__(self):
         self.device = 0
         self.streams = {}
+        self.entered = defaultdict(lambda: [NULL_STREAM])
 
 
 @dataclass
 class Machine:
     capabilities: tuple[str, ...] = ("80", "90")
+    """Or the names of AMD's architectures."""
     limits: Limits = field(default_factory=Limits)
     compiler_options: tuple[str, ...] = ()
     current: _Current = field(default_factory=_Current)
@@ -29,7 +32,14 @@ class Machine:
 
     @property
     def stream(self):
-        return self.current.streams.get(self.current.device, NULL_STREAM)
+        return self.stream_of(self.current.device)
+
+    @property
+    def is_hip(self):
+        return self.capabilities[0].startswith("gfx")
+
+    def stream_of(self, device):
+        return self.current.streams.get(device, NULL_STREAM)
 
     def note(self, kind, *details):
         self.log.append((kind, self.current.device, self.stream.ptr, *details))
@@ -60,6 +70,9 @@ class Device:
     def use(self):
         machine.current.device = self.id
 
+    def synchronize(self):
+        synchronize(None)
+
     def __enter__(self):
         self._before.append(machine.current.device)
         machine.current.device = self.id
@@ -70,23 +83,38 @@ class Device:
 
 
 class Stream:
-    """Work is done at once, unless it is captured."""
+    """Work is done at once, unless it is captured. As in CuPy, a block's end undoes a `use`."""
 
     def __init__(self, null=False, non_blocking=False):
-        self.ptr, self.captured, self._before = 0 if null else id(self), None, []
+        self.ptr, self.captured = 0 if null else id(self), None
 
-    def __enter__(self):
-        self._before.append(machine.stream)
+    def use(self):
         machine.current.streams[machine.current.device] = self
         return self
 
+    def __enter__(self):
+        machine.current.entered[machine.current.device].append(self)
+        return self.use()
+
     def __exit__(self, *error):
-        machine.current.streams[machine.current.device] = self._before.pop()
+        entered = machine.current.entered[machine.current.device]
+        entered.pop()
+        entered[-1].use()
 
     def synchronize(self):
         synchronize(self.ptr)
 
+    def record(self):
+        """An event is its place in the log."""
+        machine.log.append(("record", machine.current.device, self.ptr))
+        return len(machine.log) - 1
+
+    def wait_event(self, event):
+        machine.log.append(("wait", machine.current.device, self.ptr, event))
+
     def begin_capture(self):
+        if machine.is_hip:
+            raise RuntimeError("This function is not supported on HIP")
         if not self.ptr:
             raise RuntimeError("cannot capture on the default (legacy) stream")
         machine.note("capture")
@@ -131,6 +159,11 @@ def alloc(size):
 def memcpy_async(target, source, size, kind, stream):
     assert stream == machine.stream.ptr
     machine.enqueue(lambda: ctypes.memmove(target, source, size), "copy", size)
+
+
+def memcpy_peer_async(target, target_device, source, source_device, size, stream):
+    machine.log.append(("peer copy", target_device, stream, source_device))
+    ctypes.memmove(target, source, size)
 
 
 def memset_async(target, value, size, stream):

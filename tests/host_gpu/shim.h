@@ -1,9 +1,10 @@
-/* Enough of CUDA to run the generated kernels on the host. They use no barriers and no shared
-   memory, so threads can run one after another; a race then shows as a dependence on the order. */
+/* Enough of CUDA to run the generated kernels on the host. They use no barriers, so threads
+   can run one after another; a race then shows as a dependence on the order. */
 
 #define __global__
 #define __device__
 #define __constant__
+#define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
@@ -11,6 +12,10 @@ struct dim3 {
   unsigned x, y, z;
 };
 static dim3 gridDim, blockDim, blockIdx, threadIdx;
+
+extern "C" {
+long long shared[1 << 14];
+}
 
 #define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
 #define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);

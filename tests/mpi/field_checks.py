@@ -198,12 +198,12 @@ def check_one_message_per_neighbour_and_no_allocation():
 
 def check_fields_on_stand_in_gpus():
     """Each rank takes its own device, and halos go through the host."""
-    from host_gpu import stand_in
+    import host_gpu
 
     pinned = SimpleNamespace(empty_pinned=np.empty)
     axes = Periodic(13, halo=2), Bounded(11, ghosts=1, halo=2), Bounded(2)
     grid, values = Indices.regular(*axes, comm=WORLD), np.random.default_rng(0).random((13, 11, 2))
-    with mock.patch.dict(sys.modules, cupy=stand_in, cupyx=pinned):
+    with host_gpu.installed(), mock.patch.dict(sys.modules, cupyx=pinned):
         gpu, cpu = (
             Field(grid, CENTRES, backend=backend, boundary={"north": Neumann(values[:, 0])})
             for backend in ("native:gpu", "native:cpu")

@@ -83,7 +83,7 @@ def _source_files(path: str) -> list[str]:
         os.path.join(folder, name)
         for folder, _, names in os.walk(path)
         for name in names
-        if name.endswith((".py", ".c", ".h", ".cu", ".cuh")) and not name.startswith(".")
+        if name.endswith((".py", ".c", ".h", ".cu", ".cuh", ".cl")) and not name.startswith(".")
     )
 
 

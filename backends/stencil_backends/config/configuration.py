@@ -175,7 +175,7 @@ class BuildConfig:
     """
 
     backend = _Setting(_backend, str, _default_backend)
-    """`"native:cpu"`, `"native:gpu"`, or any of gt4py's."""
+    """`"native:cpu"`, `"native:gpu"`, `"native:opencl"`, or any of gt4py's."""
     backend_opts = _Setting[dict[str, Any]](_options, _parse_literal, dict)
     """Options for every stencil."""
     float_type = _Setting(_one_of_types("float32", "float64"), str.lower, lambda: np.float64)

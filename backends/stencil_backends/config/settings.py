@@ -11,7 +11,7 @@ from typing import Any
 
 from stencil_backends.contract.errors import spelt_alike
 
-NATIVE_BACKENDS = ("native:cpu", "native:gpu")
+NATIVE_BACKENDS = ("native:cpu", "native:gpu", "native:opencl")
 
 _PYTHON = ("oir_pipeline", "ignore_np_errstate")
 _CXX = (

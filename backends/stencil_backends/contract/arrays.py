@@ -1,4 +1,4 @@
-"""Where a NumPy or CuPy array lies: on which device, and at which addresses."""
+"""Where an array lies: on which device, and at which addresses."""
 
 import sys
 from collections.abc import Sequence
@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from stencil_backends.devices.device import Place
+from stencil_backends.devices.gpu import Gpu
+from stencil_backends.devices.remote import RemoteArray
+
 _MOST_WORK = 100_000
 """Steps of NumPy's exact overlap test, after which two views are taken to overlap."""
 
 
 def address(array: Any) -> int:
-    """Where the first element of a NumPy or CuPy array lies."""
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+    """Where the first element lies."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    return array.address if isinstance(array, RemoteArray) else int(array.data.ptr)
 
 
 def share_memory(one: Any, other: Any) -> bool:
@@ -88,28 +94,37 @@ def refuse_masked(value: Any, what: str) -> None:
         raise ValueError(f"{what} has masked points, which have no value. Use array.filled(value).")
 
 
-def device_of(array: Any) -> int | None:
-    """The number of the GPU that holds `array`, or `None` for the host."""
-    return None if isinstance(array, np.ndarray) else int(array.device.id)
+def device_of(array: Any) -> Place | None:
+    """`None` for the host."""
+    if isinstance(array, np.ndarray):
+        return None
+    return array.device if isinstance(array, RemoteArray) else Gpu(int(array.device.id))
 
 
-def on_device(array: Any, device: int | None) -> Any:
-    """`array` itself, or a copy of it on that GPU or, for `None`, on the host."""
+def on_device(array: Any, device: Place | None) -> Any:
+    """`array` itself, or a copy of it on that device or, for `None`, on the host."""
     if device_of(array) == device:
         return array
-    if device is None:
-        return array.get()
-    import cupy
-
-    with current(device):
-        return cupy.asarray(array)
+    return array.get() if device is None else device.receive(array)
 
 
-def current(device: int | None) -> AbstractContextManager[Any]:
-    """A block in which CuPy works on that GPU. For the host, it does nothing."""
-    if device is None:
-        return nullcontext()
-    import cupy
+def computable(array: Any) -> Any:
+    """`array` itself if NumPy's operators and functions take it, or else a copy on the host."""
+    return array.get() if isinstance(array, RemoteArray) else array
 
-    selected: AbstractContextManager[Any] = cupy.cuda.Device(device)
-    return selected
+
+def beside(array: Any, values: Any) -> Any:
+    """`values`, where they can be computed with `computable(array)`."""
+    return on_device(values, None if isinstance(array, RemoteArray) else device_of(array))
+
+
+def put(target: Any, values: Any, index: Any = ...) -> None:
+    """`values` may be a number, or lie on another device."""
+    with current(device := device_of(target)):
+        as_they_are = np.isscalar(values) or isinstance(target, RemoteArray)
+        target[index] = values if as_they_are else on_device(values, device)
+
+
+def current(device: Place | None) -> AbstractContextManager[Any]:
+    """A block in which new arrays go to that device. For the host, it does nothing."""
+    return nullcontext() if device is None else device.selected()

@@ -1,21 +1,22 @@
 """What every backend gives its callers: a kernel, and launches of it on particular arrays."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from stencil_backends.contract.errors import Site
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Box, Points
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.layers import Layers, WallValues
+from stencil_backends.devices.device import DeviceKind
 
 if TYPE_CHECKING:
     from stencil_backends.contract import ir
     from stencil_backends.contract.reckoning import Finish, Loop, Reckoning, Reduce, ReduceAlong
 
 Array: TypeAlias = Any
-"""A NumPy or CuPy array: the field's own axes in I, J, K order, then its data dimensions."""
-Device: TypeAlias = Literal["cpu", "gpu"]
+"""NumPy's, CuPy's or a `RemoteArray`: the field's own axes in I, J, K order, then its data
+dimensions."""
 Scalars: TypeAlias = Sequence[Any]
 """For a launch, a value for each of `interface.used_scalars`. For a step, one for each slot: a
 tuple, or `Registers` if the step computes any."""
@@ -146,7 +147,7 @@ class Kernel(Protocol):
         """The typed IR that it was built from."""
 
     @property
-    def device(self) -> Device: ...
+    def device(self) -> DeviceKind: ...
 
     @property
     def sources(self) -> Mapping[str, str]:

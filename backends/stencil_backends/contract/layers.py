@@ -53,14 +53,16 @@ class Move:
         return self.addend if isinstance(self.addend, Live) else None
 
     def within(self, spans: Sequence[Span]) -> "Move":
-        """The part at these positions, counted from its first point. It is not live."""
+        """The part at these positions, counted from its first point."""
 
         def moved(start: Triple) -> Triple:
             i, j, k = (at + span[0] for at, span in zip(start, spans, strict=True))
             return i, j, k
 
         addend, pivot = self.addend, self.pivot and self.pivot._replace(source=moved(self.pivot[0]))
-        if addend is not None:
+        if live := self.live:
+            addend = live._replace(start=live.start and moved(live.start))
+        elif addend is not None:
             along = zip(spans, addend.shape, strict=True)
             addend = addend[tuple(slice(*span) if n > 1 else slice(1) for span, n in along)]
         a, b, c = (stop - start for start, stop in spans)
@@ -106,7 +108,18 @@ def spatial_view(array: Any, axes: str) -> Any:
 
 
 def refresh(array: Any, axes: str, layers: Layers, walls: WallValues = NO_WALL_VALUES) -> None:
-    """Carry out `layers` by slicing, on a NumPy or CuPy array whose leading axes are `axes`."""
+    """Carry out `layers` by slicing, on an array whose leading axes are `axes`."""
+    import numpy as np  # workers import this module, and start without NumPy
+
+    from stencil_backends.contract.arrays import computable
+
+    def addend_of(move: Move) -> Any:
+        if (live := move.live) is None:
+            return computable(move.addend)
+        wide = np.float64 if array.dtype.kind == "f" else np.int64
+        values = computable(walls.of(move)) if live.start else wide(walls.scalars[live.number])
+        return (values.astype(wide) * wide(live.scale)).astype(array.dtype)
+
     view = spatial_view(array, axes)
     components = (..., *(None,) * (view.ndim - 3))
     for phase in layers:
@@ -115,22 +128,12 @@ def refresh(array: Any, axes: str, layers: Layers, walls: WallValues = NO_WALL_V
             if move.addend is None:
                 target[...] = source
                 continue
-            value = _addend(move, walls, array.dtype)
+            value, source = addend_of(move), computable(source)
             value = value[components] if value.ndim else value
             if move.weight == 1:
                 value = value + source
             elif move.weight:
                 value = value - source if move.weight == -1 else value + move.weight * source
             if move.pivot:
-                value = value + move.pivot.weight * view[move.box(move.pivot.source)]
+                value = value + move.pivot.weight * computable(view[move.box(move.pivot.source)])
             target[...] = value
-
-
-def _addend(move: Move, walls: WallValues, dtype: Any) -> Any:
-    if (live := move.live) is None:
-        return move.addend
-    import numpy as np  # workers import this module, and start without NumPy
-
-    wide = np.float64 if dtype.kind == "f" else np.int64
-    values = wide(walls.scalars[live.number]) if live.start is None else walls.of(move).astype(wide)
-    return (values * wide(live.scale)).astype(dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from stencil_backends.contract.geometry import NATIVE_ORDER
+from stencil_backends.devices.choice import fleet_for, kind_for
 
 _CACHE_LINE = 64
 _PAGE = 4096
@@ -19,6 +20,7 @@ _places = itertools.count(0, 23 * _CACHE_LINE)
 _AXIS_ORDERS = {
     "native:cpu": NATIVE_ORDER,
     "native:gpu": NATIVE_ORDER,
+    "native:opencl": NATIVE_ORDER,
     "gt:cpu_ifirst": "KJI",
     "gt:gpu": "KJI",
     "dace:cpu": "KIJ",
@@ -28,7 +30,7 @@ _AXIS_ORDERS = {
 
 
 def on_gpu(backend: str) -> bool:
-    return ":gpu" in backend
+    return kind_for(backend) == "gpu"
 
 
 def axis_order(backend: str) -> str:
@@ -51,12 +53,11 @@ def zeros(
     """
     strides, size = _layout(backend, shape, np.dtype(dtype).itemsize, axes)
     before = sum(at * stride for at, stride in zip(aligned_index, strides, strict=False))
-    if on_gpu(backend):
-        import cupy
-
-        memory = cupy.zeros(size + _CACHE_LINE, np.uint8).data
-        start = -(memory.ptr + before) % _CACHE_LINE
-        return cupy.ndarray(tuple(shape), dtype, memory + start, strides)
+    if fleet := fleet_for(backend):
+        device, is_padded = fleet.current(), _is_padded(backend)
+        memory = device.memory(size + _CACHE_LINE * is_padded)
+        start = -(memory.ptr + before) % _CACHE_LINE if is_padded else 0
+        return device.array_in(memory, start, tuple(shape), np.dtype(dtype), strides)
     # The system hands out large zeroed blocks untouched, so the thread that first writes a page
     # decides on which memory node it lies.
     # Such blocks all start at the same place in a page. Arrays are spread over it, or the same
@@ -67,6 +68,11 @@ def zeros(
     return np.ndarray(tuple(shape), dtype, buffer, start, strides)
 
 
+def _is_padded(backend: str) -> bool:
+    """PyOpenCL computes only with arrays that have no gaps."""
+    return kind_for(backend) != "opencl"
+
+
 def _layout(
     backend: str, shape: Sequence[int], itemsize: int, axes: str
 ) -> tuple[tuple[int, ...], int]:
@@ -75,7 +81,7 @@ def _layout(
     strides = [0] * len(shape)
     size = itemsize
     for dimension in reversed([*range(len(axes), len(shape)), *spatial]):
-        if size >= 4 * _CACHE_LINE:
+        if size >= 4 * _CACHE_LINE and _is_padded(backend):
             size = math.ceil(size / _CACHE_LINE) * _CACHE_LINE
             if size % (_PAGE // 4) == 0:  # neighbouring rows would compete for the same cache sets
                 size += _CACHE_LINE

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 
 from stencil_backends.build.libraries import build_library
 from stencil_backends.build.toolchain import Toolchain
@@ -10,19 +11,20 @@ from stencil_backends.config.configuration import settings_for
 from stencil_backends.config.settings import Settings
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import Build
-from stencil_backends.contract.geometry import Box
+from stencil_backends.contract.geometry import NATIVE_ORDER, Box
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
+from stencil_backends.contract.kernel import Array, Kernel, Source, Workload
 from stencil_backends.cpu import tiling
 from stencil_backends.cpu.footprint import Footprint
 from stencil_backends.cpu.generator import CGenerator
 from stencil_backends.cpu.runtime import moves
 from stencil_backends.cpu.runtime.launch import CpuRuntime
 from stencil_backends.cpu.runtime.structs import SOURCES
+from stencil_backends.devices.device import DeviceKind
 from stencil_backends.native.addresses import all_strides
 from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
-from stencil_backends.native.variant import Fixed
+from stencil_backends.native.variant import Fixed, Variant
 
 _SPREAD_BYTES = 4 << 20
 _RUNTIME_FLAGS = ("-O1",)
@@ -51,7 +53,7 @@ def spread(array: Array) -> None:
 
 
 class _CpuBackend:
-    device: Device = "cpu"
+    device: DeviceKind = "cpu"
     runtime_sources: Mapping[str, str] = SOURCES
 
     def __init__(self, settings: Settings) -> None:
@@ -65,9 +67,10 @@ class _CpuBackend:
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         return self.generator, self.runtime.result()
 
-    def is_thin(self, manifest: Manifest[Footprint], work: Workload) -> bool:
+    def suited(self, variant: Variant, manifest: Manifest[Footprint], work: Workload) -> Variant:
+        may_be_thin = self.family is not None and variant.order == NATIVE_ORDER
         domains = [box.domain for box in work.boxes]
-        return self.family is not None and tiling.is_thin(manifest.details, domains)
+        return replace(variant, thin=may_be_thin and tiling.is_thin(manifest.details, domains))
 
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """All boxes share the code, and so do ranks whose regions lie differently."""

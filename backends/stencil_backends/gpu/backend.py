@@ -1,7 +1,7 @@
-"""What `native:gpu` gives to the native kernel: NVRTC, and the GPU that holds a call's arrays."""
+"""What `native:gpu` and `native:opencl` give to the native kernel: a compiler, and an engine for
+the device that holds a call's arrays."""
 
 import functools
-import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,51 +12,57 @@ from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Kernel, Source, Workload
-from stencil_backends.gpu import limits
-from stencil_backends.gpu.generator import CudaGenerator, RefreshJob
-from stencil_backends.gpu.runtime import driver
+from stencil_backends.contract.kernel import Array, Kernel, Source, Workload
+from stencil_backends.devices.choice import fleet_for, kind_for, kind_of, name_of
+from stencil_backends.devices.device import Place
+from stencil_backends.devices.gpu import Gpu
+from stencil_backends.gpu import targets
+from stencil_backends.gpu.generator import DeviceGenerator, SharedJob
 from stencil_backends.gpu.runtime.launch import GpuRuntime
+from stencil_backends.gpu.targets import Target
 from stencil_backends.native.addresses import all_strides
 from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
-from stencil_backends.native.variant import ConstantArray, Fixed
+from stencil_backends.native.variant import ConstantArray, Fixed, Variant
 
 _runtime_of = functools.cache(GpuRuntime)
 
 
 def start_build(source: Source, settings: Settings) -> Build[Kernel]:
     try:
-        architecture = _target(settings)
+        target = _expected_target(settings)
     except CompilationError as error:
         return Build.failed(error)
-    return start_kernel(source, _GpuBackend(settings, architecture))
+    return start_kernel(source, _DeviceBackend(settings, target))
 
 
-class _GpuBackend:
-    device: Device = "gpu"
+def runtime_on(device: Place, settings: Settings) -> GpuRuntime:
+    """It waits for the build of the kernels that all stencils share."""
+    target = _target_for(device, settings)
+    shared = _start_shared(target, settings).result()
+    return _runtime_of(targets.driver_of(device), shared, target.limits)
+
+
+class _DeviceBackend:
     family: Hashable | None = None
 
-    def __init__(self, settings: Settings, architecture: str) -> None:
-        self.settings = settings
-        self.generator = self._generator_for(architecture)
-        self.runtime = self._start_refresh(architecture)
+    def __init__(self, settings: Settings, target: Target) -> None:
+        self.settings, self.device = settings, kind_for(settings.backend)
+        self.generator = self._generator_for(target)
+        self.runtime = _start_shared(target, settings)
         self.runtime_sources: Mapping[str, str] = {}
 
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
-        device = _one_device(stencil, arrays)
-        target, architecture = self.settings.gpu_target, driver.architecture(device)
-        if target and not _runs_on(target, architecture):
-            raise UnrunnableError(
-                f"Stencil '{stencil}' was built for the target '{target}', but GPU {device} is an "
-                f"'{architecture}'. To run it here, leave 'target' unset."
-            )
-        generator = self._generator_for(target or architecture)
-        refresh = self._start_refresh(generator.architecture).result()
-        return generator, _runtime_of(device, refresh, generator.limits)
+        device = self._one_device(stencil, arrays)
+        try:
+            target = _target_for(device, self.settings)
+        except UnrunnableError as error:
+            raise UnrunnableError(f"Stencil '{stencil}' was built {error}") from None
+        return self._generator_for(target), runtime_on(device, self.settings)
 
-    def is_thin(self, manifest: Manifest[Any], work: Workload) -> bool:
-        return False
+    def suited(self, variant: Variant, manifest: Manifest[Any], work: Workload) -> Variant:
+        levels = max((box.domain[2] for box in work.boxes), default=0)
+        return replace(variant, tall=not manifest.details.holds(levels))
 
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """The smallest of the `constants` go to constant memory, as many as fit."""
@@ -66,50 +72,62 @@ class _GpuBackend:
             for dimensions in [list(zip(array.shape, array.strides, strict=True))]
             if name in constants and all(step >= 0 for _, step in dimensions)
         }
-        chosen, room = [], self.generator.limits.constant_bytes
-        for name in sorted(sizes, key=sizes.__getitem__):
+        limits = self.generator.limits
+        chosen, room = [], limits.constant_bytes
+        for name in sorted(sizes, key=sizes.__getitem__)[: limits.constant_arrays]:
             room -= sizes[name] + -sizes[name] % 8
             if room >= 0:
                 chosen.append(ConstantArray(name, sizes[name] // work.arrays[name].itemsize))
         boxes = tuple(replace(box, origins=()) for box in work.boxes)
         return Fixed(boxes, all_strides(interface, work.arrays), constants=tuple(chosen))
 
-    def _generator_for(self, architecture: str) -> CudaGenerator:
-        settings, own_limits = self.settings, limits.limits_of(architecture)
+    def _generator_for(self, target: Target) -> DeviceGenerator:
+        settings, limits = self.settings, target.limits
         x, y, z = (*(settings.block_size or ()), 1, 1, 1)[:3]
         block = (x, y, z) if settings.block_size else None
-        options = settings.compiler_options
-        return CudaGenerator(architecture, own_limits, block, settings.fast_math, options)
-
-    def _start_refresh(self, architecture: str) -> Build[bytes]:
-        return submit(RefreshJob(architecture), replace(self.settings, rebuild=False, keep=False))
-
-
-def _target(settings: Settings) -> str:
-    target = settings.gpu_target or driver.current_architecture(settings.backend)
-    if not re.fullmatch(r"sm_\d{2,3}[af]?", target):
-        raise CompilationError(
-            f"The target {target!r} is not an NVIDIA GPU's architecture, such as 'sm_90'."
+        return DeviceGenerator(
+            target.compiler,
+            replace(limits, run=1) if block else limits,
+            block,
+            settings.fast_math,
+            settings.compiler_options,
         )
-    return target
+
+    def _one_device(self, stencil: str, arrays: Mapping[str, Array]) -> Place:
+        places = {device_of(array): name for name, array in arrays.items()}
+        if len(places) > 1 or any(kind_of(place) != self.device for place in places):
+            found = " and ".join(f"'{name}' on {name_of(place)}" for place, name in places.items())
+            raise ValueError(
+                f"Stencil '{stencil}' is given {found}, but all its fields must be on one device "
+                f"of '{self.settings.backend}'. Move them there."
+            )
+        return next(iter(places), None) or _current_device(self.settings.backend)
 
 
-def _runs_on(target: str, architecture: str) -> bool:
-    """Machine code runs on later minor versions, unless its target ends in "a"."""
-    built, here = (divmod(int(name[3:].rstrip("af")), 10) for name in (target, architecture))
-    return built == here or (built[0] == here[0] and built < here and not target.endswith("a"))
+def _start_shared(target: Target, settings: Settings) -> Build[bytes]:
+    return submit(SharedJob(target.compiler), replace(settings, rebuild=False, keep=False))
 
 
-def _one_device(stencil: str, arrays: Mapping[str, Array]) -> int:
-    places = {device_of(array): name for name, array in arrays.items()}
-    if None in places or len(places) > 1:
-        found = " and ".join(
-            f"'{name}' on {'the host' if device is None else f'GPU {device}'}"
-            for device, name in places.items()
+def _expected_target(settings: Settings) -> Target:
+    if kind_for(settings.backend) == "gpu":
+        return targets.named(settings.gpu_target or targets.current_architecture(settings.backend))
+    return targets.target_of(_current_device(settings.backend))
+
+
+def _current_device(backend: str) -> Place:
+    fleet = fleet_for(backend)
+    assert fleet is not None
+    if lacking := fleet.lack():
+        raise CompilationError(f"The backend '{backend}' needs {lacking}.")
+    return fleet.current()
+
+
+def _target_for(device: Place, settings: Settings) -> Target:
+    if not (isinstance(device, Gpu) and (name := settings.gpu_target)):
+        return targets.target_of(device)
+    if not targets.runs_on(name, architecture := targets.architecture_of(device)):
+        raise UnrunnableError(
+            f"for the target '{name}', but {device} is an '{architecture}'. To run it here, leave "
+            "'target' unset."
         )
-        raise ValueError(
-            f"Stencil '{stencil}' is given {found}, but all its fields must be on one GPU. Move "
-            "them there."
-        )
-    device = next(iter(places), None)
-    return driver.current_device() if device is None else device
+    return targets.named(name)

@@ -1,4 +1,4 @@
-"""What workers compile with NVRTC: a variant of a stencil, and the kernels that all share."""
+"""What workers compile for a device: a variant of a stencil, and the kernels that all share."""
 
 import math
 from collections.abc import Mapping
@@ -9,56 +9,59 @@ from stencil_backends.build.job import FRONT_END, Key, write_sources
 from stencil_backends.contract import ir
 from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.geometry import Triple
-from stencil_backends.gpu.codegen import nvrtc
+from stencil_backends.gpu.codegen.dialects import DIALECTS
+from stencil_backends.gpu.compilers import Compiled, Compiler
 from stencil_backends.gpu.limits import Limits, shortage
 from stencil_backends.gpu.lineup import Lineup
-from stencil_backends.gpu.runtime import refresh
 from stencil_backends.native.job import Manifest
 from stencil_backends.native.variant import Variant
 
-_THREADS, _FEWEST_THREADS = 256, 32
-_SHARED = ("native/scalars.h", "reductions/records.h")
-_EXACT = ("--fmad=false",)
-_FAST_MATH = ("--fmad=true", "--prec-div=false", "--prec-sqrt=false")
+_SHARED = (
+    *("native/scalars.h", "reductions/records.h"),
+    *("gpu/runtime/reckon.h", "gpu/runtime/refresh.h"),
+)
 
 
 @dataclass(frozen=True)
-class CudaGenerator:
-    architecture: str
+class DeviceGenerator:
+    compiler: Compiler
     limits: Limits
     block_size: Triple | None
     fast_math: bool
     options: tuple[str, ...]
 
     def key(self, *parts: object) -> Key:
-        generator, compiler = (*FRONT_END, "native", "gpu"), nvrtc.identity()
-        return Key.of(
-            *parts, self, generator=generator, target=self.architecture, compiler=compiler
-        )
+        return _key(self.compiler, (*FRONT_END, "native", "gpu"), *parts, self)
 
     def build(self, stencil: ir.Stencil, variant: Variant, folder: Path) -> Manifest[Lineup]:
-        """Halve the block until every kernel fits the GPU, unless the user chose it."""
+        """Halve the block until every kernel fits the device, unless the user chose it."""
         from stencil_backends.compiler import lower
-        from stencil_backends.gpu.codegen.generate import RECOMPUTE_BUDGET, generate
+        from stencil_backends.gpu.codegen.generate import RECOMPUTE_BUDGET, Choices, generate
 
         lowered = lower(stencil, variant.aliases, RECOMPUTE_BUDGET)
-        options = (*(_FAST_MATH if self.fast_math else _EXACT), *self.options)
-        threads = math.prod(self.block_size or [min(_THREADS, self.limits.threads)])
+        threads = math.prod(self.block_size or [self.limits.usual_threads])
         while True:
-            manifest = generate(*lowered, variant, self.limits, threads, self.block_size)
+            choices = Choices(self.compiler, self.limits, threads, self.block_size)
+            manifest = generate(*lowered, variant, choices)
             self._check_block_size(manifest.details)
-            resources = _compile(folder, manifest.sources, self.architecture, options).resources
-            shortages = (shortage(threads, needs, self.limits) for needs in resources.values())
+            compiled = _compile(
+                folder, manifest.sources, self.compiler, self.fast_math, self.options
+            )
+            lineup = replace(manifest.details, resources=compiled.resources)
+            shortages = (
+                shortage(lineup.most_threads(own), lineup.resources[own.name], self.limits)
+                for own in lineup.functions
+            )
             if (lacking := next(filter(None, shortages), None)) is None:
-                return replace(manifest, details=replace(manifest.details, resources=resources))
+                return replace(manifest, details=lineup)
             if self.block_size:
                 raise self._refusal(lacking)
-            if threads <= _FEWEST_THREADS:
+            if threads <= (self.limits.warp if self.compiler.language == "cuda" else 1):
                 raise CompilationError(f"No block fits: even {lacking}. Split the stencil in two.")
             threads //= 2
 
     def load(self, folder: Path) -> bytes:
-        return (folder / "kernel.cubin").read_bytes()
+        return _binary(folder, self.compiler).read_bytes()
 
     def _check_block_size(self, lineup: Lineup) -> None:
         block, limits = self.block_size, self.limits
@@ -81,36 +84,47 @@ class CudaGenerator:
 
 
 @dataclass(frozen=True)
-class RefreshJob:
-    architecture: str
+class SharedJob:
+    """The kernels that refresh layers, reduce, and compute scalars."""
+
+    compiler: Compiler
     name = "refresh"
 
     @property
     def key(self) -> Key:
-        generator = ("gpu", "native/ops.h", *_SHARED)
-        compiler = nvrtc.identity()
-        return Key.of(self.name, generator=generator, target=self.architecture, compiler=compiler)
+        return _key(self.compiler, ("gpu", "native/ops.h", *_SHARED), self)
 
     def build(self, folder: Path) -> None:
-        from stencil_backends.gpu.codegen.generate import headers
+        from stencil_backends.gpu.codegen.generate import headers, includes
 
-        root = Path(__file__).parents[1]
-        own = (root / name for name in ("gpu/runtime/reckon.cuh", *_SHARED))
-        sources = {"kernel.cu": refresh.SOURCE, **headers()}
-        sources |= {path.name: path.read_text(encoding="utf-8") for path in own}
-        _compile(folder, sources, self.architecture, _EXACT)
+        dialect, paths = (
+            DIALECTS[self.compiler.language],
+            map(Path(__file__).parents[1].joinpath, _SHARED),
+        )
+        texts = headers(dialect) | {path.name: path.read_text(encoding="utf-8") for path in paths}
+        _compile(folder, {dialect.file: "\n".join([*includes(texts), ""]), **texts}, self.compiler)
 
     def load(self, folder: Path) -> bytes:
-        return (folder / "kernel.cubin").read_bytes()
+        return _binary(folder, self.compiler).read_bytes()
+
+
+def _key(compiler: Compiler, generator: tuple[str, ...], *parts: object) -> Key:
+    return Key.of(*parts, generator=generator, target=compiler.target, compiler=compiler.identity())
+
+
+def _binary(folder: Path, compiler: Compiler) -> Path:
+    return folder / DIALECTS[compiler.language].binary
 
 
 def _compile(
-    folder: Path, sources: Mapping[str, str], architecture: str, options: tuple[str, ...]
-) -> nvrtc.Compiled:
-    """Compile the first of `sources`, which may include the others."""
+    folder: Path,
+    sources: Mapping[str, str],
+    compiler: Compiler,
+    fast_math: bool = False,
+    options: tuple[str, ...] = (),
+) -> Compiled:
     write_sources(folder, sources)
-    main, *headers = sources.items()
-    compiled = nvrtc.compile_cuda(*main, dict(headers), architecture, options)
-    (folder / "kernel.cubin").write_bytes(compiled.cubin)
-    (folder / "nvrtc.log").write_text(compiled.log, encoding="utf-8")
+    compiled = compiler.compile(sources, fast_math, options)
+    _binary(folder, compiler).write_bytes(compiled.binary)
+    (folder / "compiler.log").write_text(compiled.log, encoding="utf-8")
     return compiled

@@ -1,5 +1,6 @@
 """The kernels of one variant of a stencil, and their launches for a box."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -37,7 +38,7 @@ class Param(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CudaKernel:
+class DeviceKernel:
     """One kernel."""
 
     name: str
@@ -47,19 +48,24 @@ class CudaKernel:
     parameters: tuple[Param, ...] = ()
     block: Triple | None = None
     """`None` if it is chosen for each box."""
+    level_bytes: int = 0
+    """The shared memory that each thread needs for each level."""
+
+    def shared_bytes(self, block: Triple, levels: int) -> int:
+        return self.level_bytes * math.prod(block) * levels
 
 
 class Batch(NamedTuple):
     """Kernels that are launched in turn: once, or for each level of a sweep."""
 
-    functions: tuple[CudaKernel, ...]
+    functions: tuple[DeviceKernel, ...]
     sweep: ir.Order = ir.Order.PARALLEL
 
 
 class Placed(NamedTuple):
     """A kernel's launch on some of a box's points."""
 
-    function: CudaKernel
+    function: DeviceKernel
     grid: Triple
     block: Triple
     words: dict[Param, int]
@@ -82,8 +88,21 @@ class Lineup:
     """By kernel, once they are compiled."""
 
     @property
-    def functions(self) -> Iterator[CudaKernel]:
+    def functions(self) -> Iterator[DeviceKernel]:
         return (function for run in self.runs for function in run.functions)
+
+    def holds(self, levels: int) -> bool:
+        """Whether columns of so many levels fit in shared memory."""
+        return all(
+            own.level_bytes * levels <= self.limits.column_bytes(self.most_threads(own))
+            for own in self.functions
+        )
+
+    def most_threads(self, function: DeviceKernel) -> int:
+        if function.block:
+            return math.prod(function.block)
+        columns = self.limits.warp if function.level_bytes else _COLUMN_THREADS
+        return min(self.threads, columns) if function.columns else self.threads
 
     def launches(self, box: Box) -> Iterator[Placed]:
         """All that it takes to compute `box`, in order."""
@@ -104,18 +123,17 @@ class Lineup:
                         i, j = (hull(area[n] for area in own) for n in (0, 1))
                         yield from self._placed(function, {"I": i, "J": j, "K": levels}, words)
 
-    def thread_axes(self, function: CudaKernel) -> str:
+    def thread_axes(self, function: DeviceKernel) -> str:
         """The axes along which threads count as x, y and z."""
         return self.order[::-1].replace("K", "") if function.columns else self.order[::-1]
 
     def _placed(
-        self, function: CudaKernel, spans: dict[str, Span], words: dict[Param, int]
+        self, function: DeviceKernel, spans: dict[str, Span], words: dict[Param, int]
     ) -> Iterator[Placed]:
         axes = self.thread_axes(function)
         along = [*(spans[axis] for axis in axes), (0, 1)][:3]
-        threads = min(self.threads, _COLUMN_THREADS) if function.columns else self.threads
         lengths = [stop - start for start, stop in along]
-        block = function.block or block_for(threads, lengths, self.limits)
+        block = function.block or block_for(self.most_threads(function), lengths, self.limits)
         for part, grid in fold(along, block, self.limits):
             ranges = {
                 Param("range", axis, end): span[end]

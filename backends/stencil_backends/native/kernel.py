@@ -11,9 +11,10 @@ from stencil_backends.contract.aliases import checked_aliases, refusal
 from stencil_backends.contract.definition import compilation_error
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build, CacheMissError
-from stencil_backends.contract.geometry import NATIVE_ORDER, Alias
+from stencil_backends.contract.geometry import Alias
 from stencil_backends.contract.interface import Interface
-from stencil_backends.contract.kernel import Array, Device, Engine, Kernel, Launch, Source, Workload
+from stencil_backends.contract.kernel import Array, Engine, Kernel, Launch, Source, Workload
+from stencil_backends.devices.device import DeviceKind
 from stencil_backends.native.job import Built, Generator, Manifest, StencilJob
 from stencil_backends.native.variant import ANY_STRIDES, Fixed, Variant, layout_variant
 
@@ -33,7 +34,7 @@ class Runtime(Engine, Protocol):
 class Backend(Protocol):
     """All that differs between one kind of device and another, under one stencil's settings."""
 
-    device: Device
+    device: DeviceKind
     settings: Settings
     runtime: Build[Any]
     """The build of what every kernel needs."""
@@ -47,8 +48,8 @@ class Backend(Protocol):
     def find(self, stencil: str, arrays: Mapping[str, Array]) -> tuple[Generator, Runtime]:
         """For the processor that holds these arrays."""
 
-    def is_thin(self, manifest: Manifest[Any], work: Workload) -> bool:
-        """Whether the work gains from a thin variant of the code that `manifest` describes."""
+    def suited(self, variant: Variant, manifest: Manifest[Any], work: Workload) -> Variant:
+        """`variant`, made thin or tall if the work does not suit the code of `manifest`."""
 
     def fixed(self, interface: Interface, work: Workload, constants: Collection[str]) -> Fixed:
         """What a static stencil compiles in."""
@@ -133,11 +134,7 @@ class NativeKernel:
 
     def _variant_for(self, work: Workload, aliases: tuple[Alias, ...]) -> Variant:
         variant = layout_variant(self.interface, work.arrays, aliases)
-        if variant.order == NATIVE_ORDER and self._backend.is_thin(
-            self.general.built.manifest, work
-        ):
-            return replace(variant, thin=True)
-        return variant
+        return self._backend.suited(variant, self.general.built.manifest, work)
 
     def _built_for(self, generator: Generator, variant: Variant) -> Built:
         if (generator, variant) not in self._variants:

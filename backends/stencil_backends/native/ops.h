@@ -1,4 +1,4 @@
-/* GTScript's operators where C's own mean something else. Valid as C and as CUDA.
+/* GTScript's operators where C's own mean something else. Valid as C, CUDA and OpenCL C.
 
    The includer defines the integer types of <stdint.h>, OP (the qualifiers of a function), OP_INF,
    OP_NAN, and OP_LIBM(name), which spells a function of <math.h>. */
@@ -52,7 +52,7 @@
 OP_INTEGER(i8, int8_t, uint32_t, -128, 127)
 OP_INTEGER(i16, int16_t, uint32_t, -32768, 32767)
 OP_INTEGER(i32, int32_t, uint32_t, -2147483647 - 1, 2147483647)
-OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 9223372036854775807LL)
+OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807L - 1, 9223372036854775807L)
 
 /* `min` and `max` pass NaN on, and of equal operands give the first, as in Python.
    F is the suffix of the functions of <math.h> for T. */
@@ -73,12 +73,12 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
   OP bool op_isfinite_##S(T a) { return OP_LIBM(fabs##F)(a) <= LARGEST; }             \
   OP T op_round_away_from_zero_##S(T a) {                                             \
     const T whole = OP_LIBM(trunc##F)(a);                                             \
-    const T further = whole + OP_LIBM(copysign##F)(1, a);                             \
+    const T further = whole + OP_LIBM(copysign##F)((T)1, a);                          \
     return OP_LIBM(fabs##F)(a - whole) >= (T)0.5 ? further : whole;                   \
   }                                                                                   \
   OP T op_mod_##S(T a, T b) {                                                         \
     const T r = OP_LIBM(fmod##F)(a, b);                                               \
-    return r == 0 ? OP_LIBM(copysign##F)(0, b) : (r < 0) != (b < 0) ? r + b : r;      \
+    return r == 0 ? OP_LIBM(copysign##F)((T)0, b) : (r < 0) != (b < 0) ? r + b : r;   \
   }                                                                                   \
   /* Agrees with `%`, as floor(a / b) does not: 1 // 0.1 is 9. The difference is a    \
      multiple of b, so the quotient is whole but for its rounding. */                 \
@@ -86,7 +86,7 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807LL - 1, 92233720368547758
     const T r = OP_LIBM(fmod##F)(a, b);                                               \
     const T q = (a - r) / b - (T)(r != 0 && (r < 0) != (b < 0));                      \
     const T low = OP_LIBM(floor##F)(q), whole = q - low > (T)0.5 ? low + 1 : low;     \
-    return b == 0 ? a / b : q == 0 ? OP_LIBM(copysign##F)(0, a / b) : whole;          \
+    return b == 0 ? a / b : q == 0 ? OP_LIBM(copysign##F)((T)0, a / b) : whole;       \
   }
 
 OP_FLOAT(f32, float, f, 3.40282346638528859812e38f)

@@ -1,4 +1,4 @@
-"""Typed expressions as text that is both C and CUDA. A dialect overrides a few methods."""
+"""Typed expressions as C, CUDA or OpenCL C. A dialect overrides a few methods."""
 
 import math
 import re

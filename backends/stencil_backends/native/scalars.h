@@ -1,7 +1,11 @@
-/* Computes a program's scalars, as contract/arithmetic.py does. Valid as C and as CUDA.
+/* Computes a program's scalars, as contract/arithmetic.py does. Valid as C, CUDA and OpenCL C.
 
    The includer defines the integer types of <stdint.h>, OP, and the functions of <math.h>.
    frames.py reads the names below, and writes the instructions. */
+
+#ifndef GLOBAL
+#define GLOBAL /* OpenCL's qualifier for a device's memory */
+#endif
 
 typedef union {
   double f;
@@ -22,10 +26,10 @@ typedef struct {
 
 typedef struct {
   int64_t count;
-  const sd_instruction *instruction;
+  GLOBAL const sd_instruction *instruction;
 } sd_code;
 
-#define SD_LOWEST (-0x7fffffffffffffffLL - 1)
+#define SD_LOWEST (-0x7fffffffffffffffL - 1)
 
 OP bool sd_is_finite(double x) { return x - x == 0; }
 
@@ -51,7 +55,7 @@ OP double sd_excess(int64_t n, double x) {
 }
 
 OP bool sd_multiply(int64_t a, int64_t b, int64_t *product) {
-  const uint64_t most = (1ULL << 63) - ((a < 0) == (b < 0));
+  const uint64_t most = ((uint64_t)1 << 63) - ((a < 0) == (b < 0));
   *product = (int64_t)((uint64_t)a * (uint64_t)b);
   return !a || sd_size_of(b) <= most / sd_size_of(a);
 }
@@ -138,9 +142,9 @@ OP bool sd_compare(const sd_instruction *it, sd_cell a, sd_cell b, double x, dou
 }
 
 /* Returns 0, or one more than the number of the instruction that has no result. */
-OP int64_t sd_follow(const sd_code *code, sd_cell *frame) {
+OP int64_t sd_follow(const sd_code *code, GLOBAL sd_cell *frame) {
   for (int64_t n = 0; n < code->count; n++) {
-    const sd_instruction *const it = &code->instruction[n];
+    const sd_instruction own = code->instruction[n], *const it = &own;
     const sd_cell a = frame[it->a], b = frame[it->b];
     const double x = it->a_is_float ? a.f : (double)a.i, y = it->b_is_float ? b.f : (double)b.i;
     sd_cell result;

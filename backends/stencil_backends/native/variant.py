@@ -50,6 +50,8 @@ class Variant:
     aliases: tuple[Alias, ...] = ()
     thin: bool = False
     """Whether its boxes have so few rows that those had better share no temporaries."""
+    tall: bool = False
+    """Whether its columns have too many levels for a device's shared memory."""
     fixed: Fixed | None = None
 
     def contiguous_axis(self, name: str, axes: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from stencil_backends.contract.arrays import device_of, on_device
+from stencil_backends.contract.arrays import computable, device_of, on_device, put
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.reckoning import Partners, ReduceAlong
 from stencil_backends.reductions import folds, native, portable
@@ -22,12 +22,17 @@ _ROOM = 2
 
 def along(op: ReduceAlong, array: Array, out: Array) -> None:
     [box], name = op.terms.boxes, op.terms.name
-    terms, result = [each[box] for each in op.terms.arrays([array])], out[op.result_box]
+    terms, result = [computable(each[box]) for each in op.terms.arrays([array])], out[op.result_box]
     dimensions = tuple(n for n, axis in enumerate(op.terms.axes) if axis not in op.kept)
-    library = native.library() if isinstance(array, np.ndarray) else None
+    library = native.library() if isinstance(terms[0], np.ndarray) else None
     is_long = name == "sum" and portable.in_floats(*terms)
     if library and op.partners is None:
-        folds.along(library, op, terms, result)
+        own = (
+            result if isinstance(result, np.ndarray) else np.empty(result.shape, result.dtype, "F")
+        )
+        folds.along(library, op, terms, own)
+        if own is not result:
+            put(result, own)
     elif is_long:
         if library and terms[0].size >= LIMBS * result.size:
             words = np.empty((*result.shape, LIMBS + 1), np.int64)
@@ -41,13 +46,21 @@ def along(op: ReduceAlong, array: Array, out: Array) -> None:
     elif name == "sum":
         _store(_joined(terms[0].sum(dimensions, np.int64), op.partners, True), op.divisor, result)
     else:
-        keys = keys_of(name, getattr(terms[0], name)(dimensions))
-        result[...] = from_keys(name, _joined(keys, op.partners, False), result.dtype)
+        keys = keys_of(name, portable.extreme(name, terms[0], dimensions))
+        put(
+            result,
+            from_keys(name, _to_round(_joined(keys, op.partners, False), result), result.dtype),
+        )
 
 
 def _store(sums: Array, divisor: int, result: Array) -> None:
-    sums = sums.astype(result.dtype)
-    result[...] = sums / result.dtype.type(divisor) if divisor else sums + result.dtype.type(0)
+    sums = _to_round(sums, result).astype(result.dtype)
+    put(result, sums / result.dtype.type(divisor) if divisor else sums + result.dtype.type(0))
+
+
+def _to_round(values: Array, result: Array) -> Array:
+    """Only the host rounds to a denormal `float32`."""
+    return on_device(values, None) if result.dtype == np.float32 else values
 
 
 def _joined(words: Array, partners: Partners | None, are_sums: bool) -> Array:
@@ -60,7 +73,7 @@ def _joined(words: Array, partners: Partners | None, are_sums: bool) -> Array:
 
 def _limbs_of(arrays: list[Array], dimensions: tuple[int, ...]) -> tuple[_Limbs, Array]:
     """And the sums of the terms that are not finite."""
-    terms, limbs = arrays[0].astype(np.float64), _Limbs()
+    terms, limbs = portable.widened(arrays[0], np.float64), _Limbs()
     with np.errstate(all="ignore"):
         terms = terms * arrays[1] if len(arrays) > 1 else terms
         finite = np.isfinite(terms)

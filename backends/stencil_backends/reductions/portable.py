@@ -18,6 +18,21 @@ def in_floats(*arrays: Array | None) -> bool:
     return any(array is not None and array.dtype.kind == "f" for array in arrays)
 
 
+def widened(array: Array, dtype: Any) -> Array:
+    """A new array. CuPy's kernels take a denormal `float32` for zero, so its bits are converted."""
+    if isinstance(array, np.ndarray) or array.dtype != np.float32:
+        return array.astype(dtype)
+    bits = array.view(np.int32)
+    tiny = (bits & 0x7FFFFF).astype(dtype) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return np.where(bits & 0x7F800000 == 0, tiny, array.astype(dtype))
+
+
+def extreme(name: str, array: Array, dimensions: tuple[int, ...] | None = None) -> Array:
+    """The "min" or "max". On a GPU, that of `float32` is a `float64`."""
+    is_flushed = array.dtype == np.float32 and not isinstance(array, np.ndarray)
+    return getattr(widened(array, np.float64) if is_flushed else array, name)(dimensions)
+
+
 def integer_total(a: Array, b: Array | None) -> IntegerTotal:
     return IntegerTotal(sum(int(terms.sum()) for terms in _terms(a, b, np.int64)))
 
@@ -50,4 +65,4 @@ def _terms(a: Array, b: Array | None, dtype: Any) -> Iterator[Array]:
             index = (slice(None),) * outermost + (half,)
             yield from _terms(a[index], None if b is None else b[index], dtype)
     elif a.size:
-        yield a.astype(dtype) if b is None else a.astype(dtype) * b.astype(dtype)
+        yield widened(a, dtype) if b is None else widened(a, dtype) * widened(b, dtype)

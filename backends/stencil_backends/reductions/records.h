@@ -1,4 +1,4 @@
-/* What a reduction comes to on one rank, in 64-bit words. Valid as C and as CUDA.
+/* What a reduction comes to on one rank, in 64-bit words. Valid as C, CUDA and OpenCL C.
 
    The records of ranks are joined word by word: those of sums by adding, and others by taking the
    greatest. partials.py writes and reads the same. The includer has included scalars.h.
@@ -14,16 +14,17 @@ enum {
 };
 enum { OF_SUM, OF_MIN, OF_MAX };
 
-#define SD_HIGHEST 0x7fffffffffffffffLL
+#define SD_HIGHEST 0x7fffffffffffffffL
 
 /* An element of this many bytes. Those of integers and bools are negative. */
-OP int64_t integer_at(const char *at, int64_t size) {
-  return size == -8 ? *(const int64_t *)at : size == -4 ? *(const int32_t *)at
-       : size == -2 ? *(const int16_t *)at : *(const int8_t *)at;
+OP int64_t integer_at(GLOBAL const char *at, int64_t size) {
+  return size == -8 ? *(GLOBAL const int64_t *)at : size == -4 ? *(GLOBAL const int32_t *)at
+       : size == -2 ? *(GLOBAL const int16_t *)at : *(GLOBAL const int8_t *)at;
 }
 
-OP double float_at(const char *at, int64_t size) {
-  return size == 8 ? *(const double *)at : size == 4 ? *(const float *)at : (double)integer_at(at, size);
+OP double float_at(GLOBAL const char *at, int64_t size) {
+  return size == 8 ? *(GLOBAL const double *)at : size == 4 ? *(GLOBAL const float *)at
+       : (double)integer_at(at, size);
 }
 
 OP int64_t key_of_integer(int64_t name, int64_t n) { return name == OF_MIN ? ~n : n; }
@@ -37,7 +38,7 @@ OP int64_t key_of_float(int64_t name, double x) {
 OP sd_cell extreme_of(int64_t name, bool is_float, int64_t key) {
   sd_cell cell;
   cell.i = key_of_integer(name, key);
-  if (is_float) cell.i = key == SD_HIGHEST ? 0x7ff8000000000000LL : cell.i ^ (cell.i >> 63 & SD_HIGHEST);
+  if (is_float) cell.i = key == SD_HIGHEST ? 0x7ff8000000000000L : cell.i ^ (cell.i >> 63 & SD_HIGHEST);
   return cell;
 }
 
@@ -81,7 +82,7 @@ OP bool sum_of(const int64_t *record, sd_cell *sum) {
   const int64_t *const count = record + SPECIALS;
   if (count[0] || count[1] || count[2]) {
     const bool is_nan = count[0] || (count[1] && count[2]);
-    sum->i = is_nan ? 0x7ff8000000000000LL : count[1] ? 0x7ff0000000000000LL : -0x10000000000000LL;
+    sum->i = is_nan ? 0x7ff8000000000000L : count[1] ? 0x7ff0000000000000L : -0x10000000000000L;
     return true;
   }
   int64_t low[LIMBS], high[LIMBS], doubt = 0;

@@ -6,13 +6,14 @@ Compute, MoveLayers, Compute, MoveLayers, Send, Wait   ->   chain(launch, launch
 import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.arrays import address, device_of
 from stencil_backends.contract.kernel import Chain, Engine, Halos, Launch, Workload
 from stencil_backends.contract.layers import Layers
 from stencil_backends.contract.reckoning import Finish, Loop, Reduce, ReduceAlong, Repeat
+from stencil_backends.devices.device import Place
 from stencil_backends.steps.chaining import Item, chained
 from stencil_backends.steps.ops import (
     FIXED_WALLS,
@@ -20,6 +21,7 @@ from stencil_backends.steps.ops import (
     Compute,
     Invoke,
     MoveLayers,
+    OnPart,
     Op,
     Send,
     Wait,
@@ -27,11 +29,13 @@ from stencil_backends.steps.ops import (
 from stencil_backends.steps.runs import (
     Arrays,
     Chained,
+    InPart,
     InTurn,
     Invoked,
     Launched,
     Looped,
     Messages,
+    Parts,
     Reckoned,
     Run,
     Sliced,
@@ -75,13 +79,14 @@ def bind_call(ops: Sequence[Op], arrays: Arrays) -> Run:
 class Binder:
     """Binds any steps over one set of arrays. Equal ops share a launch."""
 
-    def __init__(self, arrays: Arrays, functions: Mapping[int, Run] | None = None) -> None:
+    def __init__(self, arrays: Any, functions: Mapping[int, Run] | None = None) -> None:
         """`functions` has one for the call of each `Invoke`."""
         self._arrays, self._functions = arrays, functions or {}
         self._launches: dict[Hashable, Launch] = {}
-        self._engines: dict[int | None, Engine] = {}
+        self._engines: dict[Place | None, Engine] = {}
         """By device, those that kernels have brought along."""
         self._partials: dict[int, Any] = {}
+        self._of_part = functools.cache(lambda part: Binder(Parts(arrays, part)))
 
     def step(self, ops: Sequence[Op]) -> BoundStep:
         runs = chained(list(self.runs(ops, chained=True)), self._arrays, self._engines)
@@ -93,6 +98,8 @@ class Binder:
     def runs(self, ops: Sequence[Op], chained: bool = False) -> Iterator[Item]:
         # Kernels are bound first, so that a refresh before any of them has an engine.
         calls = [self._with_kernel(own) for own in _by_launch(ops)]
+        for each in (op for op in ops if isinstance(op, OnPart)):
+            self._of_part(each.part)._with_kernel([each.op])
         messages: dict[Send, Messages] = {}
         for launched, rest in calls:
             if rest and isinstance(rest[-1], Agree):
@@ -146,6 +153,9 @@ class Binder:
                 return messages.setdefault(op, Messages(op)).send
             case Wait():
                 return messages[op.send].wait
+            case OnPart():
+                [run] = self._of_part(op.part).runs([op.op])
+                return InPart(op.part, cast(Run, run))
             case Invoke():
                 return Invoked(op, self._functions[op.call])
             case Evaluate() | Reduce() | Finish() | ReduceAlong():

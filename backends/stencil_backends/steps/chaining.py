@@ -23,6 +23,7 @@ from stencil_backends.contract.reckoning import (
     ReduceAlong,
     Repeat,
 )
+from stencil_backends.devices.device import Place
 from stencil_backends.steps.runs import Arrays, Chained, Launched, Looped, Reckoned, Run
 
 Item: TypeAlias = Run | Loop | Repeat
@@ -44,7 +45,7 @@ class _Link:
 
 
 def chained(
-    items: Sequence[Item], arrays: Arrays, engines: Mapping[int | None, Engine]
+    items: Sequence[Item], arrays: Arrays, engines: Mapping[Place | None, Engine]
 ) -> list[Run]:
     """`engines` are by device."""
     links = [_link(item, arrays, engines) for item in items]
@@ -69,7 +70,7 @@ def chained(
     return bodies[0]
 
 
-def _link(item: Item, arrays: Arrays, engines: Mapping[int | None, Engine]) -> _Link:
+def _link(item: Item, arrays: Arrays, engines: Mapping[Place | None, Engine]) -> _Link:
     if isinstance(item, Launched):
         return _Link(item, item.launch.engine, launched=item)
     link = _Link(item)

@@ -81,6 +81,19 @@ class MoveLayers:
             yield Points(self.slot, True, _spans(self.axes, move.target, move.size))
 
 
+@dataclass(frozen=True)
+class OnPart:
+    """An op on what one device holds of arrays that are spread over several."""
+
+    call: int
+    part: int
+    op: Compute | MoveLayers
+
+    def points(self) -> Iterator[Points]:
+        """Its own are not indices into the whole arrays."""
+        return (points._replace(spans=()) for points in self.op.points())
+
+
 class Transport(Protocol):
     """Carries the halos of some arrays to those who compute the neighbouring points."""
 

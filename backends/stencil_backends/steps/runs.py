@@ -56,6 +56,26 @@ def wall_values(op: MoveLayers, arrays: Arrays, scalars: Scalars | None) -> Wall
 
 
 @dataclass(eq=False, repr=False)
+class Parts:
+    """What one device holds of each array."""
+
+    arrays: Arrays
+    part: int
+
+    def __getitem__(self, slot: int) -> Array:
+        return self.arrays[slot].parts[self.part]
+
+
+@dataclass(eq=False, repr=False)
+class InPart:
+    part: int
+    run: Callable[[Any, Scalars], None]
+
+    def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
+        self.run(Parts(arrays, self.part), scalars)
+
+
+@dataclass(eq=False, repr=False)
 class Messages:
     op: Send
     under_way: Transfer | None = None
@@ -128,17 +148,17 @@ class Reckoned:
         if isinstance(op := self.op, Evaluate):
             scalars.evaluate(op)
             return
-        from stencil_backends import reductions
+        from stencil_backends.steps import reducing
 
         if isinstance(op, Finish):
             partials = [self.partials.pop(each.target) for each in op.reductions]
-            values = reductions.finish(partials, op.reductions[0].partners)
+            values = reducing.finish(partials, op.reductions[0].partners)
             for each, value in zip(op.reductions, values, strict=True):
                 scalars[each.target] = value
             return
         own = [arrays[slot] for slot in op.slots]
         with current(device_of(own[0])):
             if isinstance(op, Reduce):
-                self.partials[op.target] = reductions.start(op.terms, own, op.roughly)
+                self.partials[op.target] = reducing.start(op.terms, own, op.roughly)
             else:
-                reductions.along(op, *own)
+                reducing.along(op, *own)

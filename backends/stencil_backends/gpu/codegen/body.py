@@ -1,14 +1,16 @@
-"""What one thread of a kernel does, as CUDA."""
+"""What one thread of a kernel does at its point."""
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from stencil_backends.compiler import flat
+from stencil_backends.compiler.operations import OPERATIONS
 from stencil_backends.contract import ir
 from stencil_backends.contract.zones import Zone
+from stencil_backends.gpu.codegen.columns import Columns
+from stencil_backends.gpu.codegen.dialects import Cuda
 from stencil_backends.gpu.codegen.schedule import ThreadWork
 from stencil_backends.gpu.lineup import Param
 from stencil_backends.gpu.scratch import Scratch
@@ -29,7 +31,12 @@ class Context:
     stencil: flat.Flat
     variant: Variant
     scratch: Scratch
+    columns: Columns
     zones: Mapping[Zone, int]
+    dialect: Cuda
+    widens: bool
+    """Whether quotients and roots of `float32` are taken in `float64`, to be rounded correctly."""
+    reads_ahead: bool
     names: Names = field(default_factory=Names)
     faults: list[str] = field(default_factory=list)
 
@@ -41,7 +48,8 @@ class Context:
         return fixed is not None and any(each.name == variable for each in fixed.constants)
 
     def in_memory(self, variable: str) -> bool:
-        return variable in self.stencil.field_names or variable in self.scratch.slot_of
+        places = self.stencil.field_names, self.scratch.slot_of, self.columns.shared
+        return any(variable in place for place in places)
 
 
 class BodyPrinter(Printer):
@@ -50,26 +58,22 @@ class BodyPrinter(Printer):
         self.stage, self.context = stage, context
         self.words: dict[Param, str] = {}
         """The parameters that the text uses, with their names."""
-        self.carried: dict[ir.Ref, str] = {}
-        """The elements of the level before that are in registers."""
+        own = {step.zone for step in stage.steps}
+        self.covered = own.pop() if len(own) == 1 else None
+        """The zone that all threads are in, if there is one."""
 
     def word(self, word: Param, name: str) -> str:
         return self.words.setdefault(word, name)
 
     def body(self) -> list[str]:
         sections = self.stage.sections
-        own = {step.zone for step in self.stage.steps}
-        covered = own.pop() if len(own) == 1 else None
-        if self.stage.columns:
-            lines = [line for section in sections for line in self.sweep(section, covered)]
-            return [*self.registers(self.stage.steps, has_levels=False), *lines]
         lines = self.registers(self.stage.steps, has_levels=True)
         for section in sections:
             tests = []
             if any(other.interval != section.interval for other in sections):
                 start, stop = self.levels(section.interval)
                 tests = [f"{start} <= k", f"k < {stop}"]
-            lines += _where(tests, self.steps(section.steps, covered))
+            lines += where(tests, self.steps(section.steps, self.covered))
         return lines
 
     def registers(self, steps: Iterable[flat.Step], *, has_levels: bool) -> list[str]:
@@ -78,7 +82,8 @@ class BodyPrinter(Printer):
         return [
             f"{C_TYPES[variable.dtype]} {context.name(variable.name)} = 0;"
             for variable in map(context.stencil.variables.__getitem__, names)
-            if not context.in_memory(variable.name) and ("K" in variable.axes) == has_levels
+            if not context.in_memory(variable.name)
+            and ("K" in variable.axes and variable.name not in context.columns.rings) == has_levels
         ]
 
     def levels(self, interval: flat.Interval) -> tuple[str, str]:
@@ -89,26 +94,6 @@ class BodyPrinter(Printer):
         if interval.clipped and (not interval.stop.from_end or interval.stop.offset > 0):
             stop = f"op_min_i64({stop}, {count})"
         return start, stop
-
-    def sweep(self, section: flat.Section, covered: Zone | None) -> list[str]:
-        """The loop over a column. Each level hands its results to the next in registers."""
-        start, stop = self.levels(section.interval)
-        backward = section.order is ir.Order.BACKWARD
-        before, after, carried = [], [], {}
-        for ref, zone in _carried(section).items():
-            name = carried[ref] = self.context.names(
-                ("last", ref), f"last {self.variables[ref.name].shown}"
-            )
-            inside = self.inside(zone, covered)
-            before.append(f"{C_TYPES[ref.dtype]} {name} = 0;")
-            before += _where([f"{start} < {stop}", *inside], [f"{name} = {bare(self.ref(ref))};"])
-            after += _where(inside, [f"{name} = {bare(self.ref(replace(ref, offset=ir.CENTRE)))};"])
-        self.carried = carried
-        level = self.registers(section.steps, has_levels=True) + self.steps(section.steps, covered)
-        self.carried = {}
-        head = f"for (; k >= {start}; k--)" if backward else f"for (; k < {stop}; k++)"
-        first = f"int64_t k = {plus(stop, -1) if backward else start};"
-        return ["{", *(f"  {line}" for line in (first, *before, *block(head, level + after))), "}"]
 
     def inside(self, zone: Zone, covered: Zone | None) -> list[str]:
         """Tests that the thread is in `zone`, given that it is in `covered`."""
@@ -130,7 +115,7 @@ class BodyPrinter(Printer):
             for site, statement in itertools.groupby(alike, lambda step: step.site):
                 inner += [comment(site.text)] if site.text else []
                 inner += [line for step in statement for line in self.step(step, active)]
-            lines += _where([*self.inside(zone, covered), *map(self, when)], inner)
+            lines += where([*self.inside(zone, covered), *map(self, when)], inner)
         return lines
 
     def step(self, step: flat.Step, active: ir.Ref | None) -> list[str]:
@@ -138,7 +123,7 @@ class BodyPrinter(Printer):
             body = self.steps(step.body, step.zone, step.active)
             return block(f"while ({bare(self(step.active))})", body)
         tests = [] if step.mask is None or step.mask == active else [self(step.mask)]
-        return _where(tests, self.assignment(step.target, bare(self(step.value))))
+        return where(tests, self.assignment(step.target, bare(self(step.value))))
 
     def assignment(self, target: ir.Ref, value: str) -> list[str]:
         if not self.context.in_memory(target.name):
@@ -187,14 +172,12 @@ class BodyPrinter(Printer):
             step = self.word(word, f"scratch_{variable.axes.lower()}_step_{along[0]}")
             return step if n < 3 else times(str(math.prod(variable.data_dims[n - 2 :])), step)
 
-        if context.is_constant(variable.name):
+        if context.is_constant(variable.name) and context.dialect.has_symbols:
             origin = self.word(Param("origin", variable.name), f"{name}origin")
             return f"{name}constant", [origin], stride
         return self.word(Param("field" if is_field else "scratch", variable.name), name), [], stride
 
     def ref(self, ref: ir.Ref) -> str:
-        if ref in self.carried:
-            return self.carried[ref]
         if not self.context.in_memory(ref.name):
             return self.context.name(ref.name)
         return f"({self.element(ref)} != 0)" if ref.dtype == "bool" else self.element(ref)
@@ -205,31 +188,17 @@ class BodyPrinter(Printer):
     def libm(self, name: str) -> str:
         return name
 
+    def function(self, op: str, dtype: str) -> str:
+        return self.context.dialect.function(OPERATIONS[op].spelling, dtype)
 
-def _where(tests: list[str], lines: list[str]) -> list[str]:
+    def call(self, call: ir.Call) -> str:
+        if not (self.context.widens and call.op in ("/", "sqrt") and call.dtype == "float32"):
+            return super().call(call)
+        wide = tuple(ir.Call("cast", (arg,), "float64") for arg in call.args)
+        return f"(float){self(ir.Call(call.op, wide, 'float64'))}"
+
+
+def where(tests: list[str], lines: list[str]) -> list[str]:
     if not tests:
         return lines
     return block(f"if ({bare(tests[0]) if len(tests) == 1 else ' && '.join(tests)})", lines)
-
-
-def _carried(section: flat.Section) -> dict[ir.Ref, Zone]:
-    """Reads of the level before, of variables that are only written on the present one.
-
-    All uses must have one zone, in which the call's checks then hold for both levels.
-    """
-    if section.order is ir.Order.PARALLEL:
-        return {}
-    zones: dict[str, set[Zone]] = defaultdict(set)
-    writes: dict[str, set[ir.Ref]] = defaultdict(set)
-    reads: dict[ir.Ref, None] = {}
-    for op in flat.ops(section.steps):
-        writes[op.target.name].add(op.target)
-        for ref, _ in flat.accesses(op):
-            zones[ref.name].add(op.zone)
-            if ref.offset == (0, 0, -section.order) and not ir.operands(ref):
-                reads[ref] = None
-    return {
-        ref: zones[ref.name].pop()
-        for ref in reads
-        if writes[ref.name] == {replace(ref, offset=ir.CENTRE)} and len(zones[ref.name]) == 1
-    }

@@ -1,65 +1,88 @@
-"""From flat ops to one CUDA file."""
+"""From flat ops to one file of CUDA or OpenCL C."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from stencil_backends.compiler import flat
 from stencil_backends.contract import ir
+from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.geometry import Triple
 from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.body import BodyPrinter, Context, memory_type
+from stencil_backends.gpu.codegen.columns import plan_columns
+from stencil_backends.gpu.codegen.dialects import DIALECTS, Cuda, Declared
 from stencil_backends.gpu.codegen.schedule import ThreadWork, schedule
-from stencil_backends.gpu.codegen.scratch import plan_scratch
+from stencil_backends.gpu.codegen.scratch import lasting, plan_scratch
+from stencil_backends.gpu.codegen.sweeps import ColumnPrinter
+from stencil_backends.gpu.compilers import Compiler
 from stencil_backends.gpu.limits import Limits
-from stencil_backends.gpu.lineup import Batch, CudaKernel, Lineup, Param
+from stencil_backends.gpu.lineup import Batch, DeviceKernel, Lineup, Param
 from stencil_backends.native.job import Manifest
-from stencil_backends.native.printer import C_TYPES, comment, ops_header
+from stencil_backends.native.printer import comment, ops_header
 from stencil_backends.native.text import block, indented
 from stencil_backends.native.variant import Fixed, Variant
 
 RECOMPUTE_BUDGET = 160
 """Additions per point that cost a GPU less than storing a temporary and loading it again."""
+_USUAL_LEVELS = 64
+"""Columns go to shared memory only if so many levels fit. More than fit need a second build."""
 
 
-def headers() -> dict[str, str]:
-    prelude = Path(__file__).with_name("prelude.cuh").read_text(encoding="utf-8")
-    return {"prelude.cuh": prelude, "ops.h": ops_header()}
+class Choices(NamedTuple):
+    """Blocks have at most `threads` threads, in the shape `block_size` if there is one."""
+
+    compiler: Compiler
+    limits: Limits
+    threads: int
+    block_size: Triple | None
+
+
+def headers(dialect: Cuda) -> dict[str, str]:
+    prelude = Path(__file__).with_name(dialect.prelude).read_text(encoding="utf-8")
+    return {dialect.prelude: prelude, "ops.h": ops_header()}
+
+
+def includes(names: Iterable[str]) -> list[str]:
+    return [f'#include "{name}"' for name in names]
 
 
 def generate(
-    interface: Interface,
-    stencil: flat.Flat,
-    variant: Variant,
-    limits: Limits,
-    threads: int,
-    block_size: Triple | None,
+    interface: Interface, stencil: flat.Flat, variant: Variant, choices: Choices
 ) -> Manifest[Lineup]:
-    """Blocks have at most `threads` threads, in the shape `block_size` if there is one."""
-    groups = schedule(stencil)
+    groups, dialect = schedule(stencil), DIALECTS[choices.compiler.language]
     every_zone = dict.fromkeys(z for section in stencil.sections for z in _zones(section.steps))
-    scratch = plan_scratch(stencil, groups, variant.order)
-    context = Context(stencil, variant, scratch, {zone: n for n, zone in enumerate(every_zone)})
+    stored, works = lasting(stencil, groups), [stage for group in groups for stage in group.stages]
+    columns = plan_columns(stencil, works, stored, _level_bytes(variant, choices))
+    stored -= {*columns.rings, *columns.shared}
+    scratch = plan_scratch(stencil, groups, stored, variant.order)
+    numbers = {zone: n for n, zone in enumerate(every_zone)}
+    context = Context(
+        *(stencil, variant, scratch, columns, numbers, dialect),
+        widens=not choices.compiler.rounds_singles,
+        reads_ahead=choices.limits.run == 1,
+    )
 
     stages: dict[str, ThreadWork] = {}
     runs = []
+    block_size = choices.block_size or ((1, 1, 1) if choices.threads == 1 else None)
     for group in groups:
         named = {f"stage{len(stages) + n}": stage for n, stage in enumerate(group.stages)}
         stages |= named
         functions = tuple(_function(*each, context, block_size) for each in named.items())
         runs.append(Batch(functions, group.sweep.order if group.sweep else ir.Order.PARALLEL))
-    constants = variant.fixed.constants if variant.fixed else ()
+    constants = variant.fixed.constants if variant.fixed and dialect.has_symbols else ()
     symbols = {constant: f"{context.name(constant.name)}constant" for constant in constants}
-    zones = tuple(every_zone)
     lineup = Lineup(
         variant.order,
-        limits,
-        threads,
+        choices.limits,
+        choices.threads,
         tuple(runs),
         stencil.clips,
-        zones,
+        tuple(every_zone),
         scratch,
         symbols,
     )
@@ -67,7 +90,7 @@ def generate(
     known: Mapping[str, Mapping[Param, int]] = {}
     if variant.fixed:
         lineup, known = _fix(lineup, variant.fixed)
-    lines = [comment(f"The stencil '{stencil.name}'."), *(f'#include "{h}"' for h in headers())]
+    lines = [comment(f"The stencil '{stencil.name}'."), *includes(headers(dialect))]
     for constant, symbol in symbols.items():
         c_type = memory_type(stencil.variables[constant.name].dtype)
         lines.append(f"__constant__ {c_type} {symbol}[{constant.elements}];")
@@ -77,8 +100,20 @@ def generate(
         parameters, text = _kernel(function, stages[function.name], context, lineup, own, interface)
         finished[function.name] = replace(function, parameters=parameters)
         lines += ["", *text]
-    sources = {"kernel.cu": "\n".join(lines) + "\n", **headers()}
+    sources = {dialect.file: "\n".join(lines) + "\n", **headers(dialect)}
     return Manifest(interface, _with_functions(lineup, finished), tuple(context.faults), sources)
+
+
+def _level_bytes(variant: Variant, choices: Choices) -> int:
+    """The shared memory that a thread may have for each level."""
+    if variant.fixed:
+        levels = max((box.domain[2] for box in variant.fixed.boxes), default=1)
+    elif variant.tall or variant.any_strides:
+        return 0
+    else:
+        levels = _USUAL_LEVELS
+    threads = choices.threads if choices.block_size else min(choices.threads, choices.limits.warp)
+    return choices.limits.column_bytes(threads) // levels
 
 
 def _zones(steps: Sequence[flat.Step]) -> Iterator[Zone]:
@@ -90,13 +125,14 @@ def _zones(steps: Sequence[flat.Step]) -> Iterator[Zone]:
 
 def _function(
     name: str, stage: ThreadWork, context: Context, block_size: Triple | None
-) -> CudaKernel:
+) -> DeviceKernel:
     zones = tuple(dict.fromkeys(context.zones[step.zone] for step in stage.steps))
     intervals = tuple(section.interval for section in stage.sections)
-    return CudaKernel(name, stage.columns, zones, intervals, block=block_size)
+    level_bytes = context.columns.level_bytes.get(stage, 0)
+    return DeviceKernel(name, stage.columns, zones, intervals, (), block_size, level_bytes)
 
 
-def _with_functions(lineup: Lineup, new: Mapping[str, CudaKernel]) -> Lineup:
+def _with_functions(lineup: Lineup, new: Mapping[str, DeviceKernel]) -> Lineup:
     runs = tuple(
         run._replace(functions=tuple(new.get(old.name, old) for old in run.functions))
         for run in lineup.runs
@@ -129,7 +165,7 @@ def _fix(lineup: Lineup, fixed: Fixed) -> tuple[Lineup, dict[str, dict[Param, in
 
 
 def _kernel(
-    function: CudaKernel,
+    function: DeviceKernel,
     stage: ThreadWork,
     context: Context,
     lineup: Lineup,
@@ -137,8 +173,38 @@ def _kernel(
     interface: Interface,
 ) -> tuple[tuple[Param, ...], list[str]]:
     """The parameters and the text of a kernel. Those whose value is `known` become constants."""
-    printer = BodyPrinter(stage, context)
-    position, beyond = [], []
+    printer = (ColumnPrinter if stage.columns else BodyPrinter)(stage, context)
+    position, loop = _position(function, lineup, printer)
+    body = printer.body()
+    if loop:
+        body = block(loop, body)
+
+    written = {op.target.name for op in flat.ops(stage.steps)}
+    parameters = tuple(word for word in printer.words if word not in known)
+    declared = [_declared(word, printer.words[word], context, written) for word in parameters]
+    threads, shares = lineup.most_threads(function), function.level_bytes > 0
+    head = context.dialect.head(
+        function.name, declared, threads, function.block, stage.columns, shares
+    )
+    if (most := lineup.limits.parameters) and len(head.parameters) > most:
+        raise CompilationError(
+            f"One of its kernels has {len(head.parameters)} arguments, and the device allows "
+            f"{most}. Split the stencil in two, with fewer fields and scalars in each."
+        )
+    constants = [f"const int64_t {n} = {known[w]};" for w, n in printer.words.items() if w in known]
+    statements = [*head.statements, *constants, *position]
+    statements += [*block("if (frame)", _from_frame(interface, printer.words)), *body]
+    signature = ",\n".join(indented(indented(head.parameters)))
+    unit = "column" if stage.columns else "point"
+    kind = comment(f"A thread for each {f'run of {unit}s' if loop else unit}.")
+    return parameters, [kind, *block(f"{head.start}(\n{signature})", statements)]
+
+
+def _position(
+    function: DeviceKernel, lineup: Lineup, printer: BodyPrinter
+) -> tuple[list[str], str]:
+    """Statements that find the thread's point or end it, and the loop over its run, if any."""
+    lines, beyond, loop, run = [], [], "", lineup.limits.run
     for n, axis in enumerate(lineup.thread_axes(function)):
         at, along = axis.lower(), "xyz"[n]
         start, stop = (
@@ -147,23 +213,14 @@ def _kernel(
         )
         size = function.block[n] if function.block else f"blockDim.{along}"
         thread = f"(int64_t)blockIdx.{along} * {size} + threadIdx.{along}"
-        position.append(f"const int64_t {at} = {start} + {thread};")
-        beyond.append(f"{at} >= {stop}")
-    body = printer.body()
-
-    written = {op.target.name for op in flat.ops(stage.steps)}
-    parameters = tuple(word for word in printer.words if word not in known)
-    declared = ["const int64_t *frame,", "int64_t cell,"]
-    declared += [f"{_type(word, context, written)} {printer.words[word]}," for word in parameters]
-    constants = [f"const int64_t {n} = {known[w]};" for w, n in printer.words.items() if w in known]
-    statements = [*constants, *position, f"if ({' || '.join(beyond)}) return;"]
-    statements += [*block("if (frame)", _from_frame(interface, printer.words)), *body]
-    signature = "\n".join(indented(indented(declared))).removesuffix(",")
-    # Unless told that one block per multiprocessor will do, ptxas spills to fit more of them.
-    bounds = f"__launch_bounds__({lineup.threads}{', 1' * stage.columns})"
-    head = f'extern "C" __global__ void {bounds} {function.name}('
-    kind = comment(f"A thread for each {'column' if stage.columns else 'point'}.")
-    return parameters, [kind, *block(f"{head}\n{signature})", statements)]
+        if n == 0 and run > 1:
+            lines.append(f"const int64_t first = {start} + ({thread}) * {run};")
+            lines.append(f"const int64_t end = op_min_i64(first + {run}, {stop});")
+            loop = f"for (int64_t {at} = first; {at} < end; {at}++)"
+        else:
+            lines.append(f"const int64_t {at} = {start} + {thread};")
+            beyond.append(f"{at} >= {stop}")
+    return [*lines, f"if ({' || '.join(beyond)}) return;"], loop
 
 
 def _from_frame(interface: Interface, words: Mapping[Param, str]) -> list[str]:
@@ -177,10 +234,18 @@ def _from_frame(interface: Interface, words: Mapping[Param, str]) -> list[str]:
     return lines
 
 
-def _type(word: Param, context: Context, written: set[str]) -> str:
+def _declared(word: Param, name: str, context: Context, written: set[str]) -> Declared:
     if word.kind in ("field", "scratch"):
         element = memory_type(context.stencil.variables[word.name].dtype)
-        return f"{'' if word.name in written else 'const '}{element} *__restrict__"
+        element = element if word.name in written else f"const {element}"
+        if word.kind == "scratch":
+            return Declared("workspace", element, name)
+        return Declared("constant" if context.is_constant(word.name) else "pointer", element, name)
     if word.kind == "scalar":
-        return next(C_TYPES[s.dtype] for s in context.stencil.scalars if s.name == word.name)
-    return "int *" if word.kind == "fault" else "int64_t"
+        [dtype] = (scalar.dtype for scalar in context.stencil.scalars if scalar.name == word.name)
+        return Declared("scalar", memory_type(dtype), name)
+    return (
+        Declared("workspace", "int", name)
+        if word.kind == "fault"
+        else Declared("word", "int64_t", name)
+    )

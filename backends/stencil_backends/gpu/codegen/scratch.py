@@ -1,4 +1,4 @@
-"""Decide which temporaries stay in registers, and give the others places in global memory."""
+"""Find the temporaries that outlive a point, and give them places in global memory."""
 
 import math
 from collections import defaultdict
@@ -12,9 +12,10 @@ from stencil_backends.gpu.codegen.schedule import Group
 from stencil_backends.gpu.scratch import Room, Scratch
 
 
-def plan_scratch(stencil: flat.Flat, groups: Sequence[Group], order: str) -> Scratch:
+def plan_scratch(
+    stencil: flat.Flat, groups: Sequence[Group], stored: set[str], order: str
+) -> Scratch:
     """A slot is handed on when the last kernel that uses its temporary has been launched."""
-    stored = _stored(stencil, groups)
     uses = [
         dict.fromkeys(ref.name for ref in _refs(group) if ref.name in stored) for group in groups
     ]
@@ -39,7 +40,7 @@ def _refs(group: Group) -> Iterator[ir.Ref]:
     return (ref for stage in group.stages for step in stage.steps for ref, _ in flat.accesses(step))
 
 
-def _stored(stencil: flat.Flat, groups: Sequence[Group]) -> set[str]:
+def lasting(stencil: flat.Flat, groups: Sequence[Group]) -> set[str]:
     """The temporaries that outlive one thread's visit to a point or, without levels, a column."""
     stored: set[str] = set()
     homes: dict[str, tuple[int, int]] = {}

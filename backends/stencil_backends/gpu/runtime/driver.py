@@ -1,112 +1,108 @@
-"""All that `native:gpu` asks of CuPy. Everything acts on the current device and stream."""
+"""All that the run time asks of a device. It acts in the order of the device's queue."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+import collections
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stencil_backends.contract.errors import CompilationError
+from stencil_backends.contract.geometry import Triple
+from stencil_backends.devices.device import Device
 
 
-def _cuda() -> Any:
-    import cupy
-
-    return cupy.cuda
+class Pointer(NamedTuple):
+    address: int
 
 
-def lack() -> str | None:
-    """What is missing for a GPU, and how to get it. It completes "... needs"."""
-    try:
-        _cuda().runtime.getDeviceCount()
-    except ImportError:
-        return "CuPy, which is not installed. Install stencil-dsl[cuda12] or stencil-dsl[cuda13]"
-    except RuntimeError as error:
-        return (
-            f"an NVIDIA GPU and its driver, and CuPy finds none ({error}). Use a machine with one"
-        )
-    return None
+class InWorkspace(NamedTuple):
+    """A pointer to so many bytes from the workspace's start."""
+
+    offset: int
 
 
-def current_architecture(backend: str) -> str:
-    if lacking := lack():
-        raise CompilationError(
-            f"The backend '{backend}' needs {lacking}, or name a 'target' such as 'sm_90' to build "
-            "for another machine."
-        )
-    return architecture(current_device())
+class Given(NamedTuple):
+    """One of a call's scalars."""
+
+    number: int
 
 
-def current_device() -> int:
-    return int(_cuda().Device().id)
+Argument: TypeAlias = int | Pointer | InWorkspace | Given
+Frame: TypeAlias = tuple[int, int]
+"""The address of a program's scalars and a kernel's first cell there, or zeros."""
+Command: TypeAlias = Callable[[Sequence[Any], int, Frame], None]
+"""Queues one launch, given the scalars with NumPy's types, a workspace's address, and a frame."""
+NO_FRAME = (0, 0)
 
 
-def architecture(device: int) -> str:
-    return f"sm_{_cuda().Device(device).compute_capability}"
+class Shape(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared_bytes: int = 0
 
 
-def selected(device: int) -> AbstractContextManager[Any]:
-    """A block in which `device` is the current one."""
-    context: AbstractContextManager[Any] = _cuda().Device(device)
-    return context
+class Memory(Protocol):
+    """Work that is queued may outlive the object."""
+
+    @property
+    def ptr(self) -> int: ...
 
 
-def stream() -> int:
-    return int(_cuda().get_current_stream().ptr)
+class Driver(Hashable, Protocol):
+    """Its device must be selected."""
+
+    @property
+    def device(self) -> Device: ...
+
+    def load(self, binary: bytes) -> Any:
+        """A module."""
+
+    def command(
+        self, module: Any, name: str, shape: Shape, arguments: Sequence[Argument]
+    ) -> Command:
+        """The arguments follow the frame."""
+
+    def reach(self, addresses: Iterable[int]) -> list[Pointer] | None:
+        """What lets a kernel with a `TABLE` use these addresses. `None` if they are too many."""
+
+    def to_constant(self, module: Any, symbol: str, source: int, size: int) -> Command:
+        """What brings an array to a module's constant memory."""
+
+    def allocate(self, size: int) -> Memory: ...
+
+    def clear(self, address: int, size: int) -> None: ...
+
+    def write(self, address: int, values: NDArray[Any]) -> None:
+        """Waits for the copy."""
+
+    def read(self, address: int, values: NDArray[Any]) -> None:
+        """Waits for all that is queued."""
+
+    def queue(self) -> int:
+        """Names the one that this thread uses now."""
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """What queues all the commands that `enqueue` would. Ctrl-C does not come between them."""
 
 
-def load(cubin: bytes) -> Any:
-    """A module. `get_function(name)` gives a kernel, called with a grid, a block and arguments,
-    and `get_global_var(name)` the address of a symbol."""
-    module = _cuda().Module()
-    module.load(cubin)
-    return module
+def uploaded(driver: Driver, words: Iterable[int], kept: list[object]) -> int:
+    values = np.array([*words, 0], np.int64)
+    kept.append(memory := driver.allocate(values.nbytes))
+    driver.write(memory.ptr, values)
+    return memory.ptr
 
 
-def allocate(size: int) -> Any:
-    """Memory at the address `.ptr`. Work that is queued on this stream may outlive the object."""
-    return _cuda().alloc(size)
+def on_table(
+    driver: Driver, module: Any, name: str, shape: Shape, table: int, addresses: Iterable[int]
+) -> Command:
+    """For a kernel that takes just a `TABLE`, whose `addresses` are few."""
+    buffers = driver.reach([table, *addresses])
+    assert buffers is not None
+    return driver.command(module, name, shape, [table, *buffers])
 
 
-def clear(address: int, size: int) -> None:
-    _cuda().runtime.memsetAsync(address, 0, size, stream())
-
-
-def copy(target: int, source: int, size: int) -> None:
-    runtime = _cuda().runtime
-    runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream())
-
-
-def write(address: int, values: NDArray[Any]) -> None:
-    """Waits for the copy, so that any stream may read the memory."""
-    copy(address, values.ctypes.data, values.nbytes)
-    _cuda().runtime.streamSynchronize(stream())
-
-
-def read(address: int, values: NDArray[Any]) -> None:
-    """Waits for all that is queued."""
-    copy(values.ctypes.data, address, values.nbytes)
-    _cuda().runtime.streamSynchronize(stream())
-
-
-def upload(words: NDArray[np.int64]) -> Any:
-    memory = allocate(words.nbytes)
-    write(memory.ptr, words)
-    return memory
-
-
-def read_int(address: int) -> int:
-    read(address, value := np.zeros(1, np.int32))
-    return int(value[0])
-
-
-def capture(enqueue: Callable[[], None]) -> Any:
-    """A graph of what `enqueue` would queue. Its `launch()` queues that on the current stream."""
-    with _cuda().Stream(non_blocking=True) as recorder:  # the default stream cannot be captured
-        recorder.begin_capture()
-        try:
-            enqueue()
-        finally:
-            graph = recorder.end_capture()
-    return graph
+def call_all(calls: Iterable[tuple[Any, ...]]) -> None:
+    """Each is a compiled function with its arguments. No bytecode runs, so no signal's handler."""
+    collections.deque(itertools.starmap(operator.call, calls), 0)

@@ -1,7 +1,7 @@
-"""The engine of `native:gpu`: packs a call for its kernels."""
+"""The engine of `native:gpu` and `native:opencl`: packs a call for its kernels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stencil_backends.contract.arrays import address
 from stencil_backends.contract.geometry import Box
@@ -11,37 +11,40 @@ from stencil_backends.contract.layers import NO_WALL_VALUES, Layers, WallValues
 from stencil_backends.contract.reckoning import Finish, Loop, Reduce, ReduceAlong
 from stencil_backends.gpu.limits import Limits
 from stencil_backends.gpu.lineup import Lineup, Param
-from stencil_backends.gpu.runtime import driver, refresh
-from stencil_backends.gpu.runtime.commands import (
-    FAULT_BYTES,
+from stencil_backends.gpu.runtime import refresh
+from stencil_backends.gpu.runtime.commands import FAULT_BYTES, Graph, QueuedLaunch
+from stencil_backends.gpu.runtime.driver import (
+    Argument,
     Command,
-    Graph,
-    QueuedLaunch,
-    integers,
+    Driver,
+    Given,
+    InWorkspace,
+    Pointer,
+    Shape,
 )
 from stencil_backends.native.addresses import box_addresses
 from stencil_backends.native.job import Manifest
 
-_MOST_WALLS = 6
+if TYPE_CHECKING:
+    from stencil_backends.reductions.partials import Partial
 
 
 class GpuRuntime:
-    """The `Engine` of one GPU."""
+    """The `Engine` of one device."""
 
-    def __init__(self, device: int, refresh_cubin: bytes, limits: Limits) -> None:
-        self.device, self._limits = device, limits
-        with driver.selected(device):
-            self._module = driver.load(refresh_cubin)
-            self._refresh = self._module.get_function("refresh")
+    def __init__(self, driver: Driver, shared: bytes, limits: Limits) -> None:
+        """`shared` is the code of the kernels that all stencils share."""
+        self._driver, self._limits, self._selected = driver, limits, driver.device.selected
+        self._module = self.load(shared)
 
-    def load(self, cubin: bytes) -> Any:
-        with driver.selected(self.device):
-            return driver.load(cubin)
+    def load(self, binary: bytes) -> Any:
+        with self._selected():
+            return self._driver.load(binary)
 
     def refresh(self, array: Array, axes: str, layers: Layers, walls: WallValues) -> Launch:
         wide = "float64" if array.dtype.kind == "f" else "int64"
-        launch = QueuedLaunch(self, self.device, [wide] * len(walls.scalars))
-        with driver.selected(self.device):
+        launch = QueuedLaunch(self, self._driver, [wide] * len(walls.scalars))
+        with self._selected():
             self._add_refresh(launch, [(array, axes, layers)], walls)
         return launch
 
@@ -57,41 +60,65 @@ class GpuRuntime:
 
         if isinstance(op, ReduceAlong) or arrays[0].ndim > MOST_DIMS:
             return None
-        with driver.selected(self.device):
-            launch, kernel = (
-                ReductionLaunch(self, self.device, op),
-                self._module.get_function("reduce"),
-            )
+        with self._selected():
+            launch = ReductionLaunch(self, self._driver, op.terms.name, op.kind is float)
+            launch.op = op
             for box in op.terms.boxes:
-                launch.add(kernel, [each[box] for each in op.terms.arrays(arrays)], self._limits)
+                boxes = [each[box] for each in op.terms.arrays(arrays)]
+                launch.add(self._module, boxes, self._limits)
         return launch
+
+    def partial(self, name: str, boxes: Sequence[Array]) -> "Partial | None":
+        """The reduction of one box, or of the products of two. It is waited for."""
+        from stencil_backends.gpu.runtime.reckonings import MOST_DIMS, partial_of
+
+        if boxes[0].ndim > MOST_DIMS:
+            return None
+        with self._selected():
+            return partial_of(self, self._driver, self._module, self._limits, name, boxes)
 
     def chain(self, members: Sequence[Member]) -> Chain:
         if all(isinstance(member.work, QueuedLaunch) for member in members):
-            return Graph(self.device, members)
+            return Graph(self._driver, members)
         from stencil_backends.gpu.runtime.reckonings import ReckoningGraph
 
-        with driver.selected(self.device):
-            return ReckoningGraph(self.device, members, self._module)
+        with self._selected():
+            return ReckoningGraph(self._driver, members, self._module)
 
     def bind(self, manifest: Manifest[Lineup], module: Any, work: Workload) -> Launch:
-        interface, lineup = manifest.interface, manifest.details
-        launch = QueuedLaunch(
-            self, self.device, [s.dtype for s in interface.used_scalars], manifest
-        )
-        with driver.selected(self.device):
-            kernels = {f.name: module.get_function(f.name) for f in lineup.functions}
-            for constant, symbol in lineup.constants.items():
-                array, target = work.arrays[constant.name], module.get_global_var(symbol)
-                launch.copies.append((target, address(array), constant.elements * array.itemsize))
+        interface, lineup, driver = manifest.interface, manifest.details, self._driver
+        launch = QueuedLaunch(self, driver, [s.dtype for s in interface.used_scalars], manifest)
+        with self._selected():
+            for constant, symbol in lineup.constants.items():  # they may change between calls
+                array = work.arrays[constant.name]
+                size = constant.elements * array.itemsize
+                launch.commands.append(driver.to_constant(module, symbol, address(array), size))
             for box in work.boxes:
                 places, size = lineup.scratch.places(box.domain)
                 if size or manifest.faults:
                     launch.workspace_bytes = max(launch.workspace_bytes, FAULT_BYTES + size)
-                launch.commands += _commands(manifest, kernels, work.arrays, box, places)
+                launch.commands += self._commands(manifest, module, work.arrays, box, places)
             self._add_refresh(launch, _refreshed(interface, work), NO_WALL_VALUES)
         launch.kept.append(module)
         return launch
+
+    def _commands(
+        self,
+        manifest: Manifest[Lineup],
+        module: Any,
+        arrays: Mapping[str, Array],
+        box: Box,
+        places: Sequence[int],
+    ) -> Iterator[Command]:
+        interface, lineup = manifest.interface, manifest.details
+        known = _field_arguments(interface, arrays, box) | {Param("fault"): InWorkspace(0)}
+        known |= {Param("scalar", s.name): Given(n) for n, s in enumerate(interface.used_scalars)}
+        for name, slot in lineup.scratch.slot_of.items():
+            known[Param("scratch", name)] = InWorkspace(FAULT_BYTES + places[slot])
+        for function, grid, block, words in lineup.launches(box):
+            arguments = [words[n] if n in words else known[n] for n in function.parameters]
+            shape = Shape(grid, block, function.shared_bytes(block, box.domain[2]))
+            yield self._driver.command(module, function.name, shape, arguments)
 
     def _add_refresh(
         self,
@@ -100,14 +127,9 @@ class GpuRuntime:
         walls: WallValues,
     ) -> None:
         launch.kept += [layers for _, _, layers in refreshed]  # the tables point to their addends
-        for table in refresh.tables(refreshed, self._limits, walls):
-            launch.kept.append(memory := driver.upload(table.words))
-            words = memory.ptr, table.pieces, memory.ptr + table.terms_at
-            scalars = [(len(words) + n, n) for n in range(len(walls.scalars))]
-            arguments = integers([*words, *[0] * _MOST_WALLS])
-            launch.commands.append(
-                Command(self._refresh, table.grid, table.block, arguments, scalars)
-            )
+        for rows in refresh.rounds(refreshed, walls):
+            own = self._driver, self._module, self._limits, launch.kept
+            launch.commands += refresh.commands(rows, len(walls.scalars), *own)
 
 
 def _refreshed(interface: Interface, work: Workload) -> list[tuple[Array, str, Layers]]:
@@ -121,37 +143,12 @@ def _refreshed(interface: Interface, work: Workload) -> list[tuple[Array, str, L
     return list(distinct.values())
 
 
-def _commands(
-    manifest: Manifest[Lineup],
-    kernels: Mapping[str, Any],
-    arrays: Mapping[str, Array],
-    box: Box,
-    places: Sequence[int],
-) -> Iterator[Command]:
-    fields = _field_words(manifest.interface, arrays, box)
-    scalars = {Param("scalar", s.name): n for n, s in enumerate(manifest.interface.used_scalars)}
-    scratch = {Param("fault"): 0} | {
-        Param("scratch", name): FAULT_BYTES + places[slot]
-        for name, slot in manifest.details.scratch.slot_of.items()
-    }
-    for function, grid, block, words in manifest.details.launches(box):
-        known, parameters = words | fields, function.parameters
-        yield Command(
-            kernels[function.name],
-            grid,
-            block,
-            integers(
-                0 if word in scalars or word in scratch else known[word] for word in parameters
-            ),
-            [(n, scalars[word]) for n, word in enumerate(parameters) if word in scalars],
-            [(n, scratch[word]) for n, word in enumerate(parameters) if word in scratch],
-        )
-
-
-def _field_words(interface: Interface, arrays: Mapping[str, Array], box: Box) -> dict[Param, int]:
-    words: dict[Param, int] = {}
+def _field_arguments(
+    interface: Interface, arrays: Mapping[str, Array], box: Box
+) -> dict[Param, Argument]:
+    words: dict[Param, Argument] = {}
     for name, own in box_addresses(interface, arrays, box).items():
-        words |= {Param("field", name): own.first, Param("origin", name): own.element}
+        words |= {Param("field", name): Pointer(own.first), Param("origin", name): own.element}
         words |= {Param("limit", name, n): level for n, level in enumerate(own.levels)}
         words |= {Param("stride", name, n): stride for n, stride in enumerate(own.strides)}
     return words

@@ -106,6 +106,6 @@ def _pipeline_code(options: dict[str, Any]) -> list[str]:
 def _gpu_architecture(settings: Settings) -> str:
     if named := settings.gpu_target or os.environ.get("CUDA_ARCH"):
         return f"sm_{named}" if named.isdigit() else named
-    from stencil_backends.gpu.runtime.driver import current_architecture
+    from stencil_backends.gpu.targets import current_architecture
 
     return current_architecture(settings.backend)

@@ -12,10 +12,11 @@ from stencil_backends.config import configuration
 from stencil_backends.contract import aliases, ir
 from stencil_backends.contract.future import Build, UnrunnableError
 from stencil_backends.contract.geometry import Box
-from stencil_backends.contract.kernel import Array, Device, Kernel, Launch, Scalars, Workload
+from stencil_backends.contract.kernel import Array, Kernel, Launch, Scalars, Workload
 from stencil_backends.contract.layers import refresh
 from stencil_backends.contract.storage import on_gpu
 from stencil_backends.contract.stored import unpack
+from stencil_backends.devices.device import DeviceKind
 from stencil_backends.gt4py_bridge.backends.module import GeneratedModule, ModuleRecord
 
 
@@ -24,7 +25,7 @@ class Gt4pyKernel:
 
     def __init__(self, backend: str, record: ModuleRecord, module: GeneratedModule) -> None:
         self.interface = record.interface
-        self.device: Device = "gpu" if on_gpu(backend) else "cpu"
+        self.device: DeviceKind = "gpu" if on_gpu(backend) else "cpu"
         self.sources: Mapping[str, str] = {}
         self.generated = record.generated
         self._backend = backend

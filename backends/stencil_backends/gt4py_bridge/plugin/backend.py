@@ -17,7 +17,7 @@ from stencil_backends import registry
 from stencil_backends.build import pool
 from stencil_backends.capture import capture
 from stencil_backends.config import configuration
-from stencil_backends.config.settings import NATIVE_BACKENDS, Settings, check_options
+from stencil_backends.config.settings import Settings, check_options
 from stencil_backends.contract import storage
 from stencil_backends.contract.definition import Definition
 from stencil_backends.contract.errors import CompilationError, Site, SourceError
@@ -28,6 +28,8 @@ from stencil_backends.gt4py_bridge.plugin.calls import Code
 from stencil_backends.gt4py_bridge.plugin.checks import has_fast_layout
 from stencil_backends.gt4py_bridge.plugin.objects import KEYWORDS, stencil_class
 
+_WITH_STORAGES = ("native:cpu", "native:gpu")
+"""gt4py's are NumPy's and CuPy's arrays, and never OpenCL's."""
 _registering = threading.Lock()
 
 
@@ -37,7 +39,7 @@ class GTScriptError(GTScriptSyntaxError, CompilationError, ValueError):  # type:
 
 def register() -> type:
     with _registering:
-        for name in NATIVE_BACKENDS:
+        for name in _WITH_STORAGES:
             if name not in gt4py_backends.REGISTRY:
                 attributes = {"name": name, "storage_info": _storage_info(name)}
                 gt4py_backends.register(type("NativeBackend", (_PluginBackend,), attributes))

@@ -20,12 +20,13 @@ from stencil_backends.contract.arrays import address
 from stencil_backends.contract.autograd import is_tensor, note_write
 from stencil_backends.contract.geometry import Box, Triple
 from stencil_backends.contract.interface import FieldUse, Interface
-from stencil_backends.contract.kernel import Array, Device, Kernel
+from stencil_backends.contract.kernel import Array, Kernel
 from stencil_backends.contract.memo import Memo
 from stencil_backends.contract.scalars import converter
 from stencil_backends.contract.storage import on_gpu
 from stencil_backends.cpu.backend import start_runtime
 from stencil_backends.cpu.runtime.arrays import Describe, describer
+from stencil_backends.devices.device import DeviceKind
 from stencil_backends.gt4py_bridge.plugin import checks
 from stencil_backends.steps.binding import bind_call
 from stencil_backends.steps.ops import Compute
@@ -69,7 +70,7 @@ class OriginCaller:
         self._stencil = stencil = owner.options["name"]
         self._interface, self._kernel, self._settings = code.interface, code.kernel, settings
         self._on_host = not on_gpu(settings.backend)
-        self._device: Device = "cpu" if self._on_host else "gpu"
+        self._device: DeviceKind = "cpu" if self._on_host else "gpu"
         self._field_info = owner.field_info
         self._domain_info = owner.domain_info
         self._synchronise = not self._on_host and settings.gt4py_options.get("device_sync", True)
@@ -114,9 +115,11 @@ class OriginCaller:
                 self._placements.put(key, _Repeat(copy.copy(origin), placement, run, dtypes))
         if exec_info is not None:
             exec_info.update(domain=placement.domain, origin=dict(placement.origin))
+            if not self._on_host and arrays:
+                arrays[0].device.synchronize()
             exec_info["run_start_time"] = perf_counter()
         run(arrays, scalars)
-        if self._synchronise and arrays:
+        if arrays and (self._synchronise or (exec_info is not None and not self._on_host)):
             arrays[0].device.synchronize()
         if exec_info is not None:
             exec_info["run_end_time"] = perf_counter()

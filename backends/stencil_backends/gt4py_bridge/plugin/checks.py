@@ -11,12 +11,13 @@ from stencil_backends.contract.autograd import refuse_lost_gradient
 from stencil_backends.contract.future import warn
 from stencil_backends.contract.geometry import Triple
 from stencil_backends.contract.interface import FieldUse, Touched
-from stencil_backends.contract.kernel import Array, Device
+from stencil_backends.contract.kernel import Array
+from stencil_backends.devices.device import DeviceKind
 
 _INTERFACES = {"cpu": ("__array_interface__", "__array__"), "gpu": ("__cuda_array_interface__",)}
 
 
-def as_array(stencil: str, use: FieldUse, value: Any, device: Device) -> Array:
+def as_array(stencil: str, use: FieldUse, value: Any, device: DeviceKind) -> Array:
     """A view of `value`, transposed to the field's axes if it names its own in `__gt_dims__`."""
     if value is None:
         raise ValueError(f"Stencil '{stencil}' uses '{use.name}', but got None for it.")

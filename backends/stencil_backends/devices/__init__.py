@@ -1,0 +1,1 @@
+"""Where arrays lie, other than on the host: one GPU, one OpenCL device, or several of either."""

@@ -1,0 +1,1 @@
+"""One process with a grid that is split over several devices."""
