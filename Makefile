@@ -1,10 +1,11 @@
 # Each target sets up what it needs in a virtual environment of its own.
 PYTHON ?= python3
 VENV ?= .venv
+EXTRA ?= cuda13
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test lint benchmark
+.PHONY: example test lint benchmark device-report
 
 example: $(VENV)/has-plot
 	"$(BIN)/python" examples/shallow_water.py
@@ -22,6 +23,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 benchmark: $(VENV)/has-benchmark
 	"$(BIN)/python" benchmarks/steps.py
 	"$(BIN)/python" benchmarks/kernels.py
+
+device-report: $(VENV)/has-test,$(EXTRA)
+	"$(BIN)/python" benchmarks/device_report.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv "$(VENV)"

@@ -74,6 +74,12 @@ def test_the_refresh_is_folded_onto_a_tiny_grid(host):
         check_refresh("native:gpu", seed)
 
 
+def test_a_thread_may_take_runs_of_points(host):
+    host.limits = limits.Limits(grid=(2, 3, 1), run=5)
+    for seed in range(90, 100):
+        check_refresh("native:gpu", seed)
+
+
 def test_a_phase_that_overwrites_an_earlier_source_waits_for_it(device):
     shift = (Move((0, 0, 0), (1, 0, 0), (1, 1, 1)),), (Move((1, 0, 0), (2, 0, 0), (1, 1, 1)),)
     array = on_device(np.array([1.0, 2.0, 3.0]), fleet_for(device).current())

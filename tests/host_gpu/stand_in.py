@@ -41,6 +41,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self._values = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides, order)
         self._device = memptr.device_id
 
+    flags = SimpleNamespace()  # CuPy's have no `writeable`
+
     @property
     def device(self):
         return _m.Device(self._device)
@@ -69,7 +71,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         np.copyto(self._values, values, "no")
 
     def __getattr__(self, name):
-        if name.startswith("_") or name in ("ctypes", "flags"):
+        if name.startswith("_") or name == "ctypes":
             raise AttributeError(name)
         found = getattr(self._values, name)
         if callable(found):

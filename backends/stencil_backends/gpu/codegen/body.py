@@ -32,6 +32,8 @@ class Context:
     variant: Variant
     scratch: Scratch
     columns: Columns
+    bounded: frozenset[str]
+    """The temporaries that are 0 beyond the box's levels, where nothing is written."""
     zones: Mapping[Zone, int]
     dialect: Cuda
     widens: bool
@@ -177,10 +179,18 @@ class BodyPrinter(Printer):
             return f"{name}constant", [origin], stride
         return self.word(Param("field" if is_field else "scratch", variable.name), name), [], stride
 
-    def ref(self, ref: ir.Ref) -> str:
+    def stored(self, ref: ir.Ref) -> str:
         if not self.context.in_memory(ref.name):
             return self.context.name(ref.name)
         return f"({self.element(ref)} != 0)" if ref.dtype == "bool" else self.element(ref)
+
+    def ref(self, ref: ir.Ref) -> str:
+        value = self.stored(ref)
+        if ref.name not in self.context.bounded or ref.level is not None or not ref.offset[2]:
+            return value
+        level, count = plus("k", ref.offset[2]), self.word(Param("levels"), "nk")
+        is_inside = f"{level} >= 0" if ref.offset[2] < 0 else f"{level} < {count}"
+        return f"({is_inside} ? {value} : ({C_TYPES[ref.dtype]})0)"
 
     def scalar(self, scalar: ir.Scalar) -> str:
         return self.word(Param("scalar", scalar.name), self.context.names(scalar.name, scalar.name))

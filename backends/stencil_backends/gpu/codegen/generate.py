@@ -15,6 +15,7 @@ from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.body import BodyPrinter, Context, memory_type
 from stencil_backends.gpu.codegen.columns import plan_columns
 from stencil_backends.gpu.codegen.dialects import DIALECTS, Cuda, Declared
+from stencil_backends.gpu.codegen.margins import without_margins
 from stencil_backends.gpu.codegen.schedule import ThreadWork, schedule
 from stencil_backends.gpu.codegen.scratch import lasting, plan_scratch
 from stencil_backends.gpu.codegen.sweeps import ColumnPrinter
@@ -53,15 +54,17 @@ def includes(names: Iterable[str]) -> list[str]:
 def generate(
     interface: Interface, stencil: flat.Flat, variant: Variant, choices: Choices
 ) -> Manifest[Lineup]:
+    stencil, bounded = without_margins(stencil)
     groups, dialect = schedule(stencil), DIALECTS[choices.compiler.language]
     every_zone = dict.fromkeys(z for section in stencil.sections for z in _zones(section.steps))
     stored, works = lasting(stencil, groups), [stage for group in groups for stage in group.stages]
     columns = plan_columns(stencil, works, stored, _level_bytes(variant, choices))
-    stored -= {*columns.rings, *columns.shared}
+    private = {*columns.rings, *columns.shared}
+    stored, bounded = stored - private, bounded | private
     scratch = plan_scratch(stencil, groups, stored, variant.order)
     numbers = {zone: n for n, zone in enumerate(every_zone)}
     context = Context(
-        *(stencil, variant, scratch, columns, numbers, dialect),
+        *(stencil, variant, scratch, columns, bounded, numbers, dialect),
         widens=not choices.compiler.rounds_singles,
         reads_ahead=choices.limits.run == 1,
     )

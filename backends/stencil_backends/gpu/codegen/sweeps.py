@@ -76,20 +76,11 @@ class ColumnPrinter(BodyPrinter):
         level += self.steps(section.steps, self.covered) + after
         self.held = {}
 
+        first, goes_on, onward = start, f"k < {stop}", "k++"
+        near = f"op_min_i64(now + n, {stop} - 1)"
         if section.order is ir.Order.BACKWARD:
-            first, goes_on, onward, near = (
-                plus(stop, -1),
-                f"k >= {start}",
-                "k--",
-                f"op_max_i64(now - n, {start})",
-            )
-        else:
-            first, goes_on, onward, near = (
-                start,
-                f"k < {stop}",
-                "k++",
-                f"op_min_i64(now + n, {stop} - 1)",
-            )
+            first, goes_on, onward = plus(stop, -1), f"k >= {start}", "k--"
+            near = f"op_max_i64(now - n, {start})"
         loop = block(f"for (; {goes_on}; {onward})", level)
         if streams:
             each = f"for (int n = 0; n < {_AHEAD}; n++)"
@@ -124,15 +115,14 @@ class ColumnPrinter(BodyPrinter):
         if ref.name not in self.context.columns.shared:
             return super().element(ref)
         computed = (index.clamped for index in self.computed_indices(ref) if index.dimension == 2)
-        level = plus("k", ref.offset[2])
-        if ref.offset[2]:  # a guarded read, or one in a very short column, may miss the box
-            level = f"op_clamp({level}, 0, {self.word(Param('levels'), 'nk')} - 1)"
-        level = next(computed, level)
+        level = next(computed, plus("k", ref.offset[2]))
         return f"{self.context.name(ref.name)}[{times(level, 'lanes')}]"
 
+    def stored(self, ref: ir.Ref) -> str:
+        is_earlier = ref.name in self.context.columns.rings and ref.offset[2]
+        return self.last(ref.name) if is_earlier else super().stored(ref)
+
     def ref(self, ref: ir.Ref) -> str:
-        if ref.name in self.context.columns.rings and ref.offset[2]:
-            return self.last(ref.name)
         return self.held.get(ref) or super().ref(ref)
 
 

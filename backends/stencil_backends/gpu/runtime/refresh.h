@@ -3,6 +3,7 @@
 /* A table starts with this. Its pieces follow, and then their terms. */
 typedef struct {
   int64_t pieces;
+  int64_t run; /* the points that a thread takes at a time */
 } contents;
 
 /* A box that is filled from another. Dimensions go from the smallest step to the largest. */
@@ -50,14 +51,17 @@ KERNEL refresh(TABLE, int64_t s0, int64_t s1, int64_t s2, int64_t s3, int64_t s4
   OPEN_TABLE
   const int64_t given[] = {s0, s1, s2, s3, s4, s5}, threads = (int64_t)gridDim.x * blockDim.x;
   GLOBAL const contents *const all = (GLOBAL const contents *)AT(table);
+  const int64_t thread = (int64_t)blockIdx.x * blockDim.x + threadIdx.x, run = all->run;
   GLOBAL const piece *const pieces = (GLOBAL const piece *)(all + 1);
   GLOBAL const term *const terms = (GLOBAL const term *)(pieces + all->pieces);
   for (int64_t number = blockIdx.y; number < all->pieces; number += gridDim.y) {
     const piece p = pieces[number];
     GLOBAL char *const target = AT(p.target), *const source = AT(p.source ? p.source : p.target);
     const int64_t count = p.size[0] * p.size[1] * p.size[2], as_bits = p.element < 0 ? p.element : -p.element;
-    for (int64_t n = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; n < count; n += threads) {
-      const int64_t x = n % p.size[0], y = n / p.size[0] % p.size[1], z = n / p.size[0] / p.size[1];
+    int64_t x = 0, y = 0, z = 0, left = 0;
+    for (int64_t n = thread * run; n < count; n += --left ? 1 : 1 + (threads - 1) * run) {
+      if (!left) x = n % p.size[0], y = n / p.size[0] % p.size[1], z = n / p.size[0] / p.size[1], left = run;
+      else if (++x == p.size[0]) x = 0, z += y + 1 == p.size[1], y = y + 1 == p.size[1] ? 0 : y + 1;
       const int64_t at = x * p.step[0] + y * p.step[1] + z * p.step[2];
       int64_t bits = p.source ? integer_at(source + at, as_bits) : 0;
       for (int64_t t = p.first_term; t < p.first_term + p.terms; t++) {

@@ -62,7 +62,7 @@ def commands(
     if driver.reach([0, *addresses]) is None:  # the table takes a buffer too
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         return [n for own in halves for n in commands(own, scalars, driver, module, limits, kept)]
-    words, terms = _contents(pieces=len(rows)), list[list[int]]()
+    words, terms = _contents(pieces=len(rows), run=limits.run), list[list[int]]()
     for row in rows:
         words += _piece(**row.members, first_term=len(terms), terms=len(row.terms))
         terms += row.terms
