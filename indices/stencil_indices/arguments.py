@@ -25,6 +25,11 @@ def stencil_args(
     subdomain: Any = "definition",
 ) -> list[tuple[dict[str, tuple[int, ...]], tuple[int, ...]]]:
     """The `origin` and `domain` of a gt4py call, per box of this rank's part of `subdomain`."""
+    if indices.devices is not None:
+        raise ValueError(
+            f"stencil_args is not possible on a grid with devices={indices.devices}, since gt4py "
+            "takes one array for each field. Call a stencil of stencil_dsl, or use one device."
+        )
     if not isinstance(fields, Mapping):
         raise TypeError(f"'fields' must map parameter names to fields, not be {fields!r}.")
     for name, field in fields.items():

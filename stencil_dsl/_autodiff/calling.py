@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from stencil_backends.contract.arrays import computable, device_of, on_device
+from stencil_backends.contract.interrupts import held_interrupts
 from stencil_backends.devices.device import Place
 from stencil_dsl._autodiff import ports
 from stencil_dsl._autodiff.function import Function, Values
 from stencil_dsl._interop.arrays import shown
-from stencil_dsl._programs.replay import held_interrupts
 from stencil_dsl._recording import refuse_while_recording
 
 SECOND_DERIVATIVE = (
@@ -87,4 +87,4 @@ def _placed(results: Values, device: Place | None) -> Results:
 def _have_same_bits(one: Any, other: Any) -> bool:
     if isinstance(one, float):
         return one.hex() == float(other).hex()
-    return bool(one.dtype == other.dtype and one.tobytes("F") == other.tobytes("F"))
+    return bool(one.dtype == other.dtype and one.tobytes("F") == computable(other).tobytes("F"))

@@ -99,7 +99,7 @@ def _tensors(results: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
     device = max(filter(is_tensor, given), key=torch.numel).device
     of_number = functools.partial(torch.tensor, device=device)
     return tuple(
-        torch.from_dlpack(result).to(device)
+        torch.from_dlpack(result if hasattr(result, "__dlpack__") else result.get()).to(device)
         if hasattr(result, "shape")
         else of_number(result, dtype=torch.float64 if isinstance(result, float) else None)
         for result in results

@@ -11,13 +11,13 @@ from stencil_backends.contract import storage
 from stencil_backends.contract.arithmetic import Registers
 from stencil_backends.contract.arrays import current, device_of
 from stencil_backends.contract.geometry import Points
+from stencil_backends.contract.interrupts import Held
 from stencil_backends.contract.kernel import Array
 from stencil_backends.cpu.backend import spread
 from stencil_backends.devices.choice import native_backend
 from stencil_backends.devices.device import Place
 from stencil_backends.steps.ops import Invoke
 from stencil_backends.steps.runs import Arrays, Run
-from stencil_dsl._programs.replay import Held
 
 
 class Form(NamedTuple):

@@ -104,8 +104,8 @@ def _check_split(stencil: str, interface: Interface, domain: Domain) -> None:
             if use.written and axis not in use.axes and (shared[n] or cut[n]):
                 raise ValueError(
                     f"Stencil '{stencil}' writes '{use.name}', which lacks the axis {axis}, so its "
-                    f"value would depend on how {axis} is split into boxes or ranks"
-                    f"{' or devices' * bool(domain.indices.devices)}. Give it that axis."
+                    f"value would depend on how {axis} is split into boxes, ranks or "
+                    "devices. Give it that axis."
                 )
 
 

@@ -9,16 +9,24 @@ from typing import Any, NamedTuple
 
 from stencil_backends.contract.geometry import Points, Span
 from stencil_backends.devices.device import Device, Link, packed_strides
-from stencil_backends.devices.several import Spans, SpreadArray, within
+from stencil_backends.devices.several import Spans, SpreadArray, index_in
 from stencil_dsl._devices.windows import in_array, lines_of, owned_with_layers, windows_of
 from stencil_dsl._layouts.layout import Layout
 from stencil_indices.decomposition import position_of, rank_at
 from stencil_indices.regular import Line
 
-_ALIGNMENT = 64
 
-_idle_links: dict[tuple[Device, Device, int], list[Link]] = defaultdict(list)
-"""By their ends and size. All exchanges draw on these, so memory does not grow with the plans."""
+class _Route(NamedTuple):
+    source: Device
+    target: Device
+    lanes: tuple[int, int]
+    """A link is free again once its work is queued, but only for those who queue behind that."""
+    room: int
+    """A power of two."""
+
+
+_idle_links: dict[_Route, list[Link]] = defaultdict(list)
+"""All exchanges draw on these, so memory does not grow with the number of plans."""
 
 
 class _Piece(NamedTuple):
@@ -40,9 +48,12 @@ class DeviceExchange:
         self._sizes: dict[tuple[int, int], int] = defaultdict(int)
         for field, (layout, own) in enumerate(zip(layouts, wraps, strict=True)):
             for ends, source, target in _copies(layout, own):
-                self._messages[ends].append(_Piece(field, source, target, self._sizes[ends]))
                 points = math.prod(b - a for a, b in source) * math.prod(layout.data_dims)
-                self._sizes[ends] += -(-points * layout.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+                # So aligned, a piece starts a row and a slice of its own shape, as OpenCL likes.
+                size = points * layout.dtype.itemsize
+                offset = -(-self._sizes[ends] // size) * size
+                self._messages[ends].append(_Piece(field, source, target, offset))
+                self._sizes[ends] = offset + size
 
     def __bool__(self) -> bool:
         return bool(self._messages)
@@ -54,44 +65,44 @@ class DeviceExchange:
     def start(self, arrays: Sequence[SpreadArray]) -> "_Copies":
         devices, under_way = arrays[0].device.devices, []
         for (sender, receiver), pieces in self._messages.items():
-            source, target, size = key = (
-                devices[sender],
-                devices[receiver],
-                self._sizes[sender, receiver],
-            )
-            link = _idle_links[key].pop() if _idle_links[key] else source.link_to(target, size)
+            source, target, size = devices[sender], devices[receiver], self._sizes[sender, receiver]
+            route = _Route(source, target, (source.lane, target.lane), 1 << size.bit_length())
+            try:
+                link = _idle_links[route].pop()
+            except IndexError:
+                link = source.link_to(target, route.room)
             with source.selected():
                 for piece in pieces:
                     own = self._view(arrays, piece.field, sender, piece.source)
                     _packed(source, link.outbox, piece, own)[...] = own
-            link.start()
+            link.start(size)
             views = [(n, self._view(arrays, n.field, receiver, n.target)) for n in pieces]
-            under_way.append((key, link, views))
+            under_way.append((route, link, views))
         return _Copies(under_way)
 
     def _view(self, arrays: Sequence[SpreadArray], field: int, part: int, box: Spans) -> Any:
         layout = self._layouts[field]
         stored = windows_of(layout.indices, layout.space)[part].stored
-        return arrays[field].parts[part][within(box, stored)]
+        return arrays[field].parts[part][index_in(box, stored)]
 
 
 @dataclass
 class _Copies:
     """An exchange that is under way."""
 
-    messages: list[tuple[tuple[Device, Device, int], Link, list[tuple[_Piece, Any]]]]
+    messages: list[tuple[_Route, Link, list[tuple[_Piece, Any]]]]
 
     def poll(self) -> bool:
         """The devices need no help."""
         return True
 
     def finish(self) -> None:
-        for key, link, views in self.messages:
+        for route, link, views in self.messages:
             link.finish()
-            with (target := key[1]).selected():
+            with route.target.selected():
                 for piece, own in views:
-                    own[...] = _packed(target, link.inbox, piece, own)
-            _idle_links[key].append(link)
+                    own[...] = _packed(route.target, link.inbox, piece, own)
+            _idle_links[route].append(link)
 
 
 def _packed(device: Device, memory: Any, piece: _Piece, like: Any) -> Any:

@@ -169,9 +169,10 @@ class Field(Operators, Reducing):
         """Loading copies the values, so only live walls and a subclass's state need a copy."""
         twin = memo[id(self)] = object.__new__(type(self))
         saved = self.__getstate__()
-        twin.__setstate__(
-            saved if type(self) is Field and not self._wall_values else copy.deepcopy(saved, memo)
-        )
+        is_plain, device = type(self) is Field and not self._wall_values, self._layout.device
+        # CuPy's current device is the model's to choose. It has no such choice of an OpenCL queue.
+        with current(device if kind_of(device) == "opencl" else None):
+            twin.__setstate__(saved if is_plain else copy.deepcopy(saved, memo))
         return twin
 
     def __repr__(self) -> str:

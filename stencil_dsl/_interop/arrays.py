@@ -165,7 +165,7 @@ def _import(buffer: Any, what: str) -> View:
     if is_plain_array(buffer) or isinstance(buffer, RemoteArray):
         return View(buffer)
     if is_instance(buffer, "pyopencl.array", "Array"):
-        return View(_from_pyopencl(buffer, what))
+        return _from_pyopencl(buffer, what)
     if is_tensor(buffer):
         return View(_from_tensor(buffer, what), buffer)
     refuse_masked(buffer, what)
@@ -189,13 +189,13 @@ def _has_buffer_protocol(buffer: Any) -> bool:
     return True
 
 
-def _from_pyopencl(array: Any, what: str) -> Array:
-    from stencil_backends.devices import opencl, pyopencl_arrays
+def _from_pyopencl(array: Any, what: str) -> View:
+    from stencil_backends.devices import buffers, pyopencl_arrays
 
     try:
-        return pyopencl_arrays.ours(array)
-    except opencl.UnfitError as lacking:
-        raise ValueError(f"{what} is an OpenCL array, and needs {lacking}.") from None
+        return View(own := pyopencl_arrays.ours(array), immutable=own.is_read_only)
+    except buffers.UnfitError as lacking:
+        raise ValueError(f"{what} is an OpenCL array, and needs {lacking.args[0]}.") from None
 
 
 def _from_cuda_interface(buffer: Any, what: str) -> View:

@@ -9,12 +9,12 @@ from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.arrays import may_overlap
 from stencil_backends.contract.errors import ABANDONED, CompilationError
 from stencil_backends.contract.future import Build
+from stencil_backends.contract.interrupts import held_interrupts
 from stencil_backends.contract.kernel import Array, Chain, Scalars
 from stencil_backends.contract.reckoning import Finish, Loop
 from stencil_backends.steps.binding import Binder, BoundStep
 from stencil_backends.steps.ops import Compute, Op
 from stencil_backends.steps.runs import Arrays
-from stencil_dsl._programs.replay import held_interrupts
 
 FEWEST_STEPS = 4
 """In a shorter run, more is lost by tiling the last step apart from the others."""

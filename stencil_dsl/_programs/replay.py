@@ -1,14 +1,12 @@
 """Repeating a step that needs Python, so that Ctrl-C still acts between steps, on all ranks."""
 
 import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection
+from typing import NamedTuple
 
 from stencil_backends.build.waiting import new_bar
-from stencil_backends.contract.errors import ABANDONED
+from stencil_backends.contract.interrupts import Held, held_interrupts
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.steps.binding import BoundStep
 from stencil_backends.steps.runs import Arrays, Invoked, Looped
@@ -20,8 +18,6 @@ BETWEEN_AGREEMENTS = 15
 """Steps. Each rank may run as many of them at a time as suits its own tiles."""
 _BETWEEN_REPORTS = 0.1
 """Seconds."""
-
-Held: TypeAlias = list[Callable[[], object]]
 
 
 class Course(NamedTuple):
@@ -93,26 +89,3 @@ def _stop_together(held: Held, split: Collection[Indices]) -> None:
         interrupted = bool(private_comm(indices).allreduce(interrupted))
     if interrupted:
         raise KeyboardInterrupt
-
-
-@contextlib.contextmanager
-def held_interrupts(just_one: bool = False) -> Iterator[Held]:
-    """Hold Ctrl-C back: its handler is put in a list, to be called when the time is right."""
-    held: Held = []
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield held
-        return
-
-    def hold(number: int, frame: Any) -> None:
-        if held and just_one:
-            raise KeyboardInterrupt(ABANDONED)
-        held[:] = [lambda: handler(number, frame)]
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield held
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    if held:
-        held.pop()()

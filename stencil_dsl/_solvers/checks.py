@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stencil_backends.config.configuration import build_config
-from stencil_backends.devices.choice import name_of
+from stencil_backends.devices.choice import kind_of, name_of
 from stencil_dsl._fields.allocation import refuse_on_devices
 from stencil_dsl._fields.field import Field
 from stencil_dsl._layouts.layout import Layout
@@ -84,7 +84,8 @@ def check_field(field: Any, role: str, wanted: Layout) -> None:
             f"{what} has dtype {layout.dtype}, but the solver has {wanted.dtype}. Give both the "
             "same 'dtype', float32 or float64."
         )
-    if layout.device != wanted.device:
+    through_host = kind_of(layout.device) == kind_of(wanted.device) == "opencl"
+    if layout.device != wanted.device and not through_host:
         raise ValueError(
             f"{what} is on {_place(layout)}, but the solver is on {_place(wanted)}. Make both with "
             "the same 'backend', and on the same device."

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal as same
 
 from oracle.devices import like_a_gpu
 from stencil_backends.devices import opencl as opencl_devices
+from stencil_backends.gpu.runtime import commands
 from stencil_dsl import (
     PARALLEL,
     Bounded,
@@ -69,6 +70,11 @@ def double(a: Field[float], out: Field[float]):
         out = 2.0 * a
 
 
+def shift_in_place(a: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        out = a[1, 0, 0]
+
+
 def filled():
     field = Field(GRID, CELLS)
     field.set(VALUES)
@@ -105,6 +111,9 @@ def test_a_fields_data_is_a_whole_pyopencl_array(opencl):
         field["definition"].get(),
         np.where(np.arange(9)[:, None, None] < 2, 0 * VALUES + range(5), -1),
     )
+    field["definition"][:, 1:] *= 3
+    field["interior"] += field["interior"].copy()
+    assert field.gather()[0, 1].tolist() == [0, 6, 12, 18, 12]
     for twin in (field.copy(), pickle.loads(pickle.dumps(Field(GRID, CELLS, field.data)))):
         same(twin.data.get(), field.data.get())
 
@@ -143,6 +152,12 @@ def test_bare_arrays_run_on_their_own_queue(opencl):
     same(out.get(), 2 * COVERING)
     with pytest.raises(ValueError, match=r"different devices.*model's own.*field's data\.queue"):
         stencil(double)(GRID, CELLS, filled(), out)
+    own = Field(GRID, CELLS, a)
+    stencil(double)(GRID, CELLS, own.copy(), own)
+    same(own.gather(), 2 * VALUES)
+    locked = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, a.nbytes)
+    with pytest.raises(ValueError, match="is read-only"):
+        stencil(double)(GRID, CELLS, a, cl_array.Array(queue, a.shape, float, data=locked))
     with pytest.raises(ValueError, match=r"'a' .* needs a queue"):
         stencil(double)(GRID, CELLS, a.with_queue(None), out)
     with pytest.raises(ValueError, match="runs on the CPU, but 'a' is on the wrong device"):
@@ -227,9 +242,41 @@ def test_a_second_process_builds_nothing(opencl, box):
     assert box.run(SCRIPT + call, STENCIL_DSL_CACHE_ONLY="1").stdout == "24.0\n"
 
 
+def test_a_forked_child_is_told_to_spawn(opencl, box):
+    script = """
+import os, pytest
+g = Indices.regular(Periodic(4))
+twice(g, (I, J, K), a := Field(g, (I, J, K), backend="native:opencl"))
+if not os.fork():
+    for attempt in (a.gather, a.copy, lambda: twice(g, (I, J, K), a)):
+        with pytest.raises(RuntimeError, match="forked .* 'spawn'"):
+            attempt()
+    print("told", flush=True)
+    os._exit(0)
+os.wait()"""
+    assert box.run(SCRIPT + script).stdout == "told\n"
+
+
+def test_pyopencls_own_options_do_not_reach_the_cache(opencl, box):
+    assert (
+        box.run(SCRIPT + "twice.wait(); print(1)", PYOPENCL_BUILD_OPTIONS="-Dint=?").stdout == "1\n"
+    )
+
+
+def test_a_workspace_outlasts_its_place_in_the_cache(opencl, monkeypatch):
+    """As when more threads call than the cache has room for."""
+    monkeypatch.setattr(commands, "_workspace_of", commands._workspace_of.__wrapped__)
+    a, fill = filled(), stencil(shift_in_place)
+    with record() as program:
+        fill(GRID, CELLS, a, a)
+    fill(GRID, CELLS, a, a)
+    program.run(2)
+    same(a.gather(), np.roll(VALUES, -3, 0))
+
+
 def test_a_device_without_double_precision_is_refused():
     handle = SimpleNamespace(name="Thrifty", extensions="cl_khr_int64_base_atomics")
-    with pytest.raises(RuntimeError, match=r"double precision .* 'Thrifty' lacks.*PYOPENCL_CTX"):
+    with pytest.raises(RuntimeError, match=r"needs double precision .* 'Thrifty' lacks"):
         opencl_devices.OpenCLDevice(SimpleNamespace(context=None, device=handle))
 
 

@@ -6,6 +6,9 @@ import os
 import pickle
 import random
 import runpy
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +22,9 @@ from random_grids import random_topology
 from random_models import hash_of, make_step, random_model, random_step
 from random_programs import PROGRAM_STENCILS
 from stencil_backends.devices.choice import fleet_for
+from stencil_backends.gpu.runtime.commands import QueuedLaunch
+from stencil_backends.steps.binding import bind_call
+from stencil_backends.steps.runs import Messages
 from stencil_dsl import (
     FORWARD,
     PARALLEL,
@@ -37,9 +43,11 @@ from stencil_dsl import (
     interval,
     record,
     stencil,
+    stencil_args,
     update_periodic_layers,
     widths,
 )
+from stencil_dsl._fields.refreshes import Refresh, lower_refreshes
 from stencil_dsl.autodiff import Differentiable
 from stencil_dsl.io import Writer
 from stencil_dsl.solvers import PoissonSolver
@@ -229,6 +237,41 @@ def test_the_copies_run_beside_the_inside_on_gpus_that_differ(host):
     same(out.gather(), diffused(VALUES))
 
 
+@pytest.mark.parametrize("devices", [None, (0, 1)])
+def test_ctrl_c_acts_when_a_call_has_ended(grid, devices, monkeypatch):
+    grid = Indices.regular(*AXES, devices=devices)
+    a, out, call = filled(grid), Field(grid, CELLS), stencil(diffuse)
+    call(grid, CELLS, Field(grid, CELLS), out)
+    enqueue = QueuedLaunch.enqueue
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        monkeypatch.setattr(QueuedLaunch, "enqueue", enqueue)
+        enqueue(*arguments)
+
+    monkeypatch.setattr(QueuedLaunch, "enqueue", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        call(grid, CELLS, a, out)
+    same(out._array.get(), np.pad(diffused(VALUES), ((1, 1), (1, 1), (0, 0)), "wrap"))
+
+
+def test_threads_refresh_fields_of_one_layout_together(grid, monkeypatch):
+    fields, both, finish = [Field(grid, CELLS) for _ in "ab"], threading.Barrier(2), Messages.wait
+
+    def wait(*arguments):
+        both.wait(60)
+        finish(*arguments)
+
+    for field in fields:
+        field.parts[1][...] = 1.0
+    monkeypatch.setattr(Messages, "wait", wait)
+    refresh = bind_call(lower_refreshes([Refresh(0, 0, fields[0]._layout)]), ())
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda field: refresh((field._array,), ()), fields))
+    for field in fields:
+        assert_copies_agree(field)
+
+
 def test_what_needs_one_array_is_refused(grid):
     a, out = filled(grid), Field(grid, CELLS)
     with record() as program:
@@ -237,6 +280,7 @@ def test_what_needs_one_array_is_refused(grid):
         (lambda: a.data, "field.parts"),
         (lambda: a["definition"], "gather"),
         (lambda: Field(grid, CELLS, a.parts[0]), "field.set"),
+        (lambda: stencil_args(grid, CELLS, {"a": a}), "one device"),
         (lambda: PoissonSolver(grid), "iteratively"),
         (lambda: Differentiable(program, [a], [out]), "one device"),
     ]:

@@ -142,6 +142,10 @@ class MemoryPointer:
         self.block, self.offset, self.device_id = block, offset, device
         self.ptr = block.ctypes.data + offset
 
+    def copy_from_device_async(self, source, size, stream):
+        machine.log.append(("peer copy", self.device_id, stream.ptr, source.device_id))
+        ctypes.memmove(self.ptr, source.ptr, size)
+
     def __add__(self, offset):
         return MemoryPointer(self.block, self.offset + offset, self.device_id)
 
@@ -159,11 +163,6 @@ def alloc(size):
 def memcpy_async(target, source, size, kind, stream):
     assert stream == machine.stream.ptr
     machine.enqueue(lambda: ctypes.memmove(target, source, size), "copy", size)
-
-
-def memcpy_peer_async(target, target_device, source, source_device, size, stream):
-    machine.log.append(("peer copy", target_device, stream, source_device))
-    ctypes.memmove(target, source, size)
 
 
 def memset_async(target, value, size, stream):

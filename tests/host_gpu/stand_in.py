@@ -29,7 +29,6 @@ cuda = SimpleNamespace(
         getDeviceProperties=lambda n: {"gcnArchName": _m.machine.capabilities[n].encode()},
         memcpyAsync=_m.memcpy_async,
         memcpyDefault=4,
-        memcpyPeerAsync=_m.memcpy_peer_async,
         memsetAsync=_m.memset_async,
         pointerGetAttributes=lambda address: SimpleNamespace(device=_holders[address]._device),
     ),

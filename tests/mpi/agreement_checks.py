@@ -141,7 +141,7 @@ def check_an_open_boundary_that_is_written_in_place():
         wanted[-1] = np.pad(wanted[-2, 1:], [(0, 1), (0, 0)])
         np.testing.assert_array_equal(u.gather(), wanted)
         if WORLD.size > 1:
-            with pytest.raises(ValueError, match="split into boxes or ranks"):
+            with pytest.raises(ValueError, match="split into boxes, ranks or"):
                 from_north_west(grid, CENTRES, u, u, subdomain=("interior", (1, 1, 0)))
         if ranks[1] > 1:
             with pytest.raises(ValueError, match="another rank computes"):

@@ -24,7 +24,7 @@ def checked_aliases(interface: Interface, work: Workload) -> tuple[Alias, ...]:
     cut = _cut_axes(work) if aliases else ""
     for pair in pairs if cut else ():
         if not (pair.stay_level(cut) or any(pair.stay_apart(a) for a in "IJ" if a not in cut)):
-            reason = "the result would depend on how the points are split into boxes or ranks"
+            reason = "the result would depend on how points are split into boxes, ranks or devices"
             raise refusal(interface, pair.written.name, pair.other.name, reason)
     return tuple(aliases.values())
 

@@ -1,6 +1,8 @@
 """A strided array in an OpenCL buffer. Unlike PyOpenCL's, any part of it can be copied."""
 
+import functools
 import itertools
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,9 +17,33 @@ _handles: dict[int, int] = {}
 _numbering = threading.Lock()
 
 
-def cl() -> Any:
-    import pyopencl
+class UnfitError(RuntimeError):
+    """It is made from a text that completes "... needs"."""
 
+    def __str__(self) -> str:
+        return f"'native:opencl' needs {self.args[0]}."
+
+
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def is_usable() -> bool:
+    """A driver's threads do not survive a fork."""
+    return _first_user() == os.getpid()
+
+
+def cl() -> Any:
+    try:
+        import pyopencl
+    except ImportError:
+        raise UnfitError("PyOpenCL, which is not installed. Install stencil-dsl[opencl]") from None
+    if not is_usable():
+        raise UnfitError(
+            "a process of its own, but this one was forked from one that had used OpenCL. Start it "
+            "with multiprocessing's method 'spawn'"
+        )
     return pyopencl
 
 
@@ -52,6 +78,10 @@ class BufferArray(RemoteArray):
     def offset(self) -> int:
         return self.address - first_address(self.address)
 
+    @property
+    def is_read_only(self) -> bool:
+        return bool(self.buffer.flags & cl().mem_flags.READ_ONLY)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.device.receive(self)
 
@@ -61,24 +91,19 @@ class BufferArray(RemoteArray):
     def get(self) -> NDArray[Any]:
         values, memory = self._like()
         for own, theirs, region in _rectangles(self, values, self.offset, _offset(values, memory)):
-            places = _places(buffer=own, host=theirs)
-            cl().enqueue_copy(self.queue, memory, self.buffer, region=region, **places)
+            _copy(self.queue, memory, theirs, self.buffer, own, region)
         return values
 
     def __setitem__(self, index: Any, values: Any) -> None:
         target = self[index]
         if target._copies_directly(values):
-            offsets = target.offset, values.offset
-            for own, theirs, region in _rectangles(target, values, *offsets):
-                places = _places(dst=own, src=theirs)
-                cl().enqueue_copy(self.queue, self.buffer, values.buffer, region=region, **places)
-            return
-        staged, memory = target._like()
-        staged[...] = on_host(values)
-        offsets = target.offset, _offset(staged, memory)
-        for own, theirs, region in _rectangles(target, staged, *offsets):
-            places = _places(buffer=own, host=theirs)
-            cl().enqueue_copy(self.queue, self.buffer, memory, region=region, **places)
+            memory, offset = values.buffer, values.offset
+        else:
+            staged, memory = target._like()
+            staged[...] = on_host(values)
+            values, offset = staged, _offset(staged, memory)
+        for own, theirs, region in _rectangles(target, values, target.offset, offset):
+            _copy(self.queue, self.buffer, own, memory, theirs, region)
 
     def _copies_directly(self, source: Any) -> bool:
         return (
@@ -103,6 +128,7 @@ class BufferArray(RemoteArray):
 class _Corner(NamedTuple):
     """Where a rectangle lies in memory."""
 
+    offset: int
     origin: tuple[int, int, int]
     pitches: tuple[int, int]
 
@@ -117,12 +143,26 @@ def _long(array: Any) -> list[int]:
     return sorted(long, key=lambda n: abs(array.strides[n]))
 
 
-def _places(**corners: _Corner) -> dict[str, Any]:
-    return {
-        f"{side}_{name}": value
-        for side, corner in corners.items()
-        for name, value in corner._asdict().items()
-    }
+def _copy(
+    queue: Any, target: Any, at: _Corner, source: Any, start: _Corner, region: tuple[int, int, int]
+) -> None:
+    """Either end may be an array of bytes on the host."""
+    ends = {"dst": (target, at), "src": (source, start)}
+    hosts = [side for side, (memory, _) in ends.items() if isinstance(memory, np.ndarray)]
+    memories, options = [], dict[str, Any]()
+    for side, (memory, corner) in ends.items():
+        if region[1:] != (1, 1):
+            name = ("host" if side in hosts else "buffer") if hosts else side
+            options |= {f"{name}_origin": corner.origin, f"{name}_pitches": corner.pitches}
+            options["region"] = region
+        elif side in hosts:
+            memory = memory[corner.offset :][: region[0]]
+        else:
+            options |= {f"{side}_offset": corner.offset} | (
+                {} if hosts else {"byte_count": region[0]}
+            )
+        memories.append(memory)
+    cl().enqueue_copy(queue, *memories, **options)
 
 
 def _rectangles(
@@ -147,13 +187,14 @@ def _rectangles(
         else:
             outer.append((length, steps))
     rows, row_steps = inner[0] if inner else (1, (width, width))
-    slices, slice_steps = inner[1] if inner[1:] else (1, (rows * row_steps[0], rows * row_steps[1]))
+    slices, slice_steps = inner[1] if inner[1:] else (1, (0, 0))
     for index in itertools.product(*(range(length) for length, _ in outer)):
         corners = []
         for side, (row, whole) in enumerate(zip(row_steps, slice_steps, strict=True)):
             moves = (at * steps[side] for at, (_, steps) in zip(index, outer, strict=True))
-            z, rest = divmod(starts[side] + sum(moves), whole)
-            corners.append(_Corner((rest % row, rest // row, z), (row, whole)))
+            offset = starts[side] + sum(moves)
+            z, rest = divmod(offset, whole := whole or (offset // row + rows) * row)
+            corners.append(_Corner(offset, (rest % row, rest // row, z), (row, whole)))
         yield corners[0], corners[1], (width, rows, slices)
 
 

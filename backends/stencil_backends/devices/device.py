@@ -17,8 +17,8 @@ class Link(Protocol):
     outbox: Any
     inbox: Any
 
-    def start(self) -> None:
-        """The copy follows all that is queued so far."""
+    def start(self, size: int) -> None:
+        """The copy of so many bytes follows all that is queued so far."""
 
     def finish(self) -> None:
         """All that is queued from now on follows the copy."""
@@ -45,6 +45,11 @@ class Place(ABC):
 
 
 class Device(Place):
+    @property
+    def lane(self) -> int:
+        """Names the queue that this thread uses now, if the device has several."""
+        return 0
+
     @abstractmethod
     def memory(self, size: int) -> Any:
         """So many bytes of zeros."""

@@ -65,6 +65,10 @@ class Gpu(Device):
     def stream(self) -> Any:
         return cupy().cuda.get_current_stream(self.number)
 
+    @property
+    def lane(self) -> int:
+        return int(self.stream.ptr)
+
     def selected(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = cupy().cuda.Device(self.number)
         return context
@@ -74,7 +78,8 @@ class Gpu(Device):
             self.stream.synchronize()
 
     def receive(self, array: Any) -> Any:
-        own = unrepeated(array)
+        if isinstance(own := unrepeated(array), cupy().ndarray):
+            Gpu(own.device.id).wait()  # CuPy would copy it without
         with self.selected():
             copy = cupy().asarray(own.get() if isinstance(own, RemoteArray) else own)
             return copy if own.shape == array.shape else np.broadcast_to(copy, array.shape)
@@ -103,21 +108,20 @@ class Gpu(Device):
 
 
 class _PeerLink:
-    """The driver copies directly between GPUs that are peers, and otherwise through the host."""
+    """CuPy lets GPUs copy directly if they can. Otherwise the driver goes through the host."""
 
     def __init__(self, source: Gpu, target: Gpu, size: int) -> None:
-        self._ends, self._size = (source, target), size
+        self._ends = source, target
         self.outbox, self.inbox = source.memory(size), target.memory(size)
         with target.selected():
             self._aside = cupy().cuda.Stream(non_blocking=True)
 
-    def start(self) -> None:
-        (source, target), marks = self._ends, [end.mark() for end in self._ends]
-        with target.selected():
+    def start(self, size: int) -> None:
+        marks = [end.mark() for end in self._ends]
+        with self._ends[1].selected():
             for mark in marks:
                 self._aside.wait_event(mark)
-            places = self.inbox.ptr, target.number, self.outbox.ptr, source.number
-            cupy().cuda.runtime.memcpyPeerAsync(*places, self._size, self._aside.ptr)
+            self.inbox.copy_from_device_async(self.outbox, size, self._aside)
             self._copied = self._aside.record()
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stencil_backends.devices.buffers import BufferArray, cl
+from stencil_backends.devices.buffers import BufferArray, UnfitError, cl, is_usable
 from stencil_backends.devices.device import Device, DeviceKind, Link, packed_strides, unrepeated
 from stencil_backends.devices.remote import on_host
 
@@ -27,18 +27,13 @@ _making = threading.RLock()
 _turn = 0
 
 
-class UnfitError(RuntimeError):
-    """Its text completes "... needs"."""
-
-
 @functools.cache
 def _chosen() -> list[Any]:
     """The devices that `PYOPENCL_CTX` names or, if it names none, all of its platform."""
+    pyopencl = cl()
     try:
-        named = cl().choose_devices(interactive=False)
-    except ImportError:
-        raise UnfitError("PyOpenCL, which is not installed. Install stencil-dsl[opencl]") from None
-    except (RuntimeError, cl().Error) as error:
+        named = pyopencl.choose_devices(interactive=False)
+    except (RuntimeError, pyopencl.Error) as error:
         if (choice := os.environ.get("PYOPENCL_CTX")) and "no CL platforms" not in str(error):
             raise UnfitError(
                 f"an OpenCL device, and PYOPENCL_CTX={choice!r} names none ({error}). Write it as "
@@ -60,7 +55,7 @@ def lack() -> str | None:
     try:
         current()
     except UnfitError as error:
-        return str(error)
+        return str(error.args[0])
     return None
 
 
@@ -74,6 +69,7 @@ def numbered(number: int) -> "OpenCLDevice":
 
 
 def current() -> "OpenCLDevice":
+    cl()  # raises in a fork's child, which has inherited the choice
     return _selected.get() or _with_own_queue(_chosen()[_turn % len(_chosen())])
 
 
@@ -103,11 +99,10 @@ class OpenCLDevice(Device):
         for extension in (name for name in _NEEDED if name not in self.handle.extensions.split()):
             raise UnfitError(
                 f"{_NEEDED[extension]} ({extension}), which the OpenCL device "
-                f"'{self.handle.name}' lacks. Choose another with PYOPENCL_CTX"
+                f"'{self.handle.name}' lacks. Choose another, in PYOPENCL_CTX or 'devices'"
             )
         if queue.properties & cl().command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise UnfitError("a queue that runs its commands in order")
-        self._process = os.getpid()
         atexit.register(self._drain)
 
     def __str__(self) -> str:
@@ -121,6 +116,7 @@ class OpenCLDevice(Device):
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
+        cl()  # raises in a fork's child, which would wait for ever
         token = _selected.set(self)
         try:
             yield
@@ -128,7 +124,7 @@ class OpenCLDevice(Device):
             _selected.reset(token)
 
     def wait(self) -> None:
-        self.queue.finish()
+        cl().CommandQueue.finish(self.queue)
 
     def receive(self, array: Any) -> BufferArray:
         own = on_host(unrepeated(array))
@@ -172,7 +168,7 @@ class OpenCLDevice(Device):
 
     def _drain(self) -> None:
         """PoCL's threads crash if the process ends under them. A fork's child has none of them."""
-        if self._process == os.getpid():
+        if is_usable():
             self.wait()
 
 
@@ -180,11 +176,11 @@ class _HostLink:
     """Each device has a context of its own, so the bytes go through the host."""
 
     def __init__(self, source: OpenCLDevice, target: OpenCLDevice, size: int) -> None:
-        self._source, self._target, self._size = source, target, size
+        self._source, self._target = source, target
         self.outbox, self.inbox = source.memory(size), target.memory(size)
 
-    def start(self) -> None:
-        source, self._bytes = self._source, np.empty(self._size, np.uint8)
+    def start(self, size: int) -> None:
+        source, self._bytes = self._source, np.empty(size, np.uint8)
         self._emptied = self._target.mark()
         self._read = _copy(source.aside, self._bytes, self.outbox, source.mark())
 

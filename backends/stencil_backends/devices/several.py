@@ -43,7 +43,7 @@ class Window(NamedTuple):
     """Those that it computes. The others are copies of its neighbours'."""
 
 
-def within(box: Spans, outer: Spans) -> tuple[slice, ...]:
+def index_in(box: Spans, outer: Spans) -> tuple[slice, ...]:
     return tuple(slice(a - at, b - at) for (a, b), (at, _) in zip(box, outer, strict=False))
 
 
@@ -82,7 +82,7 @@ class SpreadArray(RemoteArray):
             own = common(box, window.stored if copies_too else window.owned)
             if self.size and own is not None and (copies_too or own not in seen):
                 seen.add(own)  # a field is repeated along an axis that it lacks
-                yield number, part[(*within(own, window.stored), ...)], within(own, box)
+                yield number, part[(*index_in(own, window.stored), ...)], index_in(own, box)
 
     def get(self) -> NDArray[Any]:
         values = np.empty(self.shape, self.dtype, "F")

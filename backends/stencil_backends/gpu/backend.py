@@ -25,6 +25,8 @@ from stencil_backends.native.job import Generator, Manifest
 from stencil_backends.native.kernel import Runtime, start_kernel
 from stencil_backends.native.variant import ConstantArray, Fixed, Variant
 
+_MOST_CONTEXTS = 4
+"""A worker that compiles for an OpenCL GPU holds some of its memory."""
 _runtime_of = functools.cache(GpuRuntime)
 
 
@@ -33,14 +35,17 @@ def start_build(source: Source, settings: Settings) -> Build[Kernel]:
         target = _expected_target(settings)
     except CompilationError as error:
         return Build.failed(error)
+    if target.compiler.language == "opencl" and target.limits.run == 1:
+        settings = replace(settings, workers=min(settings.workers, _MOST_CONTEXTS))
     return start_kernel(source, _DeviceBackend(settings, target))
 
 
 def runtime_on(device: Place, settings: Settings) -> GpuRuntime:
     """It waits for the build of the kernels that all stencils share."""
     target = _target_for(device, settings)
-    shared = _start_shared(target, settings).result()
-    return _runtime_of(targets.driver_of(device), shared, target.limits)
+    shared, threads = _start_shared(target, settings).result()
+    limits = replace(target.limits, threads=min(target.limits.threads, threads or 1 << 30))
+    return _runtime_of(targets.driver_of(device), shared, limits)
 
 
 class _DeviceBackend:
@@ -104,7 +109,7 @@ class _DeviceBackend:
         return next(iter(places), None) or _current_device(self.settings.backend)
 
 
-def _start_shared(target: Target, settings: Settings) -> Build[bytes]:
+def _start_shared(target: Target, settings: Settings) -> Build[tuple[bytes, int]]:
     return submit(SharedJob(target.compiler), replace(settings, rebuild=False, keep=False))
 
 

@@ -102,10 +102,15 @@ class SharedJob:
             map(Path(__file__).parents[1].joinpath, _SHARED),
         )
         texts = headers(dialect) | {path.name: path.read_text(encoding="utf-8") for path in paths}
-        _compile(folder, {dialect.file: "\n".join([*includes(texts), ""]), **texts}, self.compiler)
+        sources = {dialect.file: "\n".join([*includes(texts), ""]), **texts}
+        resources = _compile(folder, sources, self.compiler).resources.values()
+        (folder / "threads").write_text(
+            str(min((own.threads or 0 for own in resources), default=0))
+        )
 
-    def load(self, folder: Path) -> bytes:
-        return _binary(folder, self.compiler).read_bytes()
+    def load(self, folder: Path) -> tuple[bytes, int]:
+        """The code, and the most threads that its compiler allows a block, or 0."""
+        return _binary(folder, self.compiler).read_bytes(), int((folder / "threads").read_text())
 
 
 def _key(compiler: Compiler, generator: tuple[str, ...], *parts: object) -> Key:

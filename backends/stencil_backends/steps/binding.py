@@ -40,6 +40,7 @@ from stencil_backends.steps.runs import (
     Run,
     Sliced,
     Together,
+    Unbroken,
     wall_values,
 )
 
@@ -73,7 +74,7 @@ def bind_call(ops: Sequence[Op], arrays: Arrays) -> Run:
         case [Launched(launch, slots, scalars)] if scalars == tuple(range(len(scalars))):
             if [address(arrays[slot]) for slot in slots] == list(map(address, arrays)):
                 return launch  # a small call takes no longer than another layer of Python would
-    return InTurn(runs)
+    return (Unbroken if any(isinstance(op, OnPart) for op in ops) else InTurn)(runs)
 
 
 class Binder:

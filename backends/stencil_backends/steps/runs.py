@@ -1,11 +1,13 @@
 """Ops that are bound to what runs them. Each is called with a value for every slot."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from stencil_backends.contract.arithmetic import Evaluate
 from stencil_backends.contract.arrays import current, device_of
+from stencil_backends.contract.interrupts import held_interrupts
 from stencil_backends.contract.kernel import Array, Chain, Launch, Scalars, Transfer
 from stencil_backends.contract.layers import WallValues, refresh
 from stencil_backends.contract.reckoning import Finish, Reduce, ReduceAlong
@@ -75,10 +77,12 @@ class InPart:
         self.run(Parts(arrays, self.part), scalars)
 
 
-@dataclass(eq=False, repr=False)
-class Messages:
-    op: Send
-    under_way: Transfer | None = None
+class Messages(threading.local):
+    """Fields of one layout share their refresh, so threads may be in it together."""
+
+    def __init__(self, op: Send) -> None:
+        self.op = op
+        self.under_way: Transfer | None = None
 
     def send(self, arrays: Arrays, scalars: Scalars) -> None:
         self.under_way = self.op.transport.start([arrays[slot] for slot in self.op.slots])
@@ -96,6 +100,12 @@ class InTurn:
     def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
         for run in self.runs:
             run(arrays, scalars)
+
+
+class Unbroken(InTurn):
+    def __call__(self, arrays: Arrays, scalars: Scalars) -> None:
+        with held_interrupts(True):
+            super().__call__(arrays, scalars)
 
 
 @dataclass(eq=False, repr=False)

@@ -10,7 +10,7 @@ from stencil_backends.compiler.operations import OPERATIONS
 from stencil_backends.contract import ir
 from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.columns import Columns
-from stencil_backends.gpu.codegen.dialects import Cuda
+from stencil_backends.gpu.codegen.dialects import Dialect
 from stencil_backends.gpu.codegen.schedule import ThreadWork
 from stencil_backends.gpu.lineup import Param
 from stencil_backends.gpu.scratch import Scratch
@@ -35,7 +35,7 @@ class Context:
     bounded: frozenset[str]
     """The temporaries that are 0 beyond the box's levels, where nothing is written."""
     zones: Mapping[Zone, int]
-    dialect: Cuda
+    dialect: Dialect
     widens: bool
     """Whether quotients and roots of `float32` are taken in `float64`, to be rounded correctly."""
     reads_ahead: bool

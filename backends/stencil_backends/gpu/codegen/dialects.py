@@ -1,9 +1,9 @@
 """Where CUDA and OpenCL C differ, beyond what their preludes hide."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from stencil_backends.contract.geometry import Triple
+from stencil_backends.gpu.lineup import DeviceKernel
 
 
 class Declared(NamedTuple):
@@ -34,29 +34,21 @@ class Cuda:
         """The type of a pointer into `shared`."""
         return f"{element} *"
 
-    def head(
-        self,
-        name: str,
-        parameters: Sequence[Declared],
-        threads: int,
-        block: Triple | None,
-        columns: bool,
-        shares: bool,
-    ) -> Head:
+    def head(self, kernel: DeviceKernel, parameters: Sequence[Declared], threads: int) -> Head:
         own = [
             f"{type_} {name}" if kind in ("word", "scalar") else f"{type_} *__restrict__ {name}"
             for kind, type_, name in parameters
         ]
         # Unless told that one block per multiprocessor will do, ptxas spills to fit more of them.
-        bounds = f"__launch_bounds__({threads}{', 1' * columns})"
+        bounds = f"__launch_bounds__({threads}{', 1' * kernel.columns})"
         return Head(
-            f'extern "C" __global__ void {bounds} {name}',
+            f'extern "C" __global__ void {bounds} {kernel.name}',
             ["const int64_t *frame", "int64_t cell", *own],
-            ["extern __shared__ int64_t shared[];"] * shares,
+            ["extern __shared__ int64_t shared[];"] * bool(kernel.level_bytes),
         )
 
 
-class OpenCL(Cuda):
+class OpenCL:
     """Its parameters are laid out as `OpenCLDriver` passes them."""
 
     file, prelude, binary = "kernel.cl", "prelude.cl", "kernel.bin"
@@ -68,15 +60,7 @@ class OpenCL(Cuda):
     def shared(self, element: str) -> str:
         return f"__local {element} *"
 
-    def head(
-        self,
-        name: str,
-        parameters: Sequence[Declared],
-        threads: int,
-        block: Triple | None,
-        columns: bool,
-        shares: bool,
-    ) -> Head:
+    def head(self, kernel: DeviceKernel, parameters: Sequence[Declared], threads: int) -> Head:
         own = [
             "GLOBAL const int64_t *frame",
             "int64_t cell",
@@ -94,10 +78,13 @@ class OpenCL(Cuda):
                 first = f"OFFSET(words[{n}]) / (int64_t)sizeof({type_})"
                 statements.append(f"{pointer}const {word} = {word}buffer + {first};")
         own += [f"{p.type} {p.name}" for p in parameters if p.kind == "scalar"]
-        fitted = f"__attribute__((reqd_work_group_size{block})) " if block else ""
+        fitted = f"__attribute__((reqd_work_group_size{kernel.block})) " if kernel.block else ""
         return Head(
-            f"__kernel {fitted}void {name}", own + ["__local int64_t *shared"] * shares, statements
+            f"__kernel {fitted}void {kernel.name}",
+            own + ["__local int64_t *shared"] * bool(kernel.level_bytes),
+            statements,
         )
 
 
-DIALECTS = {"cuda": Cuda(), "opencl": OpenCL()}
+Dialect: TypeAlias = Cuda | OpenCL
+DIALECTS: dict[str, Dialect] = {"cuda": Cuda(), "opencl": OpenCL()}

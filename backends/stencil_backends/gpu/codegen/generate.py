@@ -14,7 +14,7 @@ from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.zones import Zone
 from stencil_backends.gpu.codegen.body import BodyPrinter, Context, memory_type
 from stencil_backends.gpu.codegen.columns import plan_columns
-from stencil_backends.gpu.codegen.dialects import DIALECTS, Cuda, Declared
+from stencil_backends.gpu.codegen.dialects import DIALECTS, Declared, Dialect
 from stencil_backends.gpu.codegen.margins import without_margins
 from stencil_backends.gpu.codegen.schedule import ThreadWork, schedule
 from stencil_backends.gpu.codegen.scratch import lasting, plan_scratch
@@ -42,7 +42,7 @@ class Choices(NamedTuple):
     block_size: Triple | None
 
 
-def headers(dialect: Cuda) -> dict[str, str]:
+def headers(dialect: Dialect) -> dict[str, str]:
     prelude = Path(__file__).with_name(dialect.prelude).read_text(encoding="utf-8")
     return {dialect.prelude: prelude, "ops.h": ops_header()}
 
@@ -185,10 +185,7 @@ def _kernel(
     written = {op.target.name for op in flat.ops(stage.steps)}
     parameters = tuple(word for word in printer.words if word not in known)
     declared = [_declared(word, printer.words[word], context, written) for word in parameters]
-    threads, shares = lineup.most_threads(function), function.level_bytes > 0
-    head = context.dialect.head(
-        function.name, declared, threads, function.block, stage.columns, shares
-    )
+    head = context.dialect.head(function, declared, lineup.most_threads(function))
     if (most := lineup.limits.parameters) and len(head.parameters) > most:
         raise CompilationError(
             f"One of its kernels has {len(head.parameters)} arguments, and the device allows "

@@ -22,7 +22,7 @@ _ALWAYS = ("-O3", "-fno-gpu-flush-denormals-to-zero", "-Rpass-analysis=kernel-re
 _EXACT = ("-ffp-contract=off", "-fhip-fp32-correctly-rounded-divide-sqrt")
 _FAST_MATH = ("-ffp-contract=fast", "-fno-hip-fp32-correctly-rounded-divide-sqrt")
 _REPORT = re.compile(
-    r"Function Name: (\w+).*? VGPRs: (\d+).*?ScratchSize \[bytes/lane\]: (\d+)", re.DOTALL
+    r"Function Name: (stage\d+).*? VGPRs: (\d+).*?ScratchSize \[bytes/lane\]: (\d+)", re.DOTALL
 )
 
 

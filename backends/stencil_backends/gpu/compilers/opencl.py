@@ -1,6 +1,7 @@
 """Compile OpenCL C with a device's own driver."""
 
 import functools
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -46,13 +47,19 @@ class OpenCLCompiler:
         flags = ["-cl-std=CL1.2", *(["-cl-mad-enable"] if fast_math else exact), *options]
         text = f"#pragma OPENCL FP_CONTRACT {'ON' if fast_math else 'OFF'}\n"
         text += _joined(sources, name := next(iter(sources)))
-        queue, log = _queue_for(self.description), f"$ clBuildProgram {name} {shlex.join(flags)}\n"
+        log = f"$ clBuildProgram {name} {shlex.join(flags)}\n"
+        os.environ.pop("PYOPENCL_BUILD_OPTIONS", None)  # they would not be in the cache's key
         try:
-            program = pyopencl.Program(queue.context, text).build(flags, cache_dir=False)
+            context = _context_for(self.description)
+            program = pyopencl.Program(context, text).build(flags, cache_dir=False)
         except pyopencl.Error as error:
             raise CompilationError(f"OpenCL's compiler failed.\n{log}{error}") from None
-        log += program.get_build_info(queue.device, pyopencl.program_build_info.LOG)
-        resources = {k.function_name: _tried(k, queue) for k in program.all_kernels()}
+        [device], most = context.devices, pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
+        log += program.get_build_info(device, pyopencl.program_build_info.LOG)
+        resources = {
+            kernel.function_name: Resources(threads=kernel.get_work_group_info(most, device))
+            for kernel in program.all_kernels()
+        }
         return Compiled(program.binaries[0], resources, log)
 
 
@@ -61,22 +68,15 @@ def _described(device: Any) -> tuple[str, ...]:
 
 
 @functools.cache
-def _queue_for(description: tuple[str, ...]) -> Any:
+def _context_for(description: tuple[str, ...]) -> Any:
     import pyopencl
 
     for platform in pyopencl.get_platforms():
         for device in (own for own in platform.get_devices() if _described(own) == description):
-            return pyopencl.CommandQueue(pyopencl.Context([device]))
+            return pyopencl.Context([device])
     raise CompilationError(f"A worker process does not find the OpenCL device {description}.")
 
 
 def _joined(sources: Mapping[str, str], name: str) -> str:
     """Drivers differ in how they take a folder to include from."""
     return _INCLUDE.sub(lambda found: _joined(sources, found[1]), sources[name])
-
-
-def _tried(kernel: Any, queue: Any) -> Resources:
-    import pyopencl
-
-    about = pyopencl.kernel_work_group_info
-    return Resources(threads=kernel.get_work_group_info(about.WORK_GROUP_SIZE, queue.device))

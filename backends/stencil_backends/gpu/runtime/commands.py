@@ -1,11 +1,13 @@
 """Queue bound kernels: launch by launch, or a program as one graph."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from stencil_backends.contract.interrupts import held_interrupts
 from stencil_backends.contract.kernel import Array, Engine, Member, Scalars, Section
 from stencil_backends.gpu.lineup import Lineup
 from stencil_backends.gpu.runtime.driver import NO_FRAME, Command, Driver, Memory
@@ -21,21 +23,24 @@ class _Workspace:
         self._driver, self._size = driver, 0
         self._memory: Memory | None = None
 
-    def address(self, size: int) -> int:
+    def of_size(self, size: int) -> Memory:
         if self._memory is None or size > self._size:
             self._memory = None  # so that the two never take room together
             self._memory, self._size = self._driver.allocate(size), size
-        return self._memory.ptr
+        return self._memory
 
 
 @functools.lru_cache(maxsize=32)
-def _workspace_of(driver: Driver, thread: int, queue: int) -> _Workspace:
-    """What one thread queues on one queue runs in order, so all its calls share this memory."""
+def _workspace_of(driver: Driver, thread: int, lane: int) -> _Workspace:
+    """What one thread queues in one lane runs in order, so all its calls share this memory."""
     return _Workspace(driver)
 
 
-def _workspace(driver: Driver, size: int) -> int:
-    return size and _workspace_of(driver, threading.get_ident(), driver.queue()).address(size)
+@contextlib.contextmanager
+def _workspace(driver: Driver, size: int) -> Iterator[int]:
+    """Its address. It lasts for the block, even if other threads push it out of the cache."""
+    own = size and _workspace_of(driver, threading.get_ident(), driver.device.lane).of_size(size)
+    yield own.ptr if own else 0
 
 
 class QueuedLaunch:
@@ -57,12 +62,12 @@ class QueuedLaunch:
 
     def __call__(self, arrays: tuple[Array, ...], scalars: Scalars, /) -> None:
         driver = self._driver
-        with driver.device.selected():
-            workspace = _workspace(driver, self.workspace_bytes)
+        with driver.device.selected(), _workspace(driver, self.workspace_bytes) as workspace:
             checked = self.engine is None and workspace
             if checked:
                 driver.clear(workspace, FAULT_BYTES)
-            self.enqueue(scalars, workspace)
+            with held_interrupts(True):
+                self.enqueue(scalars, workspace)
             if checked and self._manifest:
                 driver.read(workspace, fault := np.zeros(1, np.int32))
                 if fault[0]:
@@ -100,16 +105,20 @@ class Graph:
             for position, launch in self._launches.items():
                 launch.enqueue([scalars[n] for n in self._members[position].scalars], workspace)
 
-        with self._driver.device.selected():
-            # `==` would take -0.0 for 0.0.
-            step = self._graph(repr(self._frame.values(scalars)), enqueue)
+        # `==` would take -0.0 for 0.0.
+        with self._graph(repr(self._frame.values(scalars)), enqueue) as step:
             for _ in range(steps):
                 step()
         return steps
 
-    def _graph(self, arguments: str, enqueue: Callable[[int], None]) -> Callable[[], None]:
-        workspace = _workspace(self._driver, self._workspace_bytes)
-        key = workspace, self._driver.queue(), arguments
-        if self._captured is None or self._captured[0] != key:
-            self._captured = key, self._driver.capture(lambda: enqueue(workspace))
-        return self._captured[1]
+    @contextlib.contextmanager
+    def _graph(
+        self, arguments: str, enqueue: Callable[[int], None]
+    ) -> Iterator[Callable[[], None]]:
+        """What queues a step."""
+        driver = self._driver
+        with driver.device.selected(), _workspace(driver, self._workspace_bytes) as workspace:
+            key = workspace, driver.device.lane, arguments
+            if (captured := self._captured) is None or captured[0] != key:
+                captured = self._captured = key, driver.capture(lambda: enqueue(workspace))
+            yield captured[1]

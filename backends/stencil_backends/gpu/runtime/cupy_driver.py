@@ -61,7 +61,7 @@ class CupyDriver(threading.local):
         return memory
 
     def clear(self, address: int, size: int) -> None:
-        self._cuda.runtime.memsetAsync(address, 0, size, self.queue())
+        self._cuda.runtime.memsetAsync(address, 0, size, self.device.lane)
 
     def write(self, address: int, values: NDArray[Any]) -> None:
         self._copy(address, values.ctypes.data, values.nbytes)
@@ -70,9 +70,6 @@ class CupyDriver(threading.local):
     def read(self, address: int, values: NDArray[Any]) -> None:
         self._copy(values.ctypes.data, address, values.nbytes)
         self.device.wait()
-
-    def queue(self) -> int:
-        return int(self.device.stream.ptr)
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         if self._cuda.runtime.is_hip:
@@ -96,7 +93,9 @@ class CupyDriver(threading.local):
 
     def _copy(self, target: int, source: int, size: int) -> None:
         runtime = self._cuda.runtime
-        self._call(runtime.memcpyAsync, target, source, size, runtime.memcpyDefault, self.queue())
+        self._call(
+            runtime.memcpyAsync, target, source, size, runtime.memcpyDefault, self.device.lane
+        )
 
     def _call(self, function: Callable[..., None], *arguments: Any) -> None:
         if self._noted is None:

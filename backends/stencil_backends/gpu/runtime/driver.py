@@ -80,9 +80,6 @@ class Driver(Hashable, Protocol):
     def read(self, address: int, values: NDArray[Any]) -> None:
         """Waits for all that is queued."""
 
-    def queue(self) -> int:
-        """Names the one that this thread uses now."""
-
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """What queues all the commands that `enqueue` would. Ctrl-C does not come between them."""
 

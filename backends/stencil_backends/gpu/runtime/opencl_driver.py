@@ -96,9 +96,6 @@ class OpenCLDriver:
         buffer, offset = _place(address)
         cl().enqueue_copy(self._queue, values, buffer, src_offset=offset)
 
-    def queue(self) -> int:
-        return 0
-
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         with self._lock:
             calls = self._noted = []

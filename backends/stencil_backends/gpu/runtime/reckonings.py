@@ -111,8 +111,8 @@ class ReckoningGraph(Graph):
 
     def __call__(self, scalars: Scalars, steps: int, until: int | None = None, /) -> int:
         cells = np.frombuffer(self._frame.pack(scalars, until), np.int64).copy()
-        with (driver := self._driver).device.selected():
-            step = self._graph("", self._enqueue)
+        driver = self._driver
+        with self._graph("", self._enqueue) as step:
             driver.write(self._memory, cells)
             try:
                 while cells[frames.STEPS] < steps and not cells[frames.STATE]:
