@@ -1,6 +1,7 @@
 """A grid with `devices` gives the bits of one device."""
 
 import copy
+import functools
 import itertools
 import os
 import pickle
@@ -136,16 +137,34 @@ def test_reductions_along_axes(device, grid):
         check_random_reductions(rng, random_split(rng, device)[0])
 
 
-def test_shallow_water_has_the_bits_of_one_device(grid):
-    model = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "shallow_water.py"))
+def shallow_water(example):
+    state = example["unstable_jets"](grid := example["make_grid"](17))
+    example["record_step"](grid, state, example["stable_step"](grid)).run(steps=5)
+    return [field.gather() for field in state], state.h.sum()
 
-    def run(indices):
-        state = model["unstable_jets"](indices)
-        model["record_step"](indices, state, model["stable_step"](indices)).run(steps=5)
-        return [field.gather() for field in state], state.h.sum()
 
-    whole = model["make_grid"](17)
-    np.testing.assert_equal(run(Indices.regular(*whole.topology, devices=(0, 1))), run(whole))
+def density_current(example):
+    return example["simulate"](800, seconds=20).theta.gather()
+
+
+def poisson(example):
+    return example["run"](7)
+
+
+def flux_limited_advection(example):
+    return example["go_around"](example["make_advection"](example["van_leer"]), 15)
+
+
+@pytest.mark.parametrize(
+    "device", ["opencl", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
+@pytest.mark.parametrize("run", [shallow_water, density_current, poisson, flux_limited_advection])
+def test_the_examples_have_the_bits_of_one_device(grid, run):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{run.__name__}.py"))
+    on_one, split = run(example), functools.partial(Indices.regular, devices=(0, 1))
+    with mock.patch.object(Indices, "regular", side_effect=split) as regular:
+        np.testing.assert_equal(run(example), on_one)
+    assert regular.called
 
 
 def test_each_device_has_its_part_with_halos(grid):
