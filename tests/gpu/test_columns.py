@@ -1,9 +1,14 @@
 """The temporaries of sweeps in registers and in shared memory."""
 
+import inspect
+import os
+import random
+
 import numpy as np
 import pytest
 
 from oracle.devices import like_a_gpu
+from random_sweeps import random_sweeps
 from stencil_backends.gpu.limits import limits_of
 from stencil_dsl import (
     BACKWARD,
@@ -21,6 +26,7 @@ from stencil_dsl import (
 )
 from suite.definitions import tridiagonal
 
+SEEDS = range(*map(int, os.environ.get("SWEEP_SEEDS", "0 1").split()))
 CELLS, F = (I, J, K), Field[float]
 
 
@@ -63,7 +69,7 @@ def lineup_of(call):
 
 def results(definition, levels, backend, **options):
     grid, rng = Indices.regular(Bounded(37), Bounded(3), Bounded(levels)), np.random.default_rng(0)
-    fields = [Field(grid, CELLS, backend=backend) for _ in definition.__annotations__]
+    fields = [Field(grid, CELLS, backend=backend) for _ in inspect.signature(definition).parameters]
     for n, field in enumerate(fields):
         field.set(rng.random(grid.shape) + 4 * (n == 1))
     stencil(definition, backend, dtypes={"real": float}, **options)(grid, CELLS, *fields)
@@ -86,6 +92,19 @@ def test_the_bits_are_those_of_the_cpu(request, device, definition, heights):
         for levels in heights:
             ours, wanted = (results(definition, levels, own) for own in (device, "native:cpu"))
             np.testing.assert_array_equal(ours, wanted, f"{levels} levels")
+
+
+@pytest.mark.filterwarnings("ignore::stencil_dsl.StencilWarning")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_sweeps_have_the_bits_of_the_cpu(host, seed):
+    rng, host.limits = random.Random(seed), limits_of("sm_90")
+    for _ in range(10):
+        definition, text = random_sweeps(rng)
+        for levels in (1, 2, 3, 4, 11):
+            ours, wanted = (
+                results(definition, levels, own) for own in ("native:gpu", "native:cpu")
+            )
+            np.testing.assert_array_equal(ours, wanted, f"{levels} levels of\n{text}")
 
 
 def test_a_temporary_that_is_read_a_level_later_stays_in_registers(nvrtc):

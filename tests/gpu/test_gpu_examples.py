@@ -1,6 +1,7 @@
 """The examples on devices."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,20 @@ def test_convection_agrees_with_the_cpu(device):
             return model.fields["w"].gather()
 
     np.testing.assert_allclose(run(device), run("native:cpu"), rtol=0, atol=1e-15)
+
+
+def test_the_gradient_of_4d_var_has_the_bits_of_the_cpu(opencl, monkeypatch):
+    """Its adjoints take `abs` under a condition, which LLVM 15 fails on in PoCL's spelling."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run(backend):
+        monkeypatch.delitem(sys.modules, "shallow_water", raising=False)
+        with build_config.override(backend=backend):
+            experiment = example("assimilation")["Experiment"](16)
+            return experiment.cost_and_gradient(np.zeros(experiment.truth.size))
+
+    np.testing.assert_equal(run("native:opencl"), run("native:cpu"))
+    del sys.modules["shallow_water"]
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])

@@ -62,7 +62,7 @@ OP_INTEGER(i64, int64_t, uint64_t, -9223372036854775807L - 1, 922337203685477580
   OP T op_add_##S(T a, T b) { return a + b; }                                         \
   OP T op_sub_##S(T a, T b) { return a - b; }                                         \
   OP T op_square_##S(T a) { return a * a; }                                           \
-  OP T op_times_##S(T a, T b) { const T r = a * b; return (a != 0) & (b != 0) ? r : 0; } \
+  OP T op_times_##S(T a, T b) { const T r = a * b; return ((a != 0) & (b != 0)) ? r : 0; } \
   /* Unlike a square root, `a ** 0.5` is positive at -0 and at minus infinity. */     \
   OP T op_half_power_##S(T a) {                                                       \
     return OP_LIBM(sqrt##F)(((a == 0) | (a < -LARGEST)) ? OP_LIBM(fabs##F)(a) : a);   \

@@ -17,6 +17,19 @@
 #define OP_LIBM(name) name
 #define GLOBAL __global
 
+/* PoCL changes a sign through an integer, which LLVM 15 cannot vectorise under a condition. */
+#if defined(__clang__) && defined(__x86_64__)
+#undef fabs
+#undef copysign
+#define OVERLOAD OP __attribute__((overloadable))
+OVERLOAD float op_fabs(float x) { return __builtin_fabsf(x); }
+OVERLOAD double op_fabs(double x) { return __builtin_fabs(x); }
+OVERLOAD float op_copysign(float x, float y) { return __builtin_copysignf(x, y); }
+OVERLOAD double op_copysign(double x, double y) { return __builtin_copysign(x, y); }
+#define fabs op_fabs
+#define copysign op_copysign
+#endif
+
 /* OpenCL overloads what C names by type. These are the functions that ops.h calls. */
 #define copysignf copysign
 #define fabsf fabs
