@@ -10,9 +10,11 @@ from host_gpu import stand_in
 from oracle.devices import native_gpu
 from oracle.generator import generate
 from oracle.harness import start
+from stencil_backends.devices.choice import fleet_for
 from stencil_backends.gpu.compilers import hiprtc
 from stencil_backends.gpu.compilers.nvrtc import Nvrtc
 from stencil_backends.gpu.limits import limits_of
+from stencil_backends.steps import reducing
 from stencil_dsl import (
     PARALLEL,
     Bounded,
@@ -132,7 +134,10 @@ def test_a_lazily_negated_tensor_is_refused(place):
         Field(GRID, CELLS, tensor.conj().imag)
 
 
-def test_denormals_count_in_reductions(device):
+@pytest.mark.parametrize("by_kernel", [True, False])
+def test_denormals_count_in_reductions(device, by_kernel, monkeypatch):
+    if not by_kernel:
+        monkeypatch.setattr(reducing, "_without_kernels", {fleet_for(device).current()})
     counts = np.random.default_rng(0).integers(-900, 999, GRID.shape)
     tiniest = 2.0**-149
     a, ones = (Field(GRID, CELLS, dtype=np.float32) for _ in "ab")

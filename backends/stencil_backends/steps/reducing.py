@@ -1,6 +1,5 @@
 """A reduction that Python steers, on whichever device holds its arrays."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +12,16 @@ from stencil_backends.contract.errors import CompilationError
 from stencil_backends.contract.kernel import Array
 from stencil_backends.contract.reckoning import Partners, Terms
 from stencil_backends.devices.choice import native_backend
+from stencil_backends.devices.device import Place
 from stencil_backends.devices.several import SpreadArray
 from stencil_backends.reductions import native, portable
 from stencil_backends.reductions.axes import along
 from stencil_backends.reductions.partials import Extreme, FloatTotal, IntegerTotal, Partial
 
 __all__ = ["along", "finish", "start"]
+
+_without_kernels: set[Place] = set()
+"""The devices for which ours cannot be built. gt4py's GPU backends need no NVRTC."""
 
 
 class Started(NamedTuple):
@@ -89,10 +92,13 @@ def _partial(name: str, roughly: bool, *boxes: Array) -> Partial:
         return _by_arrays(name, roughly, *boxes)
     from stencil_backends.gpu.backend import runtime_on
 
-    with contextlib.suppress(CompilationError):  # gt4py's GPU backends need no NVRTC
-        runtime = runtime_on(device, settings_for(native_backend(device)))
-        if boxes[0].size and (partial := runtime.partial(name, boxes)):
-            return partial
+    try:
+        if boxes[0].size and device not in _without_kernels:
+            runtime = runtime_on(device, settings_for(native_backend(device)))
+            if partial := runtime.partial(name, boxes):
+                return partial
+    except CompilationError:
+        _without_kernels.add(device)
     with current(device):
         return _by_arrays(name, roughly, *map(computable, boxes))
 
