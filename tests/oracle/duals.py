@@ -52,6 +52,8 @@ def slopes(op, a, b):
             return times(b, a ** (b - 1)), times(a**b, np.log(a))
         case "cbrt":
             return np.abs(a) ** (-2 / 3) / 3, 0
+        case "hypot":  # its slopes do not change with the scale, but SymPy's squares would overflow
+            a, b = (each / np.maximum(np.abs(a), np.abs(b)) for each in (a, b))
     return _smooth_slopes(op)(a, b)
 
 
