@@ -6,11 +6,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from stencil_backends.build.waiting import new_bar
+from stencil_backends.contract.arrays import device_of
 from stencil_backends.contract.interrupts import Held, held_interrupts
 from stencil_backends.contract.kernel import Scalars
 from stencil_backends.steps.binding import BoundStep
 from stencil_backends.steps.runs import Arrays, Invoked, Looped
 from stencil_dsl._mpi.collectives import private_comm
+from stencil_dsl._watching import wait_for
 from stencil_indices import Indices
 
 MOST_STEPS = 2**63 - 1
@@ -56,6 +58,8 @@ def replay(
             batches, started = -(-(steps - made) // most), time.monotonic()
             made += (batch := _make(step, arrays, scalars, -(-(steps - made) // batches), until))
             if bar is not None:
+                for device in set(map(device_of, arrays)):
+                    wait_for(device)  # or the bar would count the steps that are queued
                 bar.update(batch)
             if split:
                 _stop_together(held, split)

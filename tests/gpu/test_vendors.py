@@ -1,5 +1,6 @@
 """AMD's GPUs, and what CuPy, NVRTC and PyTorch would get wrong if they were left to it."""
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,6 +33,7 @@ from stencil_dsl import (
     record,
     stencil,
 )
+from stencil_dsl._mpi import exchange
 from suite.cases import KERNELS
 
 GRID, CELLS = Indices.regular(Periodic(5), Periodic(4), Bounded(3)), (I, J, K)
@@ -158,3 +160,19 @@ def test_a_timed_call_through_gt4py_waits_for_the_gpu(host, monkeypatch):
     host.log.clear()
     call(array, origin=(0, 0, 0), exec_info=info)
     assert [entry[0] for entry in host.log] == ["synchronize", "kernel", "synchronize"]
+
+
+def test_the_bar_of_a_run_waits_for_the_gpu(host):
+    with record() as program:
+        stencil(grow)(GRID, CELLS, Field(GRID, CELLS))
+    program.run(3)
+    host.log.clear()
+    program.run(3, progress=True)
+    assert [entry[0] for entry in host.log[:2]] == ["graph", "synchronize"]
+
+
+def test_mpi_gets_a_buffer_on_the_gpu_only_once_it_is_zeroed(host, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace())
+    monkeypatch.setattr(exchange, "_mpi_is_cuda_aware", lambda: True)
+    exchange._GpuBuffer(64, fleet_for("native:gpu").current())
+    assert [entry[0] for entry in host.log] == ["alloc", "synchronize"]

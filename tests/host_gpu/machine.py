@@ -142,7 +142,8 @@ class MemoryPointer:
         self.block, self.offset, self.device_id = block, offset, device
         self.ptr = block.ctypes.data + offset
 
-    def copy_from_device_async(self, source, size, stream):
+    def copy_from_device_async(self, source, size, stream=None):
+        stream = stream or machine.stream
         machine.log.append(("peer copy", self.device_id, stream.ptr, source.device_id))
         ctypes.memmove(self.ptr, source.ptr, size)
 
