@@ -1,5 +1,6 @@
-"""Calls on `native:gpu` through the public interface: fields, streams, devices and programs."""
+"""Calls on devices through the public interface: fields, streams, devices and programs."""
 
+import shutil
 import threading
 
 import numpy as np
@@ -256,6 +257,7 @@ def test_a_program_stops_at_a_dropped_write(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cupy", ["gpu"], indirect=True)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("backend", ["gt:gpu", "dace:gpu"])
 def test_gt4pys_gpu_backends_work_through_the_decorator(cupy, backend):
     a, out = noise(backend=backend), Field(GRID, CELLS, backend=backend)
