@@ -74,6 +74,15 @@ def test_tiles_follow_the_cache():
     assert volume(1 << 18) < volume(1 << 20) < volume(1 << 22) <= (1 << 22) / 16
 
 
+def test_seams_that_outgrow_the_last_cache_limit_the_steps():
+    def steps(most):
+        columns = [Call((star(*pair, coupled="K"),), "KJI") for pair in ((A, B), (B, A))]
+        [group] = grouped(columns, 32, 2, Caches(1 << 20, 8 << 20, most, far_price=0.1))
+        return group.steps
+
+    assert 1 < steps(8 << 20) < steps(1 << 30)
+
+
 def test_a_barrier_parts_the_groups():
     calls = [heat(A, B), heat(B, A)] * 2
     first, alone, last = grouped([*calls, Call((), barrier="why"), *calls], 20, 2, CACHES)

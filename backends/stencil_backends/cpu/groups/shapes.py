@@ -69,13 +69,15 @@ def best_shape(
     axes = [_Axis(extents[n], tally.size[n], runs[n], place) for place, n in enumerate(order)]
     cost: Any = busiest * threads + _PIECE_COST * tally.parts * math.prod(a.pieces for a in axes)
     cost = cost + sum(twice[n] / 2 * a.further_cuts for n, a in zip(order, axes, strict=True))
-    plain, core = float(work), math.prod(1 - axis.frame_share - axis.seam_share for axis in axes)
+    plain, core = float(work), math.prod(1 - a.frame_share - a.frame_seam_share for a in axes)
     crowding = min(_MOST_CROWDING, max(1, threads / _THREADS_TO_FILL_THE_BUS))
     near_cost, far_cost = _BYTE_COST * caches.far_price, _BYTE_COST * (1 - caches.far_price)
-    for byte_cost, size in ((near_cost, caches.near), (far_cost * crowding, caches.far)):
+    # A wide seam costs little until it outgrows all the caches.
+    levels = (near_cost, caches.near, math.inf), (far_cost * crowding, caches.far, caches.most)
+    for byte_cost, size, seam_room in levels:
         if tally.touched_bytes > threads * size:
             plain += byte_cost * tally.plain_bytes
-            cost = cost + byte_cost * _inflow(tally, axes, steps, size)
+            cost = cost + byte_cost * _inflow(tally, axes, steps, size, seam_room)
     if tally.exchanges:  # each needs a few tiles to hide behind
         waiting, tiles = _WAITING * plain, math.prod(axis.bands for axis in axes)
         plain += waiting
@@ -131,7 +133,10 @@ class _Axis:
         self.further_cuts = (runs * (bands - 1) + 2 * ends) / size
         """For each point, beyond those between threads."""
         self.end_share = extent.seam * ends / size
-        self.seam_share = extent.has_frame * extent.seam / size
+        self.seam = extent.seam
+        self.seam_share = (runs - 1 + ends) * extent.seam / 2 / size
+        """Of the work. A seam widens from nothing as the parts go by."""
+        self.frame_seam_share = extent.has_frame * extent.seam / size
         self.frame_share = extent.has_frame * max(
             0, 1 - (extent.stop - extent.start + extent.seam / 2) / size
         )
@@ -140,14 +145,18 @@ class _Axis:
         return int(self.length.flat[choice]) if self._is_cut.flat[choice] else None
 
 
-def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int) -> Any:
+def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int, seam_room: float) -> Any:
     """The bytes that enter or leave a cache, with those that stand for the run-ups."""
     outer, middle, inner = axes
     point_bytes = tally.touched_bytes / math.prod(tally.size)
     call_bytes = tally.plain_bytes / tally.calls / math.prod(tally.size)
 
-    def kept_of(count: Any) -> Any:
+    def kept_of(count: Any, room: float = room) -> Any:
         return np.minimum(1, room / np.maximum(count, 1)) ** 2
+
+    def kept_in(points: Any, room: float) -> Any:
+        recent = kept_of(points * call_bytes * _RECENT_CALLS, room)
+        return np.maximum(kept_of(points * point_bytes, room), recent / 2)
 
     # If tiles stay in the cache, each point comes once. But as the parts go by, a tile slides back
     # by the lags, onto points of earlier tiles. What was touched since may have pushed those out.
@@ -160,10 +169,11 @@ def _inflow(tally: Tally, axes: Sequence[_Axis], steps: int, room: int) -> Any:
     # If they do not, it is as for the plain calls, or worse if even a few planes are too much.
     planes = min(_PLANES, outer.size) * call_bytes * middle.length * inner.length
     most = np.maximum(least, (tally.plain_bytes + tally.unread_bytes) * (2 - kept_of(planes)))
-    points = math.prod(axis.length + axis.lag / (2 * steps) for axis in axes)
-    kept = np.maximum(
-        kept_of(points * point_bytes), kept_of(points * call_bytes * _RECENT_CALLS) / 2
-    )
+    sides = [axis.length + axis.lag / (2 * steps) for axis in axes]
+    kept = kept_in(points := math.prod(sides), room)
+    for axis, side in zip(axes, sides, strict=True):  # a seam is one tile, however wide it grows
+        in_seams = kept_in(points / side * axis.seam, seam_room)
+        kept = kept - axis.seam_share * np.maximum(0, kept - in_seams)
     frame = sum(axis.frame_share for axis in axes)
     kept = kept * (1 - frame * (frame * tally.touched_bytes > room))
     unbroken = 8 * np.where(inner.length < inner.size, inner.length, inner.size * middle.length)
