@@ -235,6 +235,28 @@ def test_the_fields_of_another_copy_draw_a_warning():
     assert [str(each.message)[:8] for each in caught] == ["Input 1 ", "Input 2 ", "Output 1"]
 
 
+def test_a_quotient_by_zero_that_a_later_stencil_discards():
+    @stencil
+    def invert(h: F, out: F):
+        with computation(PARALLEL), interval(...):
+            out = 1.0 / h
+
+    @stencil
+    def mask(h: F, out: F):
+        with computation(PARALLEL), interval(...):
+            out = out if h > 0.0 else 0.0
+
+    grid = Indices.regular(Periodic(3))
+    h, out = Field(grid, IJK), Field(grid, IJK)
+    with record() as program:
+        invert(grid, IJK, h, out)
+        mask(grid, IJK, h, out)
+    f, depths = Differentiable(program, [h], [out]), np.reshape([2.0, 0.0, 4.0], h.shape)
+    ones, slopes = np.ones(h.shape), [-1 / 4, 0, -1 / 16]
+    assert f.vjp(depths)[1](ones)[0].ravel().tolist() == slopes
+    assert f.jvp([depths], [ones])[1][0].ravel().tolist() == slopes
+
+
 def test_a_nan_leaves_it_usable_where_nothing_may_be_built():
     m = model()
     with record() as program:

@@ -92,8 +92,13 @@ def test_constant_factors_are_joined():
     assert expression(simplified(block.body[0].value)) == "(a - b) * 0.5"
 
 
-def test_only_a_polynomial_gets_plain_products():
+def test_a_polynomial_gets_plain_products():
     tangent = tangent_of(typed("out = a * b / x"), ACTIVE)
     assert "times" in shown(tangent) and "times" not in shown(hasty(tangent))
     assert replace(hasty(tangent), blocks=()) == replace(tangent, blocks=())
-    assert hasty(tangent_of(typed("out = a / b"), ACTIVE)) is None
+    assert hasty(tangent_of(typed("out = sqrt(a * b)"), ACTIVE)) is None
+
+
+def test_a_quotient_gets_plain_products_unless_a_choice_can_discard_it():
+    assert "times" not in shown(hasty(tangent_of(typed("out = a / b"), ACTIVE)))
+    assert hasty(tangent_of(typed("out = a / b if b > 0.0 else a"), ACTIVE)) is None
