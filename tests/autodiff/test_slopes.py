@@ -105,6 +105,12 @@ def test_kinks_and_infinite_slopes():
     np.testing.assert_allclose(np.array(found)[..., 0], wanted, rtol=1e-15)
 
 
+def test_the_slope_of_a_subnormal_gamma():
+    """The value is mpmath's."""
+    found = slopes_of(["b * gamma(a)"], np.array([[-170.86894903251107]]), np.ones((1, 1)))
+    np.testing.assert_allclose(found[0], 2.54568774446144e-308, rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("function", "point", "wanted"),
     [

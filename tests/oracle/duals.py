@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import sympy
 
-from oracle.arithmetic import Arithmetic, cast
+from oracle.arithmetic import INEXACT, Arithmetic, cast
 
 _A, _B = sympy.symbols("a b", positive=True)
 _SMOOTH = {
@@ -34,7 +34,8 @@ def times(a, b):
 @functools.cache
 def _smooth_slopes(op):
     formula = _SMOOTH[op] if op in _SMOOTH else getattr(sympy, op)(_A)
-    return sympy.lambdify((_A, _B), [formula.diff(_A), formula.diff(_B)], ["scipy", "numpy"])
+    own = {"gamma": INEXACT["gamma"]}  # SciPy's is zero where the true one is subnormal
+    return sympy.lambdify((_A, _B), [formula.diff(_A), formula.diff(_B)], [own, "scipy", "numpy"])
 
 
 def slopes(op, a, b):
