@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from stencil_backends import compiler
@@ -10,6 +11,7 @@ from stencil_backends.contract import ir
 from stencil_backends.contract.errors import SourceError
 from stencil_backends.contract.future import Build
 from stencil_backends.contract.geometry import Bound
+from stencil_backends.contract.interface import Interface
 from stencil_backends.contract.kernel import Kernel, Launch, Workload
 from stencil_backends.devices.device import DeviceKind
 
@@ -37,7 +39,7 @@ class Draft:
     """A `Kernel` that builds when it is first asked to."""
 
     def __init__(self, parent: Kernel | Builder, stencil: ir.Stencil) -> None:
-        self.stencil, self.interface = stencil, compiler.analyse(stencil)
+        self.stencil, self.interface = _analysed(stencil)
         self.device, self.family, self.derive = parent.device, parent.family, parent.derive
         self.general: Kernel = self
 
@@ -58,6 +60,17 @@ class Draft:
 
     def static(self, likely: Workload, constants: Collection[str] = ()) -> Build[Kernel]:
         return self.build.then(lambda kernel: kernel.static(likely, constants))
+
+
+def _analysed(stencil: ir.Stencil) -> tuple[ir.Stencil, Interface]:
+    """The test that skips a costly branch may be all that reads its condition. In the parent that
+    branch may be cheap, and then no call has passed or checked what the condition reads."""
+    interface = compiler.analyse(stencil)
+    statements = (each for block in stencil.blocks for each in ir.statements(block.body))
+    if stencil.skips and any(isinstance(each, ir.If) for each in statements):
+        if (least := compiler.analyse(steady := replace(stencil, skips=False))) != interface:
+            return steady, least
+    return stencil, interface
 
 
 class Drafter:

@@ -257,6 +257,32 @@ def test_a_quotient_by_zero_that_a_later_stencil_discards():
     assert f.jvp([depths], [ones])[1][0].ravel().tolist() == slopes
 
 
+def by_a_scalar(q: F, gate: F, out: F, c: float, rate: float):
+    with computation(PARALLEL), interval(...):
+        if c > 0.0:
+            out = q * q * q * q
+        out = rate * q * q
+
+
+def by_a_field(q: F, gate: F, out: F, c: float, rate: float):
+    with computation(PARALLEL), interval(...):
+        if gate > 0.0:
+            out = q * q * q * q * q * q * q * q * q * q * q * q
+        out = rate * q * q
+
+
+@pytest.mark.filterwarnings("ignore::stencil_dsl.StencilWarning")
+@pytest.mark.parametrize("definition", [by_a_scalar, by_a_field])
+def test_a_branch_that_is_overwritten_and_costs_more_with_its_tangent(definition):
+    grid = Indices.regular(Periodic(3))
+    q, gate, out = (Field(grid, IJK) for _ in range(3))
+    with record() as program:
+        stencil(definition, vertical_extents=True)(grid, IJK, q, gate, out, 1.0, 3.0)
+    f, values = Differentiable(program, [q], [out]), np.reshape([1.0, -2.0, 4.0], q.shape)
+    assert f.jvp([values], [np.ones(q.shape)])[1][0].ravel().tolist() == [6, -12, 24]
+    assert f.vjp(values)[1](np.ones(q.shape))[0].ravel().tolist() == [6, -12, 24]
+
+
 def test_a_nan_leaves_it_usable_where_nothing_may_be_built():
     m = model()
     with record() as program:

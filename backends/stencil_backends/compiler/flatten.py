@@ -77,6 +77,7 @@ def _branch_cost(body: tuple[ir.Statement, ...]) -> int:
 class _Flattener:
     def __init__(self, stencil: ir.Stencil) -> None:
         self.fields = {field.name for field in stencil.fields}
+        self.skips = stencil.skips
         self.masks: list[ir.Variable] = []
         self.bits: dict[str, int] = {}
         self.steps: list[flat.Step] | None = None
@@ -158,7 +159,7 @@ class _Flattener:
             needs_name = not uniform and path.mask is not None and bool(body)
             mask = self.new_mask() if needs_name else _both(path, taken)
             when = path.when
-            may_test = not path.in_loop and len(when) < _MOST_TESTS
+            may_test = self.skips and not path.in_loop and len(when) < _MOST_TESTS
             if may_test and _branch_cost(body) > (_COSTLY_UNIFORM if uniform else _COSTLY):
                 when = (*when, taken if uniform else mask)
             alike = path.uniform and uniform

@@ -184,6 +184,8 @@ class Stencil:
     complete: bool = False
     """Whether a pass has written it, with fixed intervals, with its guards, and with a value for
     each read of a temporary. Nothing is then added or refused."""
+    skips: bool = True
+    """Whether a costly branch may be skipped where no point takes it."""
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
