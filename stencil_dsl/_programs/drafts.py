@@ -68,7 +68,8 @@ def _analysed(stencil: ir.Stencil) -> tuple[ir.Stencil, Interface]:
     interface = compiler.analyse(stencil)
     statements = (each for block in stencil.blocks for each in ir.statements(block.body))
     if stencil.skips and any(isinstance(each, ir.If) for each in statements):
-        if (least := compiler.analyse(steady := replace(stencil, skips=False))) != interface:
+        steady = replace(stencil, skips=False)
+        if (least := compiler.analyse(steady)) != interface:
             return steady, least
     return stencil, interface
 
