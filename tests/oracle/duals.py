@@ -53,8 +53,9 @@ def slopes(op, a, b):
             return times(b, a ** (b - 1)), times(a**b, np.log(a))
         case "cbrt":
             return np.abs(a) ** (-2 / 3) / 3, 0
-        case "hypot":  # its slopes do not change with the scale, but SymPy's squares would overflow
-            a, b = (each / np.maximum(np.abs(a), np.abs(b)) for each in (a, b))
+        case "/" | "hypot" | "atan2":  # SymPy's squares would leave the range of float64
+            wide = _smooth_slopes(op)(a.astype(np.longdouble), b.astype(np.longdouble))
+            return [each.astype(float) for each in wide]
     return _smooth_slopes(op)(a, b)
 
 

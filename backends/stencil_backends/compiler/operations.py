@@ -45,6 +45,8 @@ def _function(spelling: str, slopes: str, cost: int = LIBRARY_CALL) -> Operation
 
 
 _ERF = "1.1283791670955126 * exp(-(a * a))"
+_ATAN2 = "times(times({}, 1 / hypot(a, b)), 1 / hypot(a, b))"
+"""Squares would overflow."""
 
 OPERATIONS = {
     "+": Operation(Rule.NUMBERS, "+", 1, "1, 1", "op_add"),
@@ -95,9 +97,7 @@ OPERATIONS = {
     "asin": _function("asin", "1 / sqrt((1 - a) * (1 + a))"),
     "acos": _function("acos", "-1 / sqrt((1 - a) * (1 + a))"),
     "atan": _function("atan", "1 / (1 + a * a)"),
-    "atan2": _function(
-        "atan2", "times(b, 1 / (a * a + b * b)), -times(a, 1 / (a * a + b * b))", 60
-    ),
+    "atan2": _function("atan2", f"{_ATAN2.format('b')}, -{_ATAN2.format('a')}", 60),
     "sinh": _function("sinh", "cosh(a)"),
     "cosh": _function("cosh", "sinh(a)"),
     "tanh": _function("tanh", "(1 - r) * (1 + r)", 50),
